@@ -1,0 +1,229 @@
+# Helpers for an operator's CMakeLists.txt; docs/cmake.md is the reference.
+#
+#   amct_add_torch_library(<target> SOURCES ... [CPU_SOURCES ...] [NPU_SOURCES ...] [ASC_SOURCES ...])
+#   amct_find_python_package(<import name> <out var> [PIP <requirement>])
+#
+# Names that start with an underscore are private.
+
+include_guard(GLOBAL)
+cmake_policy(VERSION 3.18...3.26)
+
+function(amct_find_python_package name out_var)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "PIP" "")
+  _amct_reject_extra_arguments(amct_find_python_package ${arg_UNPARSED_ARGUMENTS})
+  if(NOT name MATCHES "^[A-Za-z_][A-Za-z0-9_]*$")
+    message(FATAL_ERROR "amct_find_python_package: '${name}' is not a top-level import name.")
+  endif()
+  if(NOT Python3_EXECUTABLE)
+    find_package(Python3 REQUIRED COMPONENTS Interpreter)
+  endif()
+
+  # Importing torch takes seconds, and fails beside a torch_npu that has no driver.
+  execute_process(
+    COMMAND "${Python3_EXECUTABLE}" -c [[
+import sys
+sys.path[:] = filter(None, sys.path)
+import importlib.util, os
+spec = importlib.util.find_spec(sys.argv[1])
+if spec:
+    folders = list(spec.submodule_search_locations or [os.path.dirname(spec.origin)])
+    sys.stdout.buffer.write(b"<folder>" + os.fsencode(folders[0]) + b"</folder>")
+]] "${name}"
+    RESULT_VARIABLE status OUTPUT_VARIABLE output ERROR_VARIABLE errors)
+  if(NOT status EQUAL 0)
+    message(FATAL_ERROR "Could not run ${Python3_EXECUTABLE} to look for ${name}: ${status}\n${errors}")
+  endif()
+
+  # The markers keep out whatever a sitecustomize module prints.
+  if(NOT output MATCHES "<folder>(.+)</folder>")
+    if(NOT arg_PIP)
+      set(arg_PIP "${name}")
+    endif()
+    _amct_shell_word("${Python3_EXECUTABLE}" python)
+    _amct_shell_word("${arg_PIP}" requirement)
+    # CMake wraps every line of a message that is not indented.
+    message(FATAL_ERROR
+      "The Python package ${name} is not installed. Install it with:\n"
+      "  ${python} -m pip install ${requirement}")
+  endif()
+  set(${out_var} "${CMAKE_MATCH_1}" PARENT_SCOPE)
+endfunction()
+
+# A macro, because a language has to be enabled in the scope of the caller's directory.
+macro(amct_add_torch_library)
+  _amct_add_torch_library(${ARGV})
+  if(_amct_has_kernels AND NOT CMAKE_ASC_COMPILER_LOADED)
+    if(CMAKE_CURRENT_FUNCTION)
+      message(FATAL_ERROR
+        "amct_add_torch_library cannot enable the ASC language inside the function "
+        "${CMAKE_CURRENT_FUNCTION}. Call it from the CMakeLists.txt itself, or from a macro.")
+    endif()
+    set(_amct_release_flags "${CMAKE_CXX_FLAGS_RELEASE}")
+    set(_amct_debug_flags "${CMAKE_CXX_FLAGS_DEBUG}")
+    _amct_find_asc_package()
+    enable_language(ASC)
+    set(CMAKE_CXX_FLAGS_RELEASE "${_amct_release_flags}")
+    set(CMAKE_CXX_FLAGS_DEBUG "${_amct_debug_flags}")
+  endif()
+  # find_package(ASC) blanks both, and the caller may have run it before us.
+  if(ASC_FOUND AND NOT CMAKE_CXX_FLAGS_RELEASE AND NOT CMAKE_CXX_FLAGS_DEBUG)
+    unset(CMAKE_CXX_FLAGS_RELEASE)
+    unset(CMAKE_CXX_FLAGS_DEBUG)
+  endif()
+endmacro()
+
+macro(_amct_find_asc_package)
+  find_package(ASC QUIET HINTS
+    "$ENV{ASCEND_HOME_PATH}/lib64/cmake"
+    "$ENV{ASCEND_HOME_PATH}/compiler/tikcpp/ascendc_kernel_cmake")
+  if(NOT ASC_FOUND)
+    message(FATAL_ERROR
+      "The CANN toolkit has no ASC language for CMake, which ASC_SOURCES need. "
+      "Set ASCEND_HOME_PATH to CANN 8.5 or later. It is now:\n"
+      "  $ENV{ASCEND_HOME_PATH}")
+  endif()
+endmacro()
+
+# Does all but enable ASC, and sets _amct_has_kernels to say whether that is needed.
+function(_amct_add_torch_library target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;CPU_SOURCES;NPU_SOURCES;ASC_SOURCES")
+  _amct_reject_extra_arguments(amct_add_torch_library ${arg_UNPARSED_ARGUMENTS})
+  if(NOT CMAKE_CXX_COMPILER_LOADED)
+    message(FATAL_ERROR "amct_add_torch_library needs project(<name> LANGUAGES CXX) before it.")
+  endif()
+  if(NOT NPU_ARCH)
+    message(FATAL_ERROR
+      "NPU_ARCH is not set. Build with ops_build, or pass -DNPU_ARCH=cpu or an arch such as dav-2201.")
+  endif()
+  if(NPU_ARCH STREQUAL "cpu")
+    unset(arg_NPU_SOURCES)
+    unset(arg_ASC_SOURCES)
+  else()
+    unset(arg_CPU_SOURCES)
+  endif()
+  set(sources ${arg_SOURCES} ${arg_CPU_SOURCES} ${arg_NPU_SOURCES} ${arg_ASC_SOURCES})
+  if(NOT sources)
+    message(FATAL_ERROR "amct_add_torch_library: ${target} has no sources for NPU_ARCH=${NPU_ARCH}.")
+  endif()
+
+  add_library(${target} SHARED ${sources})
+  set_target_properties(${target} PROPERTIES
+    CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON CXX_SCAN_FOR_MODULES OFF)
+  target_link_options(${target} PRIVATE "-Wl,--as-needed")
+
+  amct_find_python_package(torch torch)
+  _amct_use_torch(${target} "${torch}")
+  if(arg_NPU_SOURCES OR arg_ASC_SOURCES)
+    _amct_use_torch_npu(${target} "${torch}")
+  endif()
+  if(arg_ASC_SOURCES)
+    _amct_use_kernels(${target} ${arg_ASC_SOURCES})
+    set(_amct_has_kernels TRUE PARENT_SCOPE)
+  else()
+    # Not with kernels: CANN's static libraries leave symbols for the loader to find.
+    target_link_options(${target} PRIVATE "-Wl,--no-undefined")
+    set(_amct_has_kernels FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
+# find_package(Torch) would demand the CUDA toolkit for a CUDA build of torch, so its file is only read.
+function(_amct_use_torch target torch)
+  _amct_read("${torch}/share/cmake/Torch/TorchConfig.cmake" config)
+  # Releases that no longer name an ABI have the new one alone.
+  set(abi 1)
+  if(config MATCHES "_GLIBCXX_USE_CXX11_ABI=([01])")
+    set(abi ${CMAKE_MATCH_1})
+  endif()
+  set(standard 17)
+  if(config MATCHES "CXX_STANDARD +(2[0-9])")
+    set(standard ${CMAKE_MATCH_1})
+  endif()
+  target_compile_definitions(${target} PRIVATE _GLIBCXX_USE_CXX11_ABI=${abi})
+  target_compile_features(${target} PRIVATE cxx_std_${standard})
+  target_include_directories(${target} SYSTEM PRIVATE
+    "${torch}/include" "${torch}/include/torch/csrc/api/include")
+  target_link_libraries(${target} PRIVATE "${torch}/lib/libtorch_cpu.so" "${torch}/lib/libc10.so")
+
+  # at::parallel_for is inline, and silently takes one thread unless its caller has OpenMP.
+  _amct_read("${torch}/include/ATen/Config.h" aten_config)
+  if(NOT aten_config MATCHES "AT_PARALLEL_OPENMP 1")
+    return()
+  elseif(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # Known flags spare the trial compiles of find_package(OpenMP).
+    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fopenmp>")
+    target_link_options(${target} PRIVATE "$<$<LINK_LANGUAGE:CXX>:-fopenmp>")
+  else()
+    find_package(OpenMP COMPONENTS CXX)
+    if(OpenMP_CXX_FOUND)
+      target_link_libraries(${target} PRIVATE OpenMP::OpenMP_CXX)
+    endif()
+  endif()
+endfunction()
+
+function(_amct_use_torch_npu target torch)
+  set(requirement torch-npu)
+  _amct_read("${torch}/version.py" version)
+  if(version MATCHES "__version__ = .([0-9]+\\.[0-9]+\\.[0-9]+)")
+    set(requirement "torch-npu==${CMAKE_MATCH_1}.*")
+  endif()
+  amct_find_python_package(torch_npu torch_npu PIP "${requirement}")
+  target_include_directories(${target} SYSTEM PRIVATE
+    "${torch_npu}/include" "${torch_npu}/include/third_party/acl/inc")
+  target_link_libraries(${target} PRIVATE "${torch_npu}/lib/libtorch_npu.so")
+
+  if(DEFINED ENV{ASCEND_HOME_PATH})
+    _amct_toolkit_folder(toolkit)
+    target_include_directories(${target} SYSTEM PRIVATE "${toolkit}/include" "${toolkit}/asc/include")
+    target_link_directories(${target} PRIVATE "${toolkit}/lib64")
+  endif()
+endfunction()
+
+function(_amct_use_kernels target)
+  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE ASC)
+  # CANN 9.0.0 ignores CMAKE_ASC_ARCHITECTURES, and has no flags for Release.
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:ASC>:--npu-arch=${NPU_ARCH}>"
+    "$<$<AND:$<COMPILE_LANGUAGE:ASC>,$<NOT:$<CONFIG:Debug>>>:-O3>")
+
+  target_link_libraries(${target} PRIVATE ascendc_runtime tiling_api platform register ascendcl)
+  # The first two are static, and what they call differs between releases. --as-needed drops the rest.
+  _amct_toolkit_folder(toolkit)
+  foreach(library runtime error_manager profapi ge_common_base graph_base unified_dlog mmpa ascend_dump c_sec)
+    if(EXISTS "${toolkit}/lib64/lib${library}.so")
+      target_link_libraries(${target} PRIVATE ${library})
+    endif()
+  endforeach()
+  target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
+endfunction()
+
+function(_amct_toolkit_folder out_var)
+  if(NOT ASCEND_ARCH_DIR)
+    set(ASCEND_ARCH_DIR "${CMAKE_SYSTEM_PROCESSOR}-linux")
+  endif()
+  set(${out_var} "$ENV{ASCEND_HOME_PATH}/${ASCEND_ARCH_DIR}" PARENT_SCOPE)
+endfunction()
+
+# Reads a file of torch's, and has CMake run again when it changes.
+function(_amct_read path out_var)
+  if(NOT EXISTS "${path}")
+    message(FATAL_ERROR "This torch lacks a file that C++ operators need. Reinstall torch.\n  ${path}")
+  endif()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${path}")
+  file(READ "${path}" text)
+  set(${out_var} "${text}" PARENT_SCOPE)
+endfunction()
+
+function(_amct_shell_word word out_var)
+  if(NOT word MATCHES "^[A-Za-z0-9_./=+-]+$")
+    string(REPLACE "'" "'\\''" word "${word}")
+    set(word "'${word}'")
+  endif()
+  set(${out_var} "${word}" PARENT_SCOPE)
+endfunction()
+
+function(_amct_reject_extra_arguments command)
+  if(ARGC GREATER 1)
+    list(JOIN ARGN " " extra)
+    message(FATAL_ERROR "${command}: unexpected arguments: ${extra}")
+  endif()
+endfunction()
