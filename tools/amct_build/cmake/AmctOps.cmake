@@ -79,7 +79,7 @@ macro(_amct_find_asc_package)
   if(NOT ASC_FOUND)
     message(FATAL_ERROR
       "The CANN toolkit has no ASC language for CMake, which ASC_SOURCES need. "
-      "Set ASCEND_HOME_PATH to CANN 8.5 or later. It is now:\n"
+      "Set ASCEND_HOME_PATH to one that has, such as CANN 9.0. It is now:\n"
       "  $ENV{ASCEND_HOME_PATH}")
   endif()
 endmacro()
@@ -129,10 +129,11 @@ endfunction()
 # find_package(Torch) would demand the CUDA toolkit for a CUDA build of torch, so its file is only read.
 function(_amct_use_torch target torch)
   _amct_read("${torch}/share/cmake/Torch/TorchConfig.cmake" config)
-  # Releases that no longer name an ABI have the new one alone.
-  set(abi 1)
-  if(config MATCHES "_GLIBCXX_USE_CXX11_ABI=([01])")
-    set(abi ${CMAKE_MATCH_1})
+  # The library's own symbols tell its ABI. The config leaves that out, or blank, in some releases.
+  file(STRINGS "${torch}/lib/libc10.so" new_symbol REGEX "^_ZN3c10.*St7__cxx11" LIMIT_COUNT 1)
+  set(abi 0)
+  if(new_symbol)
+    set(abi 1)
   endif()
   set(standard 17)
   if(config MATCHES "CXX_STANDARD +(2[0-9])")
