@@ -1,0 +1,116 @@
+"""A stand-in for the CANN toolkit, for tests on machines with no NPU.
+
+It has the toolkit's layout and quirks, an ASC language for CMake, a `bisheng` that calls g++, and
+a host version of the Ascend C calls that our kernels make. It shows that builds are wired rightly
+and that a kernel's tiling and indexing are right. It cannot show that the real compiler accepts a
+kernel, or what a chip does with it.
+
+Variables that it reads at run time:
+
+    STANDIN_CHIP       what `aclrtGetSocName` returns; null if unset
+    STANDIN_CORES      vector cores, instead of the arch's
+    STANDIN_UB_BYTES   size of each core's unified buffer, instead of the arch's
+"""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+__all__ = ["ARCH_DIR", "NPU_SITE", "add_libraries", "bisheng", "make_toolkit", "npu_environment"]
+
+ARCH_DIR = f"{platform.machine()}-linux"
+# torch_npu lies apart, because beside it even `import torch` needs the toolkit.
+NPU_SITE = Path(sys.prefix) / "npu-site"
+
+_HERE = Path(__file__).parent
+_STATIC_LIBRARIES = ["ascendc_runtime", "tiling_api"]
+_EMPTY_LIBRARIES = [
+    *("platform", "register", "unified_dlog", "graph_base"),
+    *("hccl", "acl_op_compiler", "ge_runner", "graph", "acl_tdt_channel"),
+]
+
+
+def make_toolkit(folder: Path, version: str = "9.0.0") -> Path:
+    """Lay out a toolkit under the install root `folder`, and return its home. Compiles nothing.
+
+    Releases before 8.5 have their own layout, and no ASC language.
+    """
+    release = tuple(int(part) for part in version.split(".")[:2])
+    modern = release >= (8, 5)
+    home = Path(folder).absolute() / ("cann" if modern else "ascend-toolkit/latest")
+    arch = home / ARCH_DIR
+    for path in (arch / "include", arch / "lib64", home / "opp", home / "runtime", home / "bin"):
+        path.mkdir(parents=True)
+    for name in ("include", "lib64", "asc"):
+        (home / name).symlink_to(f"{ARCH_DIR}/{name}")
+
+    _write(arch / "ascend_toolkit_install.info", f"package_name=toolkit\nversion={version}\n")
+    _write(home / "compiler/version.info", "Version=7.7.0.1.238\n")
+    shutil.copytree(_HERE / "include", arch / "asc/include")
+    _write(bisheng(home), (_HERE / "bisheng").read_text())
+    bisheng(home).chmod(0o755)
+
+    script = (_HERE / "set_env.sh").read_text().replace("@MODERN@", str(modern).lower())
+    _write((home if modern else home.parent) / "set_env.sh", script)
+    if modern:
+        shutil.copytree(_HERE / "cmake", arch / "lib64/cmake")
+        _write(arch / "lib64/cmake/release.cmake", "set(_ASC_RELEASE {}.{})\n".format(*release))
+    return home
+
+
+def bisheng(home: Path) -> Path:
+    """Return the path of the toolkit's compiler."""
+    return home / ARCH_DIR / "ccec_compiler/bin/bisheng"
+
+
+def add_libraries(home: Path) -> None:
+    """Compile the libraries that operators link, and those that let the real torch_npu import."""
+    folder = home / ARCH_DIR / "lib64"
+    stubs = "".join(f"REFUSE({name})\n" for name in _torch_npu_imports())
+    _compile(folder / "libascendcl.so", (_HERE / "ascendcl.c").read_text() + stubs)
+    for name in _EMPTY_LIBRARIES:
+        _compile(folder / f"lib{name}.so", "")
+    for name in _STATIC_LIBRARIES:
+        (folder / f"lib{name}.a").write_text("!<arch>\n")
+
+
+def npu_environment(home: Path) -> dict[str, str]:
+    """Return a whole environment in which to build against the real torch_npu and to import it.
+
+    It is this process's, after `set_env.sh`, with torch_npu first on PYTHONPATH. Importing and
+    linking also need `add_libraries`.
+    """
+    if not (NPU_SITE / "torch_npu").is_dir():
+        raise FileNotFoundError(f"torch_npu is not in {NPU_SITE}; `tools/dev test` puts it there")
+    script = next(p for p in (home / "set_env.sh", home.parent / "set_env.sh") if p.exists())
+    listing = subprocess.check_output(["bash", "-c", 'source "$0" >/dev/null; env -0', script])
+    pairs = (os.fsdecode(entry).split("=", 1) for entry in listing.split(b"\0") if entry)
+    environment = dict(pairs)
+    environment["PYTHONPATH"] = f"{NPU_SITE}:{environment['PYTHONPATH']}"
+    for name in ("PYTHONPATH", "LD_LIBRARY_PATH"):
+        environment[name] = environment[name].rstrip(":")
+    return environment
+
+
+def _torch_npu_imports() -> list[str]:
+    """List the CANN functions that torch_npu links to and that ascendcl.c does not define."""
+    libraries = list(NPU_SITE.glob("torch_npu/lib/*.so"))
+    if not libraries:
+        return []
+    words = subprocess.check_output(["nm", "-D", "--undefined-only", *libraries], text=True).split()
+    written = (_HERE / "ascendcl.c").read_text()
+    names = {word for word in words if word.startswith(("acl", "rt", "Msprof"))}
+    return sorted(name for name in names if f" {name}(" not in written)
+
+
+def _compile(library: Path, source: str) -> None:
+    command = ["gcc", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", "-xc", "-"]
+    subprocess.run([*command, "-o", library], input=source, text=True, check=True)
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)

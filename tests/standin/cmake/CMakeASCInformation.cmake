@@ -1,0 +1,37 @@
+include(CMakeCommonLanguageInclude)
+include("${CMAKE_CURRENT_LIST_DIR}/release.cmake")
+
+set(_asc_launcher "")
+set(_asc_flags "-fPIC")
+set(_asc_language "--asc-aicore-lang")
+if(_ASC_RELEASE VERSION_LESS 9.0)
+  set(_asc_language "-x asc")
+endif()
+if(CMAKE_BUILD_TYPE STREQUAL "Debug")
+  string(APPEND _asc_flags " -O0 -g")
+endif()
+# Earlier releases ignore both variables, and have no flags for Release.
+if(_ASC_RELEASE VERSION_GREATER_EQUAL 9.1)
+  list(JOIN CMAKE_ASC_COMPILER_LAUNCHER " " _asc_launcher)
+  if(CMAKE_ASC_ARCHITECTURES)
+    string(APPEND CMAKE_ASC_FLAGS " --npu-arch=${CMAKE_ASC_ARCHITECTURES}")
+  endif()
+  set(CMAKE_ASC_FLAGS_RELEASE "-O3 -DNDEBUG")
+endif()
+
+set(CMAKE_ASC_OUTPUT_EXTENSION .o)
+set(CMAKE_INCLUDE_FLAG_ASC -I)
+set(CMAKE_DEPFILE_FLAGS_ASC "-MD -MT <DEP_TARGET> -MF <DEP_FILE>")
+if(CMAKE_GENERATOR MATCHES "Makefiles")
+  set(CMAKE_ASC_DEPFILE_FORMAT gcc)
+  set(CMAKE_ASC_DEPENDS_USE_COMPILER TRUE)
+endif()
+set(CMAKE_SHARED_LIBRARY_SONAME_ASC_FLAG "-Wl,-soname,")
+
+set(CMAKE_ASC_COMPILE_OBJECT
+  "${_asc_launcher} <CMAKE_ASC_COMPILER> <DEFINES> <INCLUDES> ${_asc_flags} <FLAGS> -o <OBJECT> -c ${_asc_language} <SOURCE>")
+set(CMAKE_ASC_CREATE_SHARED_LIBRARY
+  "<CMAKE_ASC_COMPILER> -shared <LINK_FLAGS> <SONAME_FLAG><TARGET_SONAME> -o <TARGET> <OBJECTS> <LINK_LIBRARIES>")
+set(CMAKE_ASC_LINK_EXECUTABLE "<CMAKE_ASC_COMPILER> <LINK_FLAGS> <OBJECTS> -o <TARGET> <LINK_LIBRARIES>")
+set(CMAKE_ASC_CREATE_STATIC_LIBRARY "<CMAKE_AR> qcs <TARGET> <OBJECTS>")
+set(CMAKE_ASC_INFORMATION_LOADED 1)
