@@ -8,12 +8,16 @@ kernel, or what a chip does with it.
 Variables that it reads at run time:
 
     STANDIN_CHIP       what `aclrtGetSocName` returns; null if unset
+    STANDIN_DEVICES    how many devices there are; none if unset. With STANDIN_CHIP, it lets the
+                       real torch_npu copy dense tensors to "npu" and back, and run our kernels
+                       on them. CANN's own operators do not exist.
     STANDIN_CORES      vector cores, instead of the arch's
     STANDIN_UB_BYTES   size of each core's unified buffer, instead of the arch's
 """
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -29,7 +33,7 @@ _HERE = Path(__file__).parent
 _STATIC_LIBRARIES = ["ascendc_runtime", "tiling_api"]
 _EMPTY_LIBRARIES = [
     *("platform", "register", "unified_dlog", "graph_base"),
-    *("hccl", "acl_op_compiler", "ge_runner", "graph", "acl_tdt_channel"),
+    *("hccl", "ge_runner", "graph", "acl_tdt_channel"),
 ]
 
 
@@ -69,8 +73,14 @@ def bisheng(home: Path) -> Path:
 def add_libraries(home: Path) -> None:
     """Compile the libraries that operators link, and those that let the real torch_npu import."""
     folder = home / ARCH_DIR / "lib64"
-    stubs = "".join(f"REFUSE({name})\n" for name in _torch_npu_imports())
+    stubs = "".join(f"STUB({name})\n" for name in _torch_npu_imports())
     _compile(folder / "libascendcl.so", (_HERE / "ascendcl.c").read_text() + stubs)
+    # torch_npu looks some of ascendcl's functions up through this library.
+    uses_ascendcl = ["-Wl,--no-as-needed,-rpath,$ORIGIN", f"-L{folder}", "-lascendcl"]
+    _compile(folder / "libacl_op_compiler.so", "", *uses_ascendcl)
+    # On the 950 it copies nothing unless these exist, though a dense copy does not call them.
+    copies = ("aclnnInplaceCopy", "aclnnInplaceCopyGetWorkspaceSize")
+    _compile(folder / "libopapi.so", "".join(f"int {name}() {{ return 1; }}" for name in copies))
     for name in _EMPTY_LIBRARIES:
         _compile(folder / f"lib{name}.so", "")
     for name in _STATIC_LIBRARIES:
@@ -101,14 +111,14 @@ def _torch_npu_imports() -> list[str]:
     if not libraries:
         return []
     words = subprocess.check_output(["nm", "-D", "--undefined-only", *libraries], text=True).split()
-    written = (_HERE / "ascendcl.c").read_text()
+    written = set(re.findall(r"\w+", (_HERE / "ascendcl.c").read_text()))
     names = {word for word in words if word.startswith(("acl", "rt", "Msprof"))}
-    return sorted(name for name in names if f" {name}(" not in written)
+    return sorted(names - written)
 
 
-def _compile(library: Path, source: str) -> None:
+def _compile(library: Path, source: str, *flags: str) -> None:
     command = ["gcc", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", "-xc", "-"]
-    subprocess.run([*command, "-o", library], input=source, text=True, check=True)
+    subprocess.run([*command, *flags, "-o", library], input=source, text=True, check=True)
 
 
 def _write(path: Path, text: str) -> None:
