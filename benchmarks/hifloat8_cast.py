@@ -7,6 +7,7 @@ from functools import partial
 
 import torch
 from amct_ops.hifloat8_cast import decode_from_hifloat8, encode_to_hifloat8
+
 from timing import best_times, print_table, verdict
 
 ELEMENTS = 4 * 1024 * 1024

@@ -1,0 +1,75 @@
+"""hifloat8_cast's ascend950 wheel, with the real torch_npu on the stand-in toolkit."""
+
+import shutil
+import subprocess
+import sys
+import textwrap
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import standin
+
+pytestmark = pytest.mark.slow
+
+OPS = Path(__file__).parents[2] / "ops"
+PRELUDE = """
+import pytest, torch, torch_npu
+from amct_ops.hifloat8_cast import decode_from_hifloat8, encode_to_hifloat8
+"""
+
+
+@pytest.fixture(scope="module")
+def run_with_wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("npu")
+    home = standin.make_toolkit(folder / "Ascend")
+    standin.add_libraries(home)
+    environment = standin.npu_environment(home)
+    shutil.copytree(OPS, folder / "ops")
+    build = [sys.executable, "-m", "amct_build", "-C", "ops", "--cache-dir", folder / "cache"]
+    arguments = ["--soc", "ascend950", "hifloat8_cast"]
+    subprocess.run([*build, *arguments], cwd=folder, env=environment, check=True)
+    (wheel,) = folder.glob("dist/*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(folder / "site")
+    shutil.rmtree(folder / "build")
+
+    def run(script, **variables):
+        command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
+        subprocess.run(command, cwd=folder / "site", env=environment | variables, check=True)
+
+    return run
+
+
+def test_with_no_device_the_wheel_imports_and_has_every_kernel(run_with_wheel):
+    run_with_wheel("""
+        for name in ("amct::encode_to_hifloat8", "amct::decode_from_hifloat8"):
+            assert torch._C._dispatch_has_kernel_for_dispatch_key(name, "PrivateUse1")
+        values = torch.tensor([1.0, -1.0, 240.0], dtype=torch.float16)
+        assert encode_to_hifloat8(values).tolist() == [0x08, 0x88, 0x60]
+        assert encode_to_hifloat8(values.to("meta")).dtype == torch.uint8
+    """)
+
+
+def test_npu_tensors_get_the_same_results_as_cpu_tensors(run_with_wheel):
+    script = """
+        for device in ("npu:0", "npu:1"):
+            for dtype in (torch.float16, torch.bfloat16):
+                values = torch.arange(65536).to(torch.int16).view(dtype).view(256, 256)
+                codes = encode_to_hifloat8(values.to(device))
+                decoded = decode_from_hifloat8(codes, dtype)
+                assert str(codes.device) == str(decoded.device) == device
+                assert torch.equal(codes.cpu(), encode_to_hifloat8(values))
+                expected = decode_from_hifloat8(codes.cpu(), dtype)
+                assert torch.equal(decoded.cpu().view(torch.int16), expected.view(torch.int16))
+        assert torch.npu.current_device() == 0
+
+        ones = torch.tensor([0.0, 1.0, -1.0], dtype=torch.float16).npu()
+        assert encode_to_hifloat8(ones[1:]).cpu().tolist() == [0x08, 0x88]
+        assert encode_to_hifloat8(ones[2]).cpu().tolist() == 0x88
+        assert decode_from_hifloat8(encode_to_hifloat8(ones[:0])).shape == (0,)
+        with pytest.raises(RuntimeError, match="got torch.float32"):
+            encode_to_hifloat8(torch.empty(3, device="npu"))
+    """
+    run_with_wheel(script, STANDIN_DEVICES="2", STANDIN_CHIP="Ascend950PR_9599")
