@@ -1,0 +1,170 @@
+"""What runs before any operator: pick this machine's libraries, and refuse what cannot work.
+
+It is on the path of every `import amct_ops`, so it imports almost nothing.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import _chip
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Record = dict[str, Any]
+
+SOC_VARIABLE = "AMCT_OPS_SOC"
+SKIP_VARIABLE = "AMCT_OPS_SKIP_CHECKS"
+_VENDORS_VARIABLE = "ASCEND_CUSTOM_OPP_PATH"
+_PACKAGE = __name__.rpartition(".")[0]
+
+
+def start(manifest: Record) -> None:
+    if _is_run_as_program():
+        # Before the checks and the tree's own imports, which fail just when it is needed.
+        from ._report import report
+
+        sys.exit(report(manifest))
+    soc = prepare(manifest)
+    if soc["folder"] != ".":
+        sys.modules[_PACKAGE].__path__.append(_inside(soc["folder"]))
+
+
+def prepare(manifest: Record) -> Record:
+    """The wheel's SOC for this machine. Raises ImportError if there is none."""
+    socs = manifest["socs"]
+    checked = os.environ.get(SKIP_VARIABLE, "").lower() in ("", "0", "false", "no", "off")
+    # CANN's libraries read the vendor path once, as they load, and asking for the chip loads them.
+    if len(socs) == 1:
+        soc: Record = socs[0]
+        _add_vendors(soc)
+        if checked:
+            _check_chip(manifest, soc)
+    else:
+        soc = _choose(manifest)
+        _add_vendors(soc)
+    if checked:
+        _check_versions(manifest, soc)
+    return soc
+
+
+def detect(manifest: Record) -> tuple[str, Record | None]:
+    """The chip's name ("" if none) and its SOC (None if unknown), or what the variable says."""
+    known = manifest["known_socs"]
+    given = os.environ.get(SOC_VARIABLE, "").strip()
+    if not given:
+        socs = manifest["socs"]
+        afar = len(socs) > 1 and any(soc["vendors"] for soc in socs)
+        chip = _chip.chip_name_from_afar() if afar else _chip.chip_name()
+        return chip, next((soc for soc in known if _has_chip(soc, chip.lower())), None)
+    word = given.lower()
+    for soc in known:
+        names = (word, f"ascend{word}")
+        if word == soc["family"].lower() or any(
+            n == soc["name"] or _has_chip(soc, n) for n in names
+        ):
+            return f"{SOC_VARIABLE}={given}", soc
+    raise ImportError(f"{SOC_VARIABLE}={given} names no SOC; choose from {_names(known)}")
+
+
+def installed_version(package: str) -> str:
+    """A package's version, read without importing it; "" if it is not installed."""
+    if version := getattr(sys.modules.get(package), "__version__", ""):
+        return str(version)
+    for site in sys.path:
+        try:
+            with open(os.path.join(site, package, "version.py"), "rb") as stream:
+                lines = stream.read().decode(errors="replace").splitlines()
+        except OSError:
+            continue
+        for line in lines:
+            if line.startswith("__version__"):
+                return line.partition("=")[2].strip().strip("'\"")
+    return ""
+
+
+def _has_chip(soc: Record, chip: str) -> bool:
+    return any(chip.startswith(n[:-1]) if n.endswith("*") else chip == n for n in soc["chips"])
+
+
+def _names(socs: list[Record], gap: str = ", ") -> str:
+    return gap.join(soc["name"] for soc in socs)
+
+
+def _inside(folder: str) -> str:
+    return os.path.join(os.path.dirname(os.path.abspath(__file__)), folder)
+
+
+def _check_chip(manifest: Record, soc: Record) -> None:
+    chip, seen = detect(manifest)
+    if not chip or (seen and seen["name"] == "cpu"):
+        return
+    if soc["name"] == "cpu":
+        import warnings
+
+        command = f"ops_build --soc {seen['name'] if seen else 'SOC'}"
+        message = f"this {_PACKAGE} wheel is CPU-only, but the machine has an NPU ({chip})"
+        warnings.warn(f"{message}; for NPU kernels: {command}", RuntimeWarning, stacklevel=1)
+    elif seen and seen["arch"] != soc["arch"]:
+        raise _wrong_chip(manifest, chip, seen, seen["name"])
+
+
+def _choose(manifest: Record) -> Record:
+    socs: list[Record] = manifest["socs"]
+    chip, seen = detect(manifest)
+    if seen:
+        for field in ("name", "arch"):
+            for soc in socs:
+                if soc[field] == seen[field]:
+                    return soc
+        raise _wrong_chip(manifest, chip, seen, _names([*socs, seen], ","))
+    if chip:
+        problem = f"the chip {chip} is unknown"
+    elif _chip.has_device_files():
+        problem = "there is an NPU, but CANN does not name it (is set_env.sh sourced?)"
+    elif socs[-1]["name"] == "cpu":
+        return socs[-1]
+    else:
+        problem = "no NPU was found"
+    raise ImportError(
+        f"{_PACKAGE} cannot choose its libraries: {problem}. "
+        f"Set {SOC_VARIABLE} to one of {_names(socs)}."
+    )
+
+
+def _wrong_chip(manifest: Record, chip: str, seen: Record, rebuild: str) -> ImportError:
+    held = ", ".join(f"{soc['name']} ({soc['arch']})" for soc in manifest["socs"])
+    return ImportError(
+        f"{_PACKAGE} was built for {held}, but this machine is {seen['name']} ({seen['arch']}; "
+        f"{chip}). Rebuild it: ops_build --soc {rebuild}"
+    )
+
+
+def _check_versions(manifest: Record, soc: Record) -> None:
+    for package, minor in soc["links"].items():
+        version = installed_version(package)
+        if version and version.split(".")[:2] != minor.split("."):
+            raise ImportError(
+                f"{_PACKAGE} was built for {package} {manifest[package]}, but {package} {version} "
+                f"is installed. Rebuild it in this environment: "
+                f"ops_build --soc {_names(manifest['socs'], ',')}"
+            )
+
+
+def _add_vendors(soc: Record) -> None:
+    if soc["vendors"]:
+        others = os.environ.get(_VENDORS_VARIABLE, "").split(":")
+        folders = dict.fromkeys([*map(_inside, soc["vendors"]), *filter(None, others)])
+        os.environ[_VENDORS_VARIABLE] = ":".join(folders)
+
+
+def _is_run_as_program() -> bool:
+    """Whether this import is the one that `python -m amct_ops` makes."""
+    if sys.argv[:1] != ["-m"]:
+        return False
+    with open("/proc/self/cmdline", "rb") as stream:  # sys.orig_argv is new in 3.10
+        words = stream.read().split(b"\0")[:-1]
+    return os.fsdecode(words[-len(sys.argv)]) in (_PACKAGE, f"-m{_PACKAGE}")

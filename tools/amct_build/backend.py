@@ -1,0 +1,85 @@
+"""A PEP 517 and 660 back end, on the same pipeline as the command.
+
+Config settings are the command's settings: `pip install --no-build-isolation . -C soc=ascend950`.
+"""
+
+import contextlib
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from . import pipeline, signals
+from .archive import write_wheel
+from .console import Console
+from .errors import Error, Interrupted, TreeError, file_errors
+from .model import PACKAGE, TOOL, Member, Wheel
+from .pipeline import Request
+from .sdist import write_sdist
+
+__all__ = ["build_editable", "build_sdist", "build_wheel"]
+
+ConfigSettings = Mapping[str, str | list[str]] | None
+
+
+def build_wheel(
+    wheel_directory: str,
+    config_settings: ConfigSettings = None,
+    metadata_directory: str | None = None,
+) -> str:
+    with _hook(config_settings) as (request, console):
+        return _make_wheel(request, Path(wheel_directory), console).path.name
+
+
+def build_editable(
+    wheel_directory: str,
+    config_settings: ConfigSettings = None,
+    metadata_directory: str | None = None,
+) -> str:
+    """A wheel that imports staging/, with Python files taken from the tree as they are now."""
+    with _hook(config_settings) as (request, console), tempfile.TemporaryDirectory() as scratch:
+        contents = _make_wheel(request, Path(scratch), console).contents
+        module, tree = f"_{PACKAGE}_editable", request.tree
+        line = f"import {module}; {module}.install({str(tree.root)!a}, {str(tree.staging)!a})\n"
+        members = [
+            Member.of(f"{module}.py", (TOOL / "scripts/editable.py").read_bytes()),
+            Member.of(f"{module}.pth", line.encode()),
+            *(member for member in contents.members if not member.name.startswith(f"{PACKAGE}/")),
+        ]
+        Path(wheel_directory).mkdir(parents=True, exist_ok=True)
+        write_wheel(Path(wheel_directory, contents.file_name), members)
+        return contents.file_name
+
+
+def build_sdist(sdist_directory: str, config_settings: ConfigSettings = None) -> str:
+    with _hook(config_settings) as (request, console):
+        return write_sdist(request, Path(sdist_directory).absolute(), console.report).name
+
+
+@contextlib.contextmanager
+def _hook(config: ConfigSettings) -> Iterator[tuple[Request, Console]]:
+    """Open the tree, and end on an expected error as the command does: with no traceback."""
+    console = Console()
+    try:
+        with signals.raised(), file_errors():
+            # The front end chose the interpreter, whatever environment is active.
+            flags = {**(config or {}), "python": sys.executable}
+            request = pipeline.open_tree(Path.cwd(), flags, origin="the config settings")
+            if request.tree.root != Path.cwd():
+                problem = "pyproject.toml must lie beside the operators"
+                raise TreeError(problem, where=Path.cwd(), fix=f"move it to {request.tree.root}")
+            yield request, console
+    except Error as error:
+        console.problem(error)
+        sys.exit(1)
+    except Interrupted as interrupted:
+        sys.exit(128 + interrupted.signal)
+    finally:
+        console.stop_drawing()
+
+
+def _make_wheel(request: Request, folder: Path, console: Console) -> Wheel:
+    settings = request.settings._replace(out=folder.absolute())
+    outcome = pipeline.make_wheel(request._replace(settings=settings), console.report)
+    console.conclude(outcome)
+    return outcome.wheel or sys.exit(1)

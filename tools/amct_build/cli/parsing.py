@@ -1,0 +1,175 @@
+"""The command line's shared options, its default command, and its completion."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+from click.shell_completion import CompletionItem
+
+from ..console import Console
+from ..errors import Error
+from ..pipeline import Request, open_tree
+from ..socs import SOCS
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Session:
+    """What `main` shares with the commands."""
+
+    def __init__(self, fallback: Path | None) -> None:
+        self.console = Console()
+        self.fallback = fallback
+        self.blank: dict[str, Any] = {}  # the command's JSON, should it fail early
+
+
+class BuildByDefault(click.Group):
+    """`ops_build --soc cpu a` is `ops_build build --soc cpu a`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args[:1] not in (["--help"], ["-h"], ["--version"]) and (
+            args or not ctx.resilient_parsing
+        ):
+            at = self._first_argument(args)
+            named = at is not None and args[at] in self.commands
+            args = [args.pop(at), *args] if at is not None and named else ["build", *args]
+        return super().parse_args(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        build = self.commands["build"]
+        options = build.shell_complete(
+            build.make_context("build", [], resilient_parsing=True), incomplete
+        )
+        operators = map(CompletionItem, complete_operators(ctx, None, incomplete))
+        return [*super().shell_complete(ctx, incomplete), *options, *operators]
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def _first_argument(self, args: list[str]) -> int | None:
+        options = (p for p in self.commands["build"].params if isinstance(p, click.Option))
+        with_value = {name for option in options if not option.is_flag for name in option.opts}
+        at = 0
+        while at < len(args) and args[at].startswith("-") and args[at] != "--":
+            at += 2 if args[at] in with_value else 1
+        return at if at < len(args) else None
+
+
+class PassesOn(click.Command):
+    """A command that keeps what follows `--` apart from its own arguments."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        ctx.meta["passed_on"] = args[at + 1 :]
+        return super().parse_args(ctx, args[:at])
+
+
+def _tree_for(ctx: click.Context) -> Request | None:
+    with contextlib.suppress(Error, OSError):
+        return open_tree(
+            ctx.params.get("folder") or Path.cwd(), {}, bundled=bool(ctx.params.get("bundled"))
+        )
+    return None
+
+
+def complete_operators(ctx: click.Context, param: object, incomplete: str) -> list[str]:
+    request = _tree_for(ctx)
+    return [
+        op.name
+        for op in (request.tree.operators if request else ())
+        if op.name.startswith(incomplete)
+    ]
+
+
+def _complete_socs(ctx: click.Context, param: object, incomplete: str) -> list[str]:
+    request = _tree_for(ctx)
+    before, comma, last = incomplete.rpartition(",")
+    names = [*(soc.name for soc in (request.settings.socs if request else SOCS)), "all", "auto"]
+    return [before + comma + name for name in names if name.startswith(last)]
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def _switch(*names: str, help: str) -> Callable[[Any], Any]:
+    """A flag for a setting: when it is not given, the environment and the tree decide."""
+    return click.option(*names, is_flag=True, default=None, help=help)
+
+
+def _set_verbosity(ctx: click.Context, param: click.Parameter, value: bool) -> None:
+    if value and ctx.obj:
+        if ctx.obj.console.verbosity:
+            raise click.UsageError("-v and -q cannot be given together")
+        ctx.obj.console.verbosity = 1 if param.name == "verbose" else -1
+
+
+_PATH = click.Path(path_type=Path, readable=False)
+
+json_option = click.option(
+    "--json", is_flag=True, expose_value=False, help="Print the result as JSON."
+)
+folder_option = click.option(
+    "-C",
+    "folder",
+    type=_PATH,
+    default=".",
+    metavar="DIR",
+    help="Start from DIR, not the current folder.",
+)
+python_option = click.option("--python", metavar="EXE", help="The interpreter to build for.")
+operators_argument = click.argument(
+    "operators", nargs=-1, metavar="[OP]...", shell_complete=complete_operators
+)
+
+tree_options = _together(
+    click.option(
+        "--soc",
+        metavar="SOC[,SOC]...",
+        shell_complete=_complete_socs,
+        help="ascend910b (default), ascend910_93, ascend950, cpu, all or auto.",
+    ),
+    folder_option,
+    click.option("--bundled", is_flag=True, help="Take the operators that come with the tool."),
+    python_option,
+)
+
+build_options = _together(
+    operators_argument,
+    tree_options,
+    click.option("-j", "--jobs", metavar="N", help="Most compilers at once, over all operators."),
+    click.option("-D", "defines", multiple=True, metavar="KEY=VALUE", help="A CMake definition."),
+    click.option(
+        "--out",
+        type=click.Path(readable=False),
+        metavar="DIR",
+        help="Put the wheel here, not in dist/.",
+    ),
+    _switch("--label-soc", help="Add the SOC to the version: 1.0.0+ascend950."),
+    click.option("--wheel-version", metavar="V", help="Give the wheel this version."),
+    click.option("--only", is_flag=True, help="Ship the named operators and no others."),
+    click.option("--clean", is_flag=True, help="Use nothing kept or cached."),
+    _switch("--debug", help="Build for a debugger."),
+    click.option(
+        "--cache-dir",
+        type=click.Path(readable=False),
+        metavar="DIR",
+        help="Keep results for other checkouts here.",
+    ),
+    _switch("--keep-going", help="Report every failing operator."),
+    json_option,
+    *(
+        click.option(*names, is_flag=True, expose_value=False, callback=_set_verbosity, help=text)
+        for *names, text in (
+            ("-v", "--verbose", "Say why operators are built, and show their logs."),
+            ("-q", "--quiet", "Print only problems and the wheel's path."),
+        )
+    ),
+)

@@ -1,0 +1,1 @@
+"""What the commands other than `build` do, apart from parsing and drawing."""

@@ -1,0 +1,33 @@
+"""`ops_build clean`: remove what builds wrote, and nothing of the user's. dist/ stays."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from .. import files
+from ..lock import locked
+from ..model import Report
+from ..pipeline import Request
+from ..steps.target import find_socs
+from ..steps.toolkit import find_toolkit
+
+
+def clean(request: Request, report: Report, *, every_soc: bool) -> list[Path]:
+    """Remove the chosen SOCs' build folders or, with `every_soc`, all of them and staging/."""
+    tree, socs = request.tree, None
+    if not every_soc:
+        chosen = find_socs(request.settings, lambda: find_toolkit(os.uname().machine))
+        socs = [soc.name for soc in chosen]
+    with locked(tree, report):
+        marks = [*tree.build.glob("[!.]*/*/.link-reads"), *tree.build.glob("[!.]*/*/.result")]
+        folders = {mark.parent for mark in marks if socs is None or mark.parts[-3] in socs}
+        shared = [tree.build / "compile_commands.json", tree.staging] if socs is None else []
+        removed = [*sorted(folders), *filter(Path.exists, shared)]
+        for path in removed:
+            files.remove(path)
+        if socs is None:
+            files.remove(tree.private)
+    for folder in (*{folder.parent for folder in folders}, tree.build, tree.staging.parent):
+        with contextlib.suppress(OSError):  # it holds something of the user's
+            folder.rmdir()
+    return removed

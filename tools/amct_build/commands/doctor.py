@@ -1,0 +1,185 @@
+"""`ops_build doctor`: what this machine has for building, and how to mend what it lacks."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from .. import process
+from ..elf import version_order
+from ..errors import Error
+from ..memo import Memo
+from ..model import Python, Toolchain, Toolkit, Tree
+from ..settings import Settings
+from ..socs import Soc
+from ..steps.target import ask_chip, find_python, find_socs
+from ..steps.toolchain import compiler_command, find_toolchain
+from ..steps.toolkit import find_toolkit
+
+_NEEDS = {
+    "torch": r"(?i)torch",
+    "torch_npu": r"torch_npu|(NPU|ASC)_SOURCES",
+    "ASC": r"\bASC\b|ASC_SOURCES",
+    "Python.h": r"Development|nanobind|pybind11",
+}
+
+
+class Check(NamedTuple):
+    name: str
+    status: Literal["ok", "warning", "problem"]  # a problem stops the chosen SOC's build
+    detail: str
+    fix: str = ""
+
+
+def examine(tree: Tree, settings: Settings) -> tuple[Sequence[Soc], list[Check]]:
+    python = find_python(settings.python)
+    socs = find_socs(settings, lambda: find_toolkit(python.machine))
+    for_npu = not all(soc.is_cpu for soc in socs)
+    needs = _needs(tree, socs) - (set() if for_npu else {"torch_npu", "ASC"})
+    checks = [Check("Python", "ok", f"{python.version}, {python.executable}")]
+    toolkit = None
+    if for_npu:
+        try:
+            toolkit = find_toolkit(python.machine)
+            checks += _check_toolkit(toolkit, needs)
+        except Error as error:
+            checks.append(
+                Check("toolkit", "problem", f"{error.message} {error.where}".strip(), error.fix)
+            )
+    toolchain = find_toolchain(tree, python, toolkit, settings, Memo())
+    checks += [*_check_programs(toolchain), *_check_python(python, needs, for_npu=for_npu)]
+    if toolkit:
+        checks.append(_check_chip(ask_chip(toolkit), socs, settings.socs))
+    return socs, checks
+
+
+def _needs(tree: Tree, socs: Sequence[Soc]) -> set[str]:
+    """What the tree's operators ask for; with no tree, what a new one will."""
+    if not tree.operators:
+        return {"torch", "torch_npu", "ASC"}
+    text = "".join(
+        (operator.source / "CMakeLists.txt").read_text(errors="replace")
+        for operator in tree.operators
+        if operator.source
+        and any(soc.name in (operator.settings.socs or [soc.name]) for soc in socs)
+    )
+    text = re.sub(r"#.*", "", text)
+    return {name for name, pattern in _NEEDS.items() if re.search(pattern, text)}
+
+
+def _lack(name: str, detail: str, fix: str, *, needed: bool) -> Check:
+    return Check(name, "problem" if needed else "warning", detail, fix)
+
+
+def _check_toolkit(toolkit: Toolkit, needs: set[str]) -> Iterator[Check]:
+    found = f"CANN {toolkit.version or 'of unknown version'}, {toolkit.home}"
+    if toolkit.version and version_order(toolkit.version) < [8, 5] and "ASC" in needs:
+        yield Check(
+            "toolkit", "warning", found, "if find_package(ASC) fails, install CANN 9.0 or later"
+        )
+    else:
+        yield Check("toolkit", "ok", found)
+    if toolkit.compiler:
+        yield Check("bisheng", "ok", str(toolkit.compiler))
+    else:
+        fix = "install the whole CANN toolkit, not only its runtime"
+        yield _lack("bisheng", "not in the toolkit", fix, needed="ASC" in needs)
+
+
+def _check_programs(toolchain: Toolchain) -> Iterator[Check]:
+    programs = toolchain.programs
+    yield _check_compiler("C compiler", "cc", "c", toolchain)
+    yield _check_compiler("C++ compiler", "c++", "cpp", toolchain)
+    wanted = (
+        ("CMake", "cmake", [3, 26], "pip install -U cmake", True),
+        ("Ninja", "ninja", [1, 13], "pip install -U ninja", "make" not in programs),
+        ("Make", "make", [4], "install make: some operators build under it only", False),
+        ("ccache", "ccache", [4], "install ccache, for faster rebuilds of C and C++", False),
+    )
+    for name, program, least, fix, needed in wanted:
+        version = _version(programs, program, toolchain.env)
+        if not version:
+            yield _lack(name, "not found", fix, needed=needed)
+        elif version_order(version) < least:
+            yield _lack(
+                name, f"{version} is older than {'.'.join(map(str, least))}", fix, needed=needed
+            )
+        else:
+            yield Check(name, "ok", version)
+
+
+def _version(programs: Mapping[str, str], name: str, env: Mapping[str, str]) -> str:
+    text = process.capture([programs[name], "--version"], env).text if name in programs else ""
+    found = re.search(r"\d+(\.\d+)+", text)
+    return found[0] if found else ""
+
+
+def _check_compiler(name: str, program: str, suffix: str, toolchain: Toolchain) -> Check:
+    variable, package = ("CC", "gcc") if program == "cc" else ("CXX", "g++")
+    fix = f"install {package}, or name a working compiler in {variable}"
+    command = compiler_command(program, toolchain.programs, toolchain.env)
+    if not command:
+        return Check(name, "problem", "not found", fix)
+    with tempfile.TemporaryDirectory() as folder:
+        header = "stdio.h" if program == "cc" else "string"
+        Path(folder, f"probe.{suffix}").write_text(f"#include <{header}>\nint probe;\n")
+        done = process.capture(
+            [*command, "-shared", "-fPIC", f"probe.{suffix}"], toolchain.env, Path(folder)
+        )
+    if done.code:
+        reason = done.text.partition("\n")[0]
+        return Check(name, "problem", f"{command[0]} cannot make a library: {reason}", fix)
+    return Check(
+        name, "ok", process.capture([*command, "--version"], toolchain.env).text.partition("\n")[0]
+    )
+
+
+def _check_python(python: Python, needs: set[str], *, for_npu: bool) -> Iterator[Check]:
+    if os.path.isfile(f"{python.include}/Python.h"):
+        yield Check("Python.h", "ok", python.include)
+    else:
+        fix = "install python3-dev (Debian) or python3-devel (openEuler)"
+        yield _lack("Python.h", f"not in {python.include}", fix, needed="Python.h" in needs)
+    pip = f"{python.executable} -m pip install"
+    torch, torch_npu = (python.frameworks.get(name) for name in ("torch", "torch_npu"))
+    if torch:
+        yield Check("torch", "ok", torch.version)
+    else:
+        pin = f"=={_release(torch_npu.version)}" if torch_npu else ""
+        yield _lack("torch", "not installed", f"{pip} torch{pin}", needed="torch" in needs)
+    if not for_npu and not torch_npu:
+        return
+    fix = f"{pip} 'torch-npu=={_release(torch.version)}.*'" if torch else f"{pip} torch-npu"
+    if not torch_npu:
+        yield _lack("torch_npu", "not installed", fix, needed="torch_npu" in needs)
+    elif torch and _release(torch.version) != _release(torch_npu.version):
+        detail = f"{torch_npu.version} is not made for torch {torch.version}"
+        yield _lack(
+            "torch_npu", detail, fix, needed="torch_npu" in needs and torch.minor != torch_npu.minor
+        )
+    else:
+        yield Check("torch_npu", "ok", torch_npu.version)
+
+
+def _release(version: str) -> str:
+    return ".".join(map(str, version_order(version)[:3]))
+
+
+def _check_chip(chip: str, chosen: Sequence[Soc], known: Sequence[Soc]) -> Check:
+    soc = next((soc for soc in known if soc.has_chip(chip)), None)
+    if not chip:
+        return Check(
+            "chip", "warning", "none found", "nothing, to build; to run, check `npu-smi info`"
+        )
+    if not soc:
+        return Check("chip", "warning", f"{chip} is unknown", "add it to [[tool.ops_build.socs]]")
+    if soc.arch not in (other.arch for other in chosen):
+        return Check(
+            "chip",
+            "warning",
+            f"{chip} cannot run this wheel",
+            f"for this machine: --soc {soc.name}",
+        )
+    return Check("chip", "ok", f"{chip} ({soc.name})")

@@ -1,0 +1,190 @@
+"""`ops_build inspect`: the audit's report on any wheel."""
+
+import base64
+import csv
+import errno
+import hashlib
+import json
+import os
+import re
+import struct
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .. import elf, files
+from ..errors import DamagedError, Error
+from ..memo import Memo
+from ..model import MANIFEST, MANIFEST_FORMAT, PACKAGE, Finding, Member, Python
+from ..socs import Soc
+from ..steps.audit import Expectation, errors_of, examine
+
+MOST_MEMBERS = 100_000
+MOST_BYTES = 32 << 30  # unpacked
+_MOST_TEXT_BYTES = 64 << 20  # of the RECORD, the manifest and the list of members
+_FIX = "download or build the wheel again"
+
+
+class Inspection(NamedTuple):
+    path: Path
+    members: list[Member]
+    findings: list[Finding]
+    manifest: dict[str, Any] | None
+    socs: list[dict[str, Any]]  # of the manifest, if its format is known
+
+    @property
+    def archs(self) -> list[str]:
+        return sorted({arch for m in self.members if m.binary for arch in m.binary.archs})
+
+    @property
+    def errors(self) -> tuple[Error, ...]:
+        return errors_of(self.findings)
+
+
+def inspect(path: Path, python: Python) -> Inspection:
+    if not path.is_file():
+        raise DamagedError(f"{path} is not a file", fix="give the path of a wheel")
+    with tempfile.TemporaryDirectory(prefix="ops_build-") as scratch:
+        members, manifest = _read(path, Path(scratch))
+        socs = _socs_of(manifest, path)
+        platform = re.search(r"linux\w*?_(x86_64|aarch64|i686)", path.name.rpartition("-")[2])
+        # Another torch than the one it was built against says nothing about its symbols.
+        installed = {name: found.version for name, found in python.frameworks.items()}
+        same = {installed.get(n) == manifest.get(n) for soc in socs for n in soc["links"]} == {True}
+        folders = [str(found.folder / "lib") for found in python.frameworks.values()]
+        expected = Expectation(
+            platform[1] if platform else None,
+            folders=[
+                *filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")),
+                python.site,
+                *folders,
+            ],
+            frameworks=python.frameworks if same else {},
+        )
+        findings = [] if socs else list(examine(members, expected, Memo()))
+        for soc in socs:
+            own = [
+                m
+                for m in members
+                if files.is_inside(m.name, os.path.normpath(f"{PACKAGE}/{soc['folder']}"))
+            ]
+            findings += examine(own, expected._replace(soc=Soc(soc["name"], soc["arch"])), Memo())
+    if manifest and not socs:
+        message = (
+            f"its manifest has format {manifest['format']}, which is newer than this ops_build"
+        )
+        findings.append(Finding("warning", "manifest", message, MANIFEST, "upgrade ops_build"))
+    return Inspection(path.absolute(), members, findings, manifest, socs)
+
+
+def _read(path: Path, scratch: Path) -> tuple[list[Member], Any]:
+    """The wheel's members, checked against its RECORD, with the binaries unpacked."""
+    name = ""
+    try:
+        _check_directory(path)
+        with zipfile.ZipFile(path) as archive:
+            listed = [info for info in archive.infolist() if not info.is_dir()]
+            _check_limits(path, len(listed), sum(info.file_size for info in listed))
+            record = _record(archive)
+            members = []
+            for number, info in enumerate(listed):
+                name = info.filename
+                members.append(_unpack(archive, info, scratch / str(number), record.pop(name, "")))
+            if name := next(iter(record), ""):
+                raise ValueError("it is in the RECORD, but not in the wheel")
+            name = MANIFEST
+            return members, json.loads(_text(archive, name)) if name in archive.namelist() else None
+    except Error:
+        raise
+    except Exception as error:  # zipfile and its decompressors raise all kinds
+        if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.ENOSPC):
+            raise
+        problem = f"{path.name} is not a sound wheel: {f'{name}: ' * bool(name)}{error}"
+        raise DamagedError(problem, where=path, fix=_FIX) from None
+
+
+def _check_directory(path: Path) -> None:
+    """Refuse a huge list of members before `zipfile` spends seconds reading it."""
+    with path.open("rb") as stream:
+        stream.seek(max(0, stream.seek(0, os.SEEK_END) - (1 << 16) - 128))
+        tail = stream.read()
+    if (end := tail.rfind(b"PK\6\6")) >= 0 and tail[end + 56 : end + 60] == b"PK\6\7":
+        count, size = struct.unpack_from("<2Q", tail, end + 32)
+    else:
+        count, size = (
+            struct.unpack_from("<HL", tail, end + 10)
+            if (end := tail.rfind(b"PK\5\6")) >= 0
+            else (0, 0)
+        )
+    _check_limits(path, count, 0)
+    if size > _MOST_TEXT_BYTES:
+        raise ValueError("its list of members is over the limit of 64 MiB")
+
+
+def _check_limits(path: Path, count: int, size: int) -> None:
+    if count > MOST_MEMBERS:
+        raise DamagedError(
+            f"{path.name} has {count:,} members; the limit is {MOST_MEMBERS:,}", where=path
+        )
+    if size > MOST_BYTES:
+        raise DamagedError(
+            f"{path.name} unpacks to {size >> 30} GiB; the limit is {MOST_BYTES >> 30} GiB",
+            where=path,
+        )
+
+
+def _text(archive: zipfile.ZipFile, name: str) -> str:
+    if archive.getinfo(name).file_size > _MOST_TEXT_BYTES:
+        raise ValueError(f"{name} is over the limit of 64 MiB")
+    return archive.read(name).decode()
+
+
+def _record(archive: zipfile.ZipFile) -> dict[str, str]:
+    for name in archive.namelist():
+        if re.fullmatch(r"[^/]+\.dist-info/RECORD", name):
+            rows = csv.reader(_text(archive, name).splitlines())
+            return {
+                row[0]: row[1] for row in rows if len(row) > 1 and row[1] and row[0][-1:] != "/"
+            }
+    raise ValueError("it has no .dist-info/RECORD")
+
+
+def _unpack(archive: zipfile.ZipFile, info: zipfile.ZipInfo, path: Path, recorded: str) -> Member:
+    digest = hashlib.sha256()
+    with archive.open(info) as source:
+        head = source.read(len(elf.MAGIC))
+        digest.update(head)
+        wanted = head == elf.MAGIC or elf.is_library_name(info.filename)
+        with open(path if wanted else os.devnull, "wb") as target:
+            target.write(head)
+            for chunk in files.chunks(source):
+                digest.update(chunk)
+                target.write(chunk)
+    seen = "sha256=" + base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
+    if recorded.startswith("sha256=") and recorded.rstrip("=") not in (
+        seen,
+        f"sha256={digest.hexdigest()}",
+    ):
+        raise ValueError("it does not match its hash in the RECORD")
+    binary = elf.read_binary(path, info.filename) if wanted else None
+    return Member(
+        info.filename, path, digest.hexdigest(), info.file_size, binary=binary, origin=info.filename
+    )
+
+
+def _socs_of(manifest: Any, path: Path) -> list[dict[str, Any]]:
+    try:
+        if manifest is None or manifest["format"] > MANIFEST_FORMAT:
+            return []
+        socs = list(manifest["socs"])
+        texts = [
+            t
+            for s in socs
+            for t in (s["name"], s["arch"], s["folder"], *s["operators"], *s["links"])
+        ]
+        if texts and all(isinstance(text, str) for text in texts):
+            return socs
+    except (KeyError, TypeError):
+        pass
+    raise DamagedError(f"{MANIFEST} in {path.name} is damaged", where=path, fix=_FIX)

@@ -1,0 +1,147 @@
+"""All that users see. Progress and problems go to standard error, results to standard output."""
+
+import json
+import sys
+import threading
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from .. import process
+from ..errors import Error
+from ..model import Finding, Job, Note, Outcome, Planned, Progress
+from .stream import Part, Stream, on_github, short
+
+if TYPE_CHECKING:
+    from .live import Board
+
+_LOOKS = {
+    "built": ("✓", "green"),
+    "cached": ("✓", "green"),
+    "current": ("✓", "dim"),
+    "skipped": ("-", "yellow"),
+    "failed": ("✗", "red"),
+}
+
+
+class Console:
+    def __init__(self) -> None:
+        self.out = Stream(sys.stdout)
+        self.err = Stream(sys.stderr)
+        self.as_json = False
+        self.verbosity = 0  # -1 for -q, 1 for -v
+        self._board: Board | None = None
+        self._several_socs = False
+        self._width = 0
+        self._to_build = 0
+        self._started: set[str] = set()
+        self._turn = threading.Lock()
+
+    def report(self, event: Note | Planned | Progress) -> None:
+        with self._turn:
+            if isinstance(event, Note):
+                self.note(event.text)
+            elif isinstance(event, Planned):
+                self._several_socs = len({job.soc for job in event.jobs}) > 1
+                self._width = max(len(self.label(job)) for job in event.jobs)
+                self._to_build = sum(job.status == "built" for job in event.jobs)
+            elif event.phase == "done":
+                self._finish(event.job)
+            else:
+                self._advance(event.job, event.phase)
+
+    def label(self, job: Job) -> str:
+        return f"{job.operator.name} ({job.soc.name})" if self._several_socs else job.operator.name
+
+    def note(self, text: str) -> None:
+        if self.verbosity >= 0:
+            self.err.say(("note: ", "cyan"), text)
+
+    def stop_drawing(self) -> None:
+        if self._board:
+            self._board.close()
+            self._board = None
+
+    def problem(self, error: Error, severity: str = "error", stream: Stream | None = None) -> None:
+        self.stop_drawing()
+        stream = stream or self.err
+        stream.say(
+            (f"{severity}: ", "bold red" if severity == "error" else "bold yellow"), error.message
+        )
+        stream.block("\n".join(f"    {line}".rstrip() for line in error.output.splitlines()))
+        for label, text in (
+            ("in", short(error.where)),
+            ("log", short(error.log or "")),
+            ("fix", error.fix),
+        ):
+            if text:
+                stream.say((f"  {label}: ", "cyan"), text)
+        if on_github():
+            from .github import annotate
+
+            annotate(self.err, severity, error)
+
+    def findings(self, findings: Iterable[Finding], stream: Stream | None = None) -> None:
+        for found in findings:
+            self.problem(
+                Error(found.message, where=found.where, fix=found.fix), found.severity, stream
+            )
+
+    def conclude(self, outcome: Outcome) -> None:
+        """Show a build's warnings and errors."""
+        self.stop_drawing()
+        self.findings(found for found in outcome.findings if found.severity == "warning")
+        for error in outcome.errors:
+            self.problem(error)
+
+    def result(self, data: Mapping[str, object], lines: Iterable[Iterable[Part]] = ()) -> None:
+        """A command's result: `data` with --json, else the lines."""
+        self.stop_drawing()
+        if self.as_json:
+            self.out.say(json.dumps(data))
+        else:
+            for line in lines:
+                self.out.say(*line)
+
+    def _advance(self, job: Job, phase: str) -> None:
+        label = self.label(job)
+        if self.verbosity < 0:
+            return
+        if label not in self._started and (self.verbosity > 0 or not self.err.is_terminal):
+            self.err.say(f"{label}: building", f", as {job.reason}" * (self.verbosity > 0))
+        self._started.add(label)
+        if self.err.is_terminal:
+            from .live import Board
+
+            self._board = self._board or Board(self.err.rich, self._to_build, self._width)
+            self._board.show(label, job, phase)
+
+    def _finish(self, job: Job) -> None:
+        label = self.label(job)
+        if self._board:
+            self._board.hide(label)
+        if self.verbosity < 0:
+            return
+        detail = f"({job.reason})" if job.status == "skipped" else ""
+        if label in self._started:
+            log = process.decode(job.log.read_bytes()) if job.log.is_file() else ""
+            detail = f"in {job.seconds:.1f} s"
+            if warnings := log.count(": warning: "):
+                detail += f", {warnings} warning{'s' * (warnings > 1)} in {short(job.log)}"
+            self._show_log(label, log)
+        mark, colour = _LOOKS[job.status]
+        status = "left out" if job.status == "skipped" else job.status
+        if self.err.is_terminal:
+            mark = mark if self.err.rich.encoding.startswith("utf") else " "
+            self.err.say(
+                (mark, colour), f" {label:{self._width}}  ", (status, colour), (f" {detail}", "dim")
+            )
+        else:
+            self.err.say(f"{label}: {status} {detail}".rstrip())
+
+    def _show_log(self, label: str, log: str) -> None:
+        if on_github():
+            from .github import fold
+
+            fold(self.err, f"{label}: build log", log)
+        elif self.verbosity > 0:
+            self.err.block(log, "dim")

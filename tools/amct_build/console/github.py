@@ -1,0 +1,33 @@
+"""GitHub Actions' workflow commands: folded logs, and annotations."""
+
+import os
+import re
+
+from ..errors import Error
+from .stream import Stream
+
+_LOCATION = re.compile(r"^(/?[^\s:][^:\n]*):(\d+):(?:\d+:)? (?:fatal )?error: (.*)", re.MULTILINE)
+_CMAKE_LOCATION = re.compile(r"^CMake Error at (.+?):(\d+) .*\n\s*(.*)", re.MULTILINE)
+
+
+def fold(stream: Stream, title: str, text: str) -> None:
+    stream.say(f"::group::{_escape(title)}")
+    stream.block(text)
+    stream.say("::endgroup::")
+
+
+def annotate(stream: Stream, severity: str, error: Error) -> None:
+    """Mark the error in the job's summary and, if it has a line, in the pull request."""
+    place = ""
+    if found := _LOCATION.search(error.output) or _CMAKE_LOCATION.search(error.output):
+        # Compilers name files from the build folder, and CMake from the project's.
+        starts = [error.log.parent if error.log else "", os.path.dirname(error.where)]
+        paths = (os.path.abspath(os.path.join(start, found[1])) for start in starts)
+        if path := next(filter(os.path.isfile, paths), None):
+            name = _escape(os.path.relpath(path, os.environ.get("GITHUB_WORKSPACE")))
+            place = f" file={name.replace(':', '%3A').replace(',', '%2C')},line={found[2]}"
+    stream.say(f"::{severity}{place}::{_escape(str(error))}")
+
+
+def _escape(text: str) -> str:
+    return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")

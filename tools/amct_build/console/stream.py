@@ -1,0 +1,79 @@
+"""Lines of text: styled in a terminal, plain in a pipe, and never read as markup."""
+
+import codecs
+import functools
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+if TYPE_CHECKING:
+    import rich.console
+
+Part = str | tuple[str, str]  # text, or text and its style
+
+
+def _keep_or_escape(error: UnicodeError) -> tuple[str | bytes, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    try:
+        return codecs.lookup_error("surrogateescape")(error)
+    except UnicodeError:
+        return codecs.backslashreplace_errors(error)
+
+
+codecs.register_error("amct_build", _keep_or_escape)
+
+
+class Stream:
+    def __init__(self, file: TextIO) -> None:
+        self.file = file
+        self.is_terminal = file.isatty() and os.environ.get("TERM") != "dumb"
+        if reconfigure := getattr(file, "reconfigure", None):
+            reconfigure(errors="amct_build")
+
+    @functools.cached_property
+    def rich(self) -> "rich.console.Console":
+        from rich.console import Console
+
+        colours = None if os.environ.get("NO_COLOR") else "auto"
+        return Console(file=self.file, color_system=colours, soft_wrap=True)  # type: ignore[arg-type]
+
+    def say(self, *parts: Part) -> None:
+        pairs = [(part, "") if isinstance(part, str) else part for part in parts]
+        pairs = [(harmless(text), style) for text, style in pairs]
+        if self.is_terminal:
+            from rich.text import Text
+
+            self.rich.print(Text.assemble(*pairs))
+        else:
+            self.file.write("".join(text for text, _ in pairs) + "\n")
+            self.file.flush()
+
+    def block(self, text: str, style: str = "") -> None:
+        """Other programs' output, or lines that may quote it."""
+        for line in text.splitlines():
+            # GitHub Actions takes such a line for a command, wherever it came from.
+            quoted = re.sub(r"^(\s*):(?=:)", r"\1: ", line) if on_github() else line
+            self.say((quoted, style))
+
+
+def harmless(text: str) -> str:
+    """Text whose control characters cannot steer a terminal."""
+    return re.sub(r"[\0-\x08\x0a-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def on_github() -> bool:
+    return os.environ.get("GITHUB_ACTIONS") == "true"
+
+
+def short(path: Path | str) -> str:
+    """A path from the current folder, if it lies there."""
+    return str(path).removeprefix(f"{os.getcwd()}/") if os.getcwd() != "/" else str(path)
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 1000:
+            return f"{count:.{0 if unit == 'B' else 1}f} {unit}"
+        count /= 1000
+    return f"{count:.1f} GB"

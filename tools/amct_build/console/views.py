@@ -1,0 +1,223 @@
+"""Each command's result, as lines for people and as data for `--json`."""
+
+import os
+import posixpath
+import shlex
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..elf import is_library_name
+from ..errors import Error
+from ..model import Job, Outcome, Python, Wheel
+from .stream import Part, short, size
+
+if TYPE_CHECKING:
+    from ..commands.doctor import Check
+    from ..commands.inspect import Inspection
+
+Lines = Iterator[Sequence[Part]]
+
+_MOST_LIBRARIES = 6
+_COLOURS = {"ok": "green", "current": "green", "cached": "green", "problem": "bold red"}
+
+
+def error_text(errors: Sequence[Error]) -> str | None:
+    return "\n".join(map(str, errors)) or None
+
+
+def build_data(outcome: Outcome) -> dict[str, Any]:
+    wheel = outcome.wheel
+    return {
+        "wheel": str(wheel.path) if wheel else None,
+        "sha256": wheel.sha256 if wheel else None,
+        "installers": [str(path) for path in wheel.installers] if wheel else [],
+        "socs": [soc.name for soc in outcome.socs],
+        "operators": [
+            {
+                "name": job.operator.name,
+                "soc": job.soc.name,
+                "status": job.status,
+                "reason": job.reason or None,
+                "seconds": round(job.seconds, 3),
+            }
+            for job in outcome.jobs
+        ],
+        "findings": [finding._asdict() for finding in outcome.findings],
+        "error": error_text(outcome.errors),
+    }
+
+
+def summary(outcome: Outcome, *, quiet: bool = False) -> Lines:
+    wheel = outcome.wheel
+    if not wheel:
+        return
+    if quiet:
+        yield [short(wheel.path)]
+        return
+    socs = ", ".join(soc.name for soc in outcome.socs)
+    yield [(short(wheel.path), "bold"), f"  {size(wheel.size)}, for {socs}"]
+    yield from _contents(wheel)
+    for path in wheel.installers:
+        yield [(short(path), "bold"), f"  {size(path.stat().st_size)}, a vendor installer"]
+    command = _install_command(wheel, outcome.jobs[0].toolchain.python)
+    yield ["install: ", (command, "cyan")]
+
+
+def _contents(wheel: Wheel) -> Lines:
+    packages: dict[str, list[tuple[str, int]]] = {}
+    for member in wheel.contents.members:
+        if member.operator:
+            parts = member.name.split("/")
+            folder = "/".join(parts[: 4 if parts[1].startswith("_") else 2])
+            packages.setdefault(folder, []).append((posixpath.basename(member.name), member.size))
+    width = max(map(len, packages), default=0) + 1
+    for folder, members in packages.items():
+        libraries = [f"{name} ({size(n)})" for name, n in members if is_library_name(name)]
+        shown = libraries[:_MOST_LIBRARIES]
+        rest = len(members) - len(shown)
+        others = [f"{'+' * bool(shown)}{rest} file{'s' * (rest > 1)}"] * bool(rest)
+        yield [f"  {folder + '/':{width}}  ", (" ".join(shown + others), "dim")]
+
+
+def _install_command(wheel: Wheel, python: Python) -> str:
+    pip = shutil.which("pip") or ""
+    ours = os.path.dirname(pip) == os.path.dirname(python.executable)
+    command = ["pip"] if ours else [short(python.executable), "-m", "pip"]
+    # pip keeps an installed wheel of the same version, whatever is in it.
+    record = f"{wheel.contents.name}-{wheel.contents.version}.dist-info"
+    installed = any(os.path.isdir(f"{site}/{record}") for site in python.search_path)
+    return shlex.join(
+        [*command, "install", *["--force-reinstall", "--no-deps"] * installed, short(wheel.path)]
+    )
+
+
+def dry_run(jobs: Sequence[Job]) -> Lines:
+    verbs = {"built": "build", "cached": "restore", "current": "keep", "skipped": "leave out"}
+    return _table(
+        [
+            (job.operator.name, job.soc.name, f"would {verbs[job.status]}", job.reason)
+            for job in jobs
+        ]
+    )
+
+
+def _state(job: Job) -> str:
+    if job.status != "built":
+        return job.status
+    return "stale" if job.result.exists() else "not built"
+
+
+def list_data(root: Path, jobs: Sequence[Job]) -> dict[str, Any]:
+    operators = [
+        {
+            "name": job.operator.name,
+            "soc": job.soc.name,
+            "packages": job.operator.packages,
+            "state": _state(job),
+            "reason": job.reason or None,
+        }
+        for job in jobs
+    ]
+    return {"tree": str(root), "operators": operators, "error": None}
+
+
+def listing(jobs: Sequence[Job]) -> Lines:
+    for soc in dict.fromkeys(job.soc for job in jobs):
+        rows = [
+            (
+                job.operator.name,
+                ", ".join(job.operator.packages) or "-",
+                state,
+                job.reason * (state in ("stale", "skipped")),
+            )
+            for job in jobs
+            if job.soc == soc and (state := _state(job))
+        ]
+        header, *body = _table([("operator", "packages", soc.name, ""), *rows])
+        yield [(text, "bold") for text, _ in header]
+        yield from body
+
+
+def checks(found: Sequence["Check"]) -> Lines:
+    width = max(len(check.name) for check in found)
+    for check in found:
+        yield [
+            (f"{check.status:8}", _COLOURS.get(check.status, "yellow")),
+            f"{check.name:{width}}  ",
+            check.detail,
+        ]
+        if check.fix:
+            yield [" " * (width + 10), ("fix: ", "cyan"), check.fix]
+
+
+def inspection_data(found: "Inspection") -> dict[str, Any]:
+    binaries = [
+        {
+            "path": m.name,
+            "size": m.size,
+            "machine": b.machine,
+            "archs": b.archs,
+            "needed": b.needed,
+            "runpath": b.search_path,
+        }
+        for m in found.members
+        if (b := m.binary)
+    ]
+    return {
+        "wheel": str(found.path),
+        "archs": found.archs,
+        "binaries": binaries,
+        "findings": [finding._asdict() for finding in found.findings],
+        "manifest": found.manifest,
+        "error": error_text(found.errors),
+    }
+
+
+def inspection(found: "Inspection") -> Lines:
+    yield [
+        (short(found.path), "bold"),
+        f"  {size(found.path.stat().st_size)}, {len(found.members)} files",
+    ]
+    yield [("  device code: ", "cyan"), ", ".join(found.archs) or "none"]
+    for soc in found.socs:
+        yield [(f"  {soc['name']}: ", "cyan"), ", ".join(soc["operators"]), f" ({soc['arch']})"]
+    for field in ("cann", "torch", "torch_npu", "compiler", "glibc"):
+        if value := (found.manifest or {}).get(field):
+            yield [(f"  {field}: ", "cyan"), str(value)]
+    loose: dict[str, int] = {}
+    for member in found.members:
+        if member.binary and member.binary.machine == "ascend":
+            loose[member.binary.archs[0]] = loose.get(member.binary.archs[0], 0) + 1
+        elif binary := member.binary:
+            yield [
+                (member.name, "bold"),
+                f"  {size(member.size)}, {', '.join([binary.machine, *binary.archs])}",
+            ]
+            for label, items in (("needs", binary.needed), ("RUNPATH", binary.search_path)):
+                if items:
+                    yield [(f"  {label}: ", "cyan"), " ".join(items)]
+    for arch, count in loose.items():
+        yield [f"{count} loose file{'s' * (count > 1)} of {arch} device code"]
+
+
+def paths(verb: str, found: Sequence[Path]) -> Lines:
+    return ([(f"{verb} ", "dim"), short(path)] for path in found)
+
+
+def created(name: str, found: Sequence[Path]) -> Lines:
+    yield from paths("wrote", found)
+    yield ["next: ", (f"ops_build test --soc cpu {name}", "cyan")]
+
+
+def _table(rows: Sequence[tuple[str, str, str, str]]) -> Iterator[list[tuple[str, str]]]:
+    """Rows of two names, a state and a reason."""
+    first, second = (max(len(row[column]) for row in rows) for column in (0, 1))
+    for one, other, state, reason in rows:
+        names = f"{one:{first}}  {other:{second}}  "
+        yield [
+            (names, ""),
+            (state, _COLOURS.get(state, "yellow")),
+            (f": {reason}" * bool(reason), "dim"),
+        ]

@@ -1,0 +1,118 @@
+"""Listing, hashing and writing files."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+CHUNK = 1 << 20
+
+_LITTER_NAMES = {"__pycache__", "Thumbs.db", "desktop.ini"}
+_LITTER_ENDINGS = ("~", ".pyc", ".pyo", ".swp", ".orig", ".rej", ".bak", ".egg-info")
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file or folder is hidden, or a leftover of an editor or of Python."""
+    emacs = name.startswith("#") and name.endswith("#")
+    return name.startswith(".") or name in _LITTER_NAMES or name.endswith(_LITTER_ENDINGS) or emacs
+
+
+def walk(
+    folder: Path | str,
+    skip: Callable[[os.DirEntry[str]], bool] = lambda entry: False,
+    _above: tuple[str, ...] = (),
+) -> Iterator[str]:
+    """Every path below `folder` that is not a folder, sorted, with links followed.
+
+    A link that dangles or loops is given as a path too, for the caller to judge.
+    """
+    above = (*_above, os.fspath(folder))
+    with os.scandir(folder) as scan:
+        entries = sorted((entry for entry in scan if not skip(entry)), key=lambda e: e.name)
+    for entry in entries:
+        if entry.is_symlink():
+            enter = os.path.isdir(entry.path) and not _leads_back(entry.path, above)
+        else:
+            enter = entry.is_dir()
+        if enter:
+            yield from walk(entry.path, skip, above)
+        else:
+            yield entry.path
+
+
+def _leads_back(link: str, above: tuple[str, ...]) -> bool:
+    target = Path(link).resolve()
+    return any(Path(folder).resolve().is_relative_to(target) for folder in above)
+
+
+def is_inside(path: str, folder: Path | str) -> bool:
+    """`Path.is_relative_to` for normalised strings, and many times faster."""
+    return f"{path}/".startswith(f"{folder}/")
+
+
+def chunks(stream: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: stream.read(CHUNK), b"")
+
+
+def hash_file(path: Path | str) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as stream:
+        for chunk in chunks(stream):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def hash_value(value: object) -> str:
+    """The digest of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{path.name}.draft")
+    draft.write_bytes(data)
+    draft.replace(path)
+
+
+def write_record(path: Path, value: object) -> None:
+    """Keep `value` as JSON behind its checksum, so that damage is never taken for data."""
+    body = json.dumps(value, separators=(",", ":")).encode()
+    write_atomically(path, hashlib.sha256(body).hexdigest().encode() + b"\n" + body)
+
+
+def read_record(path: Path) -> Any:
+    """What `write_record` kept, or None if it is missing or damaged."""
+    try:
+        checksum, _, body = path.read_bytes().partition(b"\n")
+    except OSError:
+        return None
+    return json.loads(body) if hashlib.sha256(body).hexdigest().encode() == checksum else None
+
+
+def copy(source: Path, target: Path, *, link: bool = False) -> None:
+    """Copy a file with its mode; with `link`, by a hard link where the file system can."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if link:
+        try:
+            return os.link(source.resolve(), target)
+        except OSError:
+            pass
+    shutil.copy(source, target)
+    return None
+
+
+def remove(path: Path) -> None:
+    """Remove a file or folder if it is there. A link is removed, never followed."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def fresh_folder(path: Path) -> Path:
+    remove(path)
+    path.mkdir(parents=True)
+    return path

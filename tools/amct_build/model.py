@@ -1,0 +1,231 @@
+"""The frozen values that the steps hand to one another.
+
+They are named tuples because a dataclass costs a millisecond of every start-up.
+"""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from .elf import Binary
+from .errors import Error
+from .facts import Observer
+from .settings import OperatorSettings
+from .socs import Soc
+from .store import Entry
+
+TOOL = Path(__file__).resolve().parent
+# An installed tool carries amct_ops/ and ops/ inside itself; a checkout has them at its root.
+BUNDLED = TOOL / "_bundled" if (TOOL / "_bundled").is_dir() else TOOL.parents[1]
+PACKAGE = "amct_ops"
+MANIFEST = f"{PACKAGE}/_manifest.json"
+MANIFEST_FORMAT = 1
+
+
+class Operator(NamedTuple):
+    name: str
+    folder: Path
+    packages: tuple[str, ...]
+    source: Path | None  # its CMake root; None for pure Python
+    settings: OperatorSettings
+
+
+class Tree(NamedTuple):
+    root: Path
+    home: Path  # where build/, staging/ and dist/ go
+    operators: tuple[Operator, ...] = ()
+
+    @property
+    def build(self) -> Path:
+        return self.home / "build"
+
+    @property
+    def private(self) -> Path:
+        return self.build / ".ops_build"
+
+    @property
+    def staging(self) -> Path:
+        return self.home / "staging" / PACKAGE
+
+    @property
+    def dist(self) -> Path:
+        return self.home / "dist"
+
+    @property
+    def outputs(self) -> tuple[Path, ...]:
+        return (self.build, self.staging.parent, self.dist)
+
+
+class Selection(NamedTuple):
+    """The operators to build, and why for each one that the user did not name."""
+
+    wanted: Mapping[str, str]
+    named: frozenset[str]
+    imported: frozenset[str]  # by ops_init.py, whatever happens
+
+
+class Distribution(NamedTuple):
+    version: str
+    folder: Path
+
+    @property
+    def minor(self) -> str:
+        return ".".join(self.version.split(".")[:2])
+
+
+class Python(NamedTuple):
+    """The interpreter that the wheel is for."""
+
+    executable: str
+    version: str
+    tag: str
+    machine: str
+    prefix: str
+    base_prefix: str
+    site: str
+    include: str
+    search_path: tuple[str, ...]
+    frameworks: Mapping[str, Distribution]  # torch and torch_npu, where installed
+
+
+class Toolkit(NamedTuple):
+    home: Path
+    version: str
+    compiler: Path | None
+    env: Mapping[str, str]
+
+
+class Toolchain(NamedTuple):
+    python: Python
+    toolkit: Toolkit | None
+    env: Mapping[str, str]
+    programs: Mapping[str, str]  # cmake, ninja, make, ccache, patchelf, cc, c++: those found
+    compiler: str  # the host compiler's own version line
+    observer: Observer
+    identity: Mapping[str, str]  # the facts that every result depends on
+
+    @property
+    def arch_dir(self) -> str:
+        return f"{self.python.machine}-linux"
+
+    @property
+    def sites(self) -> list[str]:
+        """Folders whose packages lie beside amct_ops once it is installed."""
+        beside = (str(found.folder.parent) for found in self.python.frameworks.values())
+        return list(dict.fromkeys([self.python.site, *beside]))
+
+
+Status = Literal["built", "current", "cached", "skipped", "failed"]
+
+
+class Job(NamedTuple):
+    """One operator for one SOC. Its status is what is planned, then what happened."""
+
+    operator: Operator
+    soc: Soc
+    toolchain: Toolchain
+    folder: Path
+    status: Status
+    reason: str = ""
+    defines: Mapping[str, str] = {}
+    key: Mapping[str, str] = {}  # the facts known before it is built
+    entry: Entry | None = None
+    seconds: float = 0.0
+    error: Error | None = None
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "build.log"
+
+    @property
+    def result(self) -> Path:
+        return self.folder / ".result"
+
+
+class Metadata(NamedTuple):
+    name: str
+    version: str
+    files: Mapping[str, bytes]  # of the .dist-info folder, METADATA among them
+
+
+class Member(NamedTuple):
+    """One file of the wheel."""
+
+    name: str
+    content: Path | bytes
+    digest: str
+    size: int
+    executable: bool = False
+    binary: Binary | None = None
+    operator: str = ""
+    origin: str = ""  # where users would look for it
+
+    @classmethod
+    def of(cls, name: str, data: bytes) -> "Member":
+        return cls(name, data, hashlib.sha256(data).hexdigest(), len(data))
+
+
+class Variant(NamedTuple):
+    """All that the wheel holds for one SOC."""
+
+    soc: Soc
+    toolchain: Toolchain
+    folder: str
+    jobs: tuple[Job, ...]
+    members: tuple[Member, ...]
+
+
+class Finding(NamedTuple):
+    severity: Literal["error", "warning"]
+    code: str
+    message: str
+    where: str = ""
+    fix: str = ""
+
+
+class Contents(NamedTuple):
+    """A wheel before it is written."""
+
+    name: str
+    version: str
+    tag: str
+    members: tuple[Member, ...]
+    manifest: Mapping[str, Any]
+    installers: Mapping[str, Path] = {}
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.name}-{self.version}-{self.tag}.whl"
+
+
+class Wheel(NamedTuple):
+    path: Path
+    sha256: str
+    size: int
+    contents: Contents
+    installers: tuple[Path, ...]
+
+
+class Outcome(NamedTuple):
+    socs: tuple[Soc, ...] = ()
+    jobs: tuple[Job, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    wheel: Wheel | None = None
+    errors: tuple[Error, ...] = ()
+
+
+class Note(NamedTuple):
+    text: str
+
+
+class Planned(NamedTuple):
+    jobs: tuple[Job, ...]
+
+
+class Progress(NamedTuple):
+    job: Job
+    phase: Literal["configuring", "compiling", "done"]
+
+
+Report = Callable[[Note | Planned | Progress], None]

@@ -1,0 +1,116 @@
+"""From operator folders to one wheel."""
+
+import contextlib
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from .errors import file_errors
+from .jobs import Task
+from .lock import locked
+from .memo import Memo
+from .model import Job, Note, Outcome, Planned, Report, Toolchain, Tree
+from .settings import Settings, load_settings
+from .socs import Soc
+from .steps.audit import audit, errors_of
+from .steps.build import Order, build
+from .steps.describe import describe
+from .steps.discover import discover, locate, select
+from .steps.metadata import read_metadata
+from .steps.pack import pack, write_compile_commands
+from .steps.plan import plan
+from .steps.stage import stage
+from .steps.target import find_python, find_socs
+from .steps.toolchain import find_toolchain
+from .steps.toolkit import find_toolkit
+from .store import Cache
+
+
+class Request(NamedTuple):
+    tree: Tree
+    settings: Settings
+    operators: Sequence[str] = ()
+    only: bool = False
+    clean: bool = False
+
+
+def open_tree(
+    start: Path,
+    flags: Mapping[str, object],
+    *,
+    origin: str = "the command line",
+    bundled: bool = False,
+    fallback: Path | None = None,
+) -> Request:
+    """The request to build all of the tree that is meant from `start`."""
+    tree = locate(start, bundled=bundled, fallback=fallback)
+    settings = load_settings(tree.root, flags, origin)
+    return Request(discover(tree, settings.socs), settings)
+
+
+def make_wheel(request: Request, report: Report) -> Outcome:
+    """Raises what stops it from starting. The failures of builds and audits are in the outcome."""
+    tree, settings, clean = request.tree, request.settings, request.clean
+    cache = Cache(settings.cache_dir, settings.cache_size)
+    with file_errors(tree.build), locked(tree, report) as started_ns:
+        memo = Memo(tree.private / "memo", forget=clean)
+        toolchains = find_toolchains(request, memo)
+        jobs = _plan(request, toolchains, cache, report)
+        first = next(iter(toolchains.values()))
+        metadata = Task(lambda: read_metadata(tree, first, cache, clean=clean))
+        jobs = build(jobs, Order(tree, settings, cache, clean, started_ns, report))
+        outcome = Outcome(tuple(toolchains), jobs, errors=tuple(j.error for j in jobs if j.error))
+        metadata.finished.wait()
+        if not outcome.errors:
+            variants = stage(tree, jobs, toolchains)
+            findings = audit(variants)
+            outcome = outcome._replace(findings=findings, errors=errors_of(findings))
+        if not outcome.errors:
+            contents = describe(tree, variants, metadata.result(), settings)
+            write_compile_commands(tree, variants[0])
+            outcome = outcome._replace(wheel=pack(contents, tree, settings.out, memo, clean=clean))
+        with contextlib.suppress(OSError):
+            memo.save()
+    cache.trim()
+    if cache.problem:
+        report(Note(f"the cache in {cache.folder} cannot be written: {cache.problem.strerror}"))
+    return outcome
+
+
+def preview(request: Request, report: Report) -> Outcome:
+    """What `make_wheel` would do. Nothing is written."""
+    toolchains = find_toolchains(request, Memo(request.tree.private / "memo"))
+    cache = Cache(request.settings.cache_dir, request.settings.cache_size)
+    return Outcome(tuple(toolchains), _plan(request, toolchains, cache, report))
+
+
+def find_toolchains(request: Request, memo: Memo) -> dict[Soc, Toolchain]:
+    """The chosen SOCs. `cpu` never sees the toolkit, so its results are the same without one."""
+    tree, settings = request.tree, request.settings
+    python = find_python(settings.python)
+    toolkit = functools.cache(lambda: find_toolkit(python.machine))
+    toolchain = functools.cache(
+        lambda cpu: find_toolchain(tree, python, None if cpu else toolkit(), settings, memo)
+    )
+    return {soc: toolchain(soc.is_cpu) for soc in find_socs(settings, toolkit)}
+
+
+def _plan(
+    request: Request, toolchains: Mapping[Soc, Toolchain], cache: Cache, report: Report
+) -> tuple[Job, ...]:
+    selection = select(request.tree, request.operators)
+    for name, reason in selection.wanted.items():
+        if reason:
+            report(Note(f"{name} is built too: {reason}"))
+    jobs = plan(
+        request.tree,
+        selection,
+        toolchains,
+        request.settings,
+        cache,
+        only=request.only,
+        clean=request.clean,
+    )
+    report(Planned(jobs))
+    return jobs

@@ -1,0 +1,98 @@
+"""Running other programs, and ending them."""
+
+import contextlib
+import os
+import shlex
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+Command = Sequence[str | Path]
+Environment = Mapping[str, str]
+
+# Ninja puts each compiler in a process group of its own, and kill -9 leaves nobody who knows
+# them. So every process of a build carries this variable, and is found again by it.
+TAG = "AMCT_BUILD_TAG"
+_GRACE_SECONDS = 1.0
+_PATIENCE_SECONDS = 10.0
+
+
+class Finished(NamedTuple):
+    code: int
+    output: bytes
+    errors: bytes = b""
+
+    @property
+    def text(self) -> str:
+        return decode(self.output + self.errors).strip()
+
+
+def capture(command: Command, env: Environment | None = None, cwd: Path | None = None) -> Finished:
+    """Run a command quietly. One that cannot start fails with 127, as in a shell."""
+    try:
+        done = subprocess.run(
+            command, env=env, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, check=False
+        )
+    except OSError as error:
+        return Finished(127, b"", os.fsencode(f"{command[0]}: {error.strerror}"))
+    return Finished(done.returncode, done.stdout, done.stderr)
+
+
+def run_logged(
+    command: Command, log: Path, env: Environment, cwd: Path, fds: Sequence[int] = ()
+) -> Finished:
+    """Run a command with all that it prints appended, byte for byte, to `log`."""
+    with log.open("a+b", buffering=0) as stream:
+        stream.write(os.fsencode(f"$ {shlex.join(map(str, command))}\n"))
+        start = stream.tell()
+        code = subprocess.call(
+            command,
+            env=env,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=stream,
+            stderr=stream,
+            pass_fds=fds,
+        )
+        stream.seek(start)
+        return Finished(code, stream.read())
+
+
+def run_attached(command: Command, env: Environment, *, stdout: int | None = None) -> int:
+    """Run a command on the user's own terminal."""
+    return subprocess.call(command, env=env, stdout=stdout)
+
+
+def end_tagged(tag: str) -> None:
+    """End every process that carries `tag`, and return when they are gone."""
+    start = time.monotonic()
+    while (pids := _tagged(tag)) and (waited := time.monotonic() - start) < _PATIENCE_SECONDS:
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGTERM if waited < _GRACE_SECONDS else signal.SIGKILL)
+        time.sleep(0.02)
+
+
+def _tagged(tag: str) -> list[int]:
+    wanted = f"{TAG}={tag}".encode()
+    pids = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            if wanted in Path("/proc", name, "environ").read_bytes().split(b"\0"):
+                pids.append(int(name))
+    return [pid for pid in pids if pid != os.getpid()]
+
+
+def decode(output: bytes) -> str:
+    """A program's output as text. Toolchains on Chinese systems often print GBK."""
+    return "\n".join(map(_decode_line, output.splitlines()))
+
+
+def _decode_line(line: bytes) -> str:
+    for encoding in ("utf-8", "gb18030"):
+        with contextlib.suppress(UnicodeDecodeError):
+            return line.decode(encoding)
+    return line.decode(errors="replace")

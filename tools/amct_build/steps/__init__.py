@@ -1,0 +1,1 @@
+"""The steps of a build. None imports another: `pipeline` passes their results along."""

@@ -1,0 +1,190 @@
+"""What a project's own CMake commands read, beyond the files that CMake lists itself."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, takewhile
+from pathlib import Path
+
+from ... import files
+from .paths import plain, real
+from .trace import Command, Project
+from .watch import Watch
+
+_RUNNERS = ("execute_process", "exec_program", "add_custom_command", "add_custom_target")
+_FINDERS = ("find_file", "find_library", "find_package", "find_path", "find_program")
+_TESTS = re.compile(r"EXISTS|IS_(DIRECTORY|SYMLINK|READABLE|WRITABLE|EXECUTABLE)")
+_FILE_MODES_WITHOUT_READS = re.compile(r"TO_\w+|\w+_PATH|MAKE_DIRECTORY|REMOVE\w*|LOCK|CHMOD\w*")
+# Programs that read only what their arguments name.
+_PLAIN = re.compile(
+    r"ar|cat|chmod|cp|echo|install|ld|ln|ls|mkdir|mv|objcopy|patchelf|printf|rm|sleep|strip|touch|true"
+)
+_NESTED = re.compile(r"g?make|\$\(MAKE\)|ninja|meson|cargo|bazel|scons|git")
+
+
+def watch_cmake(watch: Watch, project: Project) -> None:
+    """Add the facts that configuring depended on, and those of the project's custom commands."""
+    for path in dict.fromkeys([*project.inputs, *(command.file for command in project.commands)]):
+        _watch_text(watch, path)
+        watch.add("file", path)
+    for path in project.compilers:
+        watch.facts.add(f"file:{watch.observer.subject(path)}")
+        watch.add_program(os.path.basename(path))
+    settings = watch.job.operator.settings
+    for command in project.commands:
+        if command.name in _RUNNERS:
+            _watch_runner(watch, command)
+        elif command.name in _FINDERS:
+            _watch_finder(watch, command)
+        elif command.name == "file" and command.args:
+            _watch_file_command(watch, command)
+        elif command.name in ("if", "elseif", "while"):
+            for test, path in pairwise(command.args):
+                if _TESTS.fullmatch(test) and path:
+                    watch.add("exists", real(path, command.folder))
+        elif command.name in ("include", "configure_file"):
+            for path in command.args[:2]:
+                if "/" in path or "." in path:
+                    watch.add("file", real(path, command.folder))
+        elif command.name == "aux_source_directory":
+            watch.add("names", real(command.args[0], command.folder))
+        elif command.name in ("try_compile", "try_run", "load_cache"):
+            _watch_named(watch, command.args, [command.folder], folders=False)
+        elif command.name == "install" and (settings.install or settings.targets):
+            _watch_named(watch, command.args, [command.folder])
+        elif command.name.startswith("set_") and any(a.endswith("_DEPENDS") for a in command.args):
+            listed = takewhile(lambda arg: not arg.endswith("_DEPENDS"), reversed(command.args))
+            _watch_named(watch, list(listed), [command.folder])
+        elif command.name == "externalproject_add":
+            watch.distrust("it has a nested project, whose reads are not reported")
+    if settings.source or settings.install or settings.targets:
+        _watch_everything(watch)
+
+
+def mentions(project: Project, folder: Path) -> bool:
+    """Whether any command names `folder`, or something in it, by its full path."""
+    pattern = re.compile(re.escape(plain(folder)) + r"(?![\w.-])")
+    return any(pattern.search(arg) for command in project.commands for arg in command.args)
+
+
+def _watch_text(watch: Watch, path: str) -> None:
+    if not path.endswith(("CMakeLists.txt", ".cmake")) or not watch.facts_of("file", path):
+        return
+    try:
+        text = Path(path).read_text(errors="surrogateescape")
+    except OSError:
+        return
+    for name in re.findall(r"\bENV[{ ]\s*(\w+)\b(?!\$)", text):
+        watch.add_variable(name)
+    if not watch.observer.is_installed(path):
+        watch.literals.append(text)
+        if re.search(r"\bENV\{\w*\$", text):
+            watch.add_variable("*")
+        if watch.root in text:
+            watch.facts.add("place:{tree}")
+
+
+def _watch_everything(watch: Watch) -> None:
+    operator = watch.job.operator
+    for folder in {operator.folder, operator.source or operator.folder}:
+        watch.add("folder", str(folder))
+
+
+def _watch_named(
+    watch: Watch, words: Sequence[str], starts: Sequence[str], *, folders: bool = True
+) -> None:
+    """Watch each word that is the path of a file, or of a folder near the tree."""
+    for path in {real(word, start) for word in words if word for start in starts}:
+        if os.path.isfile(path):
+            watch.add("file", path)
+        elif folders and os.path.isdir(path) and not watch.observer.is_installed(path):
+            near = files.is_inside(path, os.path.dirname(watch.root))
+            if near and not files.is_inside(watch.root, path):
+                watch.add("folder", path)
+
+
+def _watch_file_command(watch: Watch, command: Command) -> None:
+    mode, *args = command.args
+    if mode.startswith("GLOB"):
+        for pattern in (arg for arg in args[1:] if re.search(r"[*?[.]", arg)):
+            folder, name = os.path.split(real(pattern, command.folder))
+            watch.add(
+                "glob", f"{folder}/**/{name}" if mode == "GLOB_RECURSE" else f"{folder}/{name}"
+            )
+    elif mode == "DOWNLOAD" and not any(arg.startswith("EXPECTED_") for arg in args):
+        watch.distrust("it downloads a file without a checksum")
+    elif mode in ("WRITE", "APPEND", "READ", "STRINGS"):
+        watch.add("file", real(args[0], command.folder))
+    elif not _FILE_MODES_WITHOUT_READS.fullmatch(mode):
+        sources = list(takewhile(lambda arg: arg != "DESTINATION", args))
+        _watch_named(watch, sources, [command.folder])
+        for destination in args[len(sources) + 1 : len(sources) + 2]:
+            _watch_named(watch, [destination], [str(watch.job.folder)])
+
+
+def _watch_finder(watch: Watch, command: Command) -> None:
+    """What was found is reported when it is used. This is for what was not found."""
+    for arg in command.args[1:]:
+        if os.path.isabs(arg) and not watch.observer.is_installed(path := real(arg)):
+            for folder in (path, f"{path}/lib", f"{path}/lib64", f"{path}/include"):
+                watch.add("names", folder)
+        elif command.name == "find_program" and re.fullmatch(r"[a-z][\w.+-]*", arg):
+            watch.add_program(arg)
+    if command.name == "find_package":
+        for name in {command.args[0], command.args[0].upper()}:
+            watch.add_variable(f"{name}_ROOT")
+            watch.add_variable(f"{name}_DIR")
+
+
+def _watch_runner(watch: Watch, command: Command) -> None:
+    args, text = command.args, " ".join(command.args)
+    at_build_time = command.name.startswith("add_")
+    starts = [after for word, after in pairwise(args) if word == "WORKING_DIRECTORY"]
+    words = {*args, *re.split(r"""[\s"'=,()<>|&]+""", text)} - {*starts, "."}
+    starts = [*starts, str(watch.job.folder), *[command.folder] * at_build_time]
+    _watch_named(watch, sorted(words), starts)
+
+    plain_only = True
+    for program, rest in _programs(command):
+        name = os.path.basename(program)
+        if program == name:
+            watch.add_program(name)
+        if _NESTED.fullmatch(name) or (name == "cmake" and rest[:1] not in (["-E"], ["-P"])):
+            if rest != ["--version"]:
+                watch.distrust(f"it runs {name}, whose reads are not reported")
+        elif (
+            name == "cmake" and rest[0] == "-E" and rest[1:2] not in (["env"], ["chdir"], ["time"])
+        ):
+            continue
+        plain_only &= bool(_PLAIN.fullmatch(name)) and not re.search(r"[*`]|&&|\$\(", text)
+    if plain_only:
+        return
+
+    for name in re.findall(
+        r"""(?:\$[{(]?|environ(?:\.get)?[[(]['"]|getenv\(['"])([A-Za-z_]\w*)""", text
+    ):
+        watch.add_variable(name)
+    if "python" in text.lower():
+        for name in set(re.findall(r"\b[A-Za-z_]\w*", re.sub(r"/\S*", "", text))):
+            if name not in sys.stdlib_module_names and not name.isupper():
+                watch.facts.add(f"module:{name}")
+    # Any other program may read the operator's Python files too, once it can find them.
+    in_reach = plain(watch.root) in text.replace(plain(watch.observer.roots["build"]), "")
+    outside_tools = text.replace(watch.job.toolchain.python.executable, "")
+    if at_build_time or (in_reach and plain(watch.root) in outside_tools) or "../" in text:
+        _watch_everything(watch)
+
+
+def _programs(command: Command) -> Iterator[tuple[str, list[str]]]:
+    """Each program that a command starts, with its arguments."""
+    args = command.args
+    if command.name == "exec_program":
+        args = ["COMMAND", *args]
+    elif command.name == "add_custom_target":  # its first command needs no keyword
+        first = args[2:] if args[1:2] == ["ALL"] else args[1:]
+        args = ["COMMAND", *first] if first and not re.fullmatch("[A-Z_]+", first[0]) else first
+    for index, (word, program) in enumerate(pairwise(args)):
+        if word in ("COMMAND", "&&", "||", "|"):
+            keyword = re.compile(r"[A-Z_]{4,}").fullmatch
+            yield program, list(takewhile(lambda arg: not keyword(arg), args[index + 2 :]))  # noqa: B023

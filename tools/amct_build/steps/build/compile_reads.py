@@ -1,0 +1,67 @@
+"""What the compilers and linkers read, and what could have made them read something else."""
+
+import os
+import re
+from collections.abc import Iterable
+from itertools import pairwise
+
+from ... import files
+from . import leavings
+from .paths import real
+from .trace import Project
+from .watch import Watch
+
+
+def watch_compilers(
+    watch: Watch, project: Project, left: leavings.Leavings, *, ninja: bool
+) -> set[str]:
+    """Add their facts. Gives those of the files that nothing but a compiler read."""
+    folder = watch.job.folder
+    if left.nested:
+        watch.distrust("it has a nested project, whose reads are not reported")
+    if silent := {f"{path}.d" for path in left.objects} - set(left.depfiles):
+        watch.distrust(f"no dependencies were reported for {os.path.basename(min(silent))[:-2]}")
+    for path in leavings.linker_reads(folder):
+        watch.add("file", path)
+    for flag in project.flags:
+        if flag.endswith("=native"):
+            watch.facts.add("processor:")
+        elif os.path.isfile(path := real(re.split("[=@,]", flag)[-1], folder)):
+            watch.add("file", path)
+
+    compiled = set(project.sources)
+    for depfile in left.depfiles:
+        compiled.update(leavings.compiler_reads(depfile, folder, ninja=ninja))
+    compiled = set(filter(os.path.isfile, compiled))
+    _watch_search_path(watch, [*project.includes, *_flagged_includes(watch, project)], compiled)
+    only_compiled = {
+        fact for path in compiled for fact in watch.facts_of("file", path)
+    } - watch.facts
+    watch.facts |= only_compiled
+    return only_compiled
+
+
+def _flagged_includes(watch: Watch, project: Project) -> Iterable[str]:
+    for flag, after in pairwise([*project.flags, ""]):
+        if found := re.fullmatch(r"-(?:I|isystem|iquote|idirafter)(.*)", flag):
+            yield real(found[1] or after, watch.job.folder)
+    for name in ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"):
+        yield from map(real, filter(None, watch.job.toolchain.env.get(name, "").split(":")))
+
+
+def _watch_search_path(watch: Watch, includes: list[str], compiled: set[str]) -> None:
+    """A new header can hide one that was read, so watch the folders where it could appear."""
+    folders = {os.path.dirname(path) for path in compiled}
+    parts = {part for folder in folders for part in folder.split("/")}
+    queue, seen = [*includes, *folders], set()
+    for folder in queue:
+        covered = files.is_inside(folder, watch.job.operator.folder) or watch.observer.is_output(
+            folder
+        )
+        if covered or watch.observer.is_installed(folder) or os.path.realpath(folder) in seen:
+            continue
+        seen.add(os.path.realpath(folder))
+        watch.add("names", folder)
+        queue += [
+            f"{folder}/{part}" for part in parts if part and os.path.isdir(f"{folder}/{part}")
+        ]

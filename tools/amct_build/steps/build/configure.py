@@ -1,0 +1,134 @@
+"""Configure an operator's CMake project in an empty folder."""
+
+import os
+import re
+from pathlib import Path
+
+from ... import files, process
+from ...errors import ToolchainError
+from ...model import TOOL, Job
+from ...settings import GENERATORS
+from . import seed, trace
+from .paths import is_awkward, plain
+from .workshop import LINK_READS, Workshop
+
+NINJA, MAKE = GENERATORS
+# Tracing turns on every optional policy warning, and few projects use all that we define.
+_QUIET = ("-Wno-dev", "-Wno-unused-cli")
+PROGRAMS = {NINJA: "ninja", MAKE: "make"}
+
+
+def first_generator(job: Job) -> str:
+    asked = job.operator.settings.generator or job.toolchain.env.get("CMAKE_GENERATOR")
+    if asked in GENERATORS:
+        return asked
+    return NINJA if _has_ninja(job) else MAKE
+
+
+def configure(
+    job: Job, workshop: Workshop, generator: str
+) -> tuple[process.Finished, list[trace.Command]]:
+    """CMake's outcome, and the project's commands that it ran."""
+    assert job.operator.source
+    programs = job.toolchain.programs
+    if (name := PROGRAMS[generator]) not in programs:
+        problem = f"{job.operator.name} is built with {name}, which is not installed"
+        raise ToolchainError(
+            problem, fix="pip install ninja" if name == "ninja" else "install make"
+        )
+    tool = ["-G", generator, f"-DCMAKE_MAKE_PROGRAM={programs[name]}"]
+    command = [programs["cmake"], "-S", plain(job.operator.source), "-B", plain(job.folder), *tool]
+    command += [_argument(*pair) for pair in _definitions(job, workshop).items()]
+
+    def run(*, seeded: bool) -> tuple[process.Finished, list[trace.Command]]:
+        _empty(job)
+        seeds = seed.sow(job, workshop, tool) if seeded else []
+        done = workshop.run(job, [*command, *seeds, *_QUIET, *trace.ask(job.folder)])
+        commands = trace.read_commands(job.folder)
+        return run(seeded=False) if seeds and seed.misleads(commands) else (done, commands)
+
+    return run(seeded=True)
+
+
+def _empty(job: Job) -> None:
+    for path in job.folder.iterdir():
+        if path != job.log:
+            files.remove(path)
+    (job.folder / LINK_READS).mkdir()
+
+
+def _has_ninja(job: Job) -> bool:
+    """Before 1.13, Ninja would not keep to the job budget."""
+    ninja = job.toolchain.programs.get("ninja")
+    if not ninja or "make" not in job.toolchain.programs:
+        return bool(ninja)
+    memo = job.toolchain.observer.memo
+    version = memo.answer(
+        ["ninja", memo.digest(ninja)], lambda: process.capture([ninja, "--version"]).text
+    )
+    return [int(number) for number in re.findall(r"\d+", version)[:2]] >= [1, 13]
+
+
+def _definitions(job: Job, workshop: Workshop) -> dict[str, str]:
+    toolchain, settings = job.toolchain, job.operator.settings
+    ours = {
+        **{
+            f"{name}_EXECUTABLE": toolchain.python.executable
+            for name in ("Python3", "Python", "PYTHON")
+        },
+        "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
+        "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
+        "CMAKE_SUPPRESS_REGENERATION": "ON",  # a changed CMake file gets an empty folder instead
+        "CMAKE_CXX_SCAN_FOR_MODULES": "OFF",
+        "CMAKE_BUILD_RPATH_USE_ORIGIN": "ON",
+        "AMCT_PATH_MAPS": ";".join(_path_maps(job, workshop)),
+        "AMCT_ASC_MAPS_PATHS": str(_asc_maps_paths(job)),
+    }
+    for language in ("C", "CXX") if workshop.uses_ccache(job) else ():
+        name = f"CMAKE_{language}_COMPILER_LAUNCHER"
+        ours[name] = toolchain.env.get(name, toolchain.programs["ccache"])
+    if settings.install or settings.source or settings.targets:
+        ours["CMAKE_INSTALL_PREFIX"] = f"{plain(job.folder)}/output"
+        # Else installing looks for the RUNPATH that CMake asked for, which link.sh has changed.
+        ours["CMAKE_BUILD_WITH_INSTALL_RPATH"] = "ON"
+        ours["CMAKE_INSTALL_RPATH_USE_LINK_PATH"] = "ON"
+    lists = {
+        "CMAKE_MODULE_PATH": TOOL / "cmake",
+        "CMAKE_PROJECT_TOP_LEVEL_INCLUDES": TOOL / "scripts/project.cmake",
+    }
+    theirs = dict(job.defines)
+    for name, path in lists.items():
+        given = [theirs.pop(key) for key in list(theirs) if key.partition(":")[0] == name]
+        ours[name] = ";".join([*given, plain(path)])
+    return ours | theirs
+
+
+def _argument(name: str, value: str) -> str:
+    # CMake drops white space at the end of a value, then one pair of single quotes around it.
+    guarded = value != value.rstrip() or (value.startswith("'") and value.endswith("'"))
+    return f"-D{name}='{value}'" if guarded else f"-D{name}={value}"
+
+
+def _path_maps(job: Job, workshop: Workshop) -> list[str]:
+    """`old=new` pairs that make objects the same in any checkout. The last match wins."""
+    tree = workshop.order.tree
+    names = {str(tree.root.parent): "../"} if tree.root.parent != Path("/") else {}
+    for name, root in reversed(list(job.toolchain.observer.roots.items())):
+        names[root] = "" if name == "tree" else f"{name}/"
+    maps = []
+    for root in sorted(names, key=len):
+        maps.append(f"{plain(root)}/={names[root]}")
+        # ccache hands the compiler the paths below its base folder as relative ones.
+        if files.is_inside(root, tree.home) and root != str(tree.build):
+            maps.append(f"{os.path.relpath(root, job.folder)}/={names[root]}")
+    return [pair for pair in maps if not is_awkward(pair)]
+
+
+def _asc_maps_paths(job: Job) -> bool:
+    """Asked, not assumed: the flag is Clang's, and Huawei's documents do not mention it."""
+    toolkit, memo = job.toolchain.toolkit, job.toolchain.observer.memo
+    if not toolkit or not toolkit.compiler:
+        return False
+    command = [str(toolkit.compiler), "-ffile-prefix-map=a=b", "-E", "-x", "c++", os.devnull]
+    question = [*command[1:], memo.digest(toolkit.compiler)]
+    return bool(memo.answer(question, lambda: not process.capture(command, toolkit.env).code))

@@ -1,0 +1,83 @@
+"""What the builds of one run share: their environment, and how their commands are run."""
+
+import os
+import shlex
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ... import files, process
+from ...errors import BuildError, ToolchainError
+from ...jobs import JobServer
+from ...lock import tag_of
+from ...model import Job, Toolchain
+from .ccache import ccache_environment
+from .paths import plain
+
+if TYPE_CHECKING:
+    from . import Order
+
+LINK_READS = ".link-reads"
+
+
+class Workshop:
+    def __init__(self, order: "Order", server: JobServer, jobs: Sequence[Job]) -> None:
+        self.order = order
+        self.stopped = threading.Event()
+        self._server = server
+        self._turns: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
+        toolchains = {job.soc.is_cpu: job.toolchain for job in jobs}
+        self._envs = {kind: self._environment(chain) for kind, chain in toolchains.items()}
+
+    def turn(self, subject: object) -> threading.Lock:
+        """A lock for work that only one job may do on `subject` at a time."""
+        return self._turns.setdefault(subject, threading.Lock())
+
+    def uses_ccache(self, job: Job) -> bool:
+        return "CCACHE_NODIRECT" in self._envs[job.soc.is_cpu]
+
+    def run(self, job: Job, command: process.Command, **variables: str) -> process.Finished:
+        """Run a command in the job's folder, into its log."""
+        if self.stopped.is_set():
+            raise BuildError("interrupted")
+        folder = plain(job.folder)
+        env = {
+            **self._envs[job.soc.is_cpu],
+            "PWD": folder,
+            "AMCT_LINK_READS": f"{folder}/{LINK_READS}",
+            **variables,
+        }
+        done = process.run_logged(command, job.log, env, job.folder, self._server.fds)
+        if self.stopped.is_set():
+            raise BuildError("interrupted")
+        return done
+
+    def _environment(self, toolchain: Toolchain) -> dict[str, str]:
+        if "cmake" not in toolchain.programs:
+            raise ToolchainError("found no CMake", fix="pip install cmake")
+        tree = self.order.tree
+        private = [plain(root) for root in toolchain.observer.roots.values()]
+        return {
+            **toolchain.env,
+            **ccache_environment(toolchain, self.order),
+            "PATH": f"{self._python_shims(toolchain)}:{toolchain.env.get('PATH', os.defpath)}",
+            "MAKEFLAGS": self._server.makeflags,
+            "NINJA_STATUS": "[%f/%t] ",
+            "CMAKE_POLICY_VERSION_MINIMUM": "3.5",  # nested projects are as old as their parents
+            "AMCT_LINK_SITES": "\n".join(toolchain.sites),
+            "AMCT_LINK_PRIVATE": "\n".join(private),
+            process.TAG: tag_of(tree),
+        }
+
+    def _python_shims(self, toolchain: Toolchain) -> str:
+        """A folder in which `python` and `python3` are the target interpreter.
+
+        Its own folder would do, but might be /usr/bin and put other compilers first.
+        """
+        folder = self.order.tree.private / "bin"
+        script = f'#!/bin/sh\nexec {shlex.quote(toolchain.python.executable)} "$@"\n'
+        for name in ("python", "python3"):
+            files.write_atomically(folder / name, os.fsencode(script))
+            (folder / name).chmod(0o755)
+        return plain(folder)
