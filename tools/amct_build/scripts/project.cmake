@@ -1,4 +1,6 @@
-# ops_build has CMake include this at an operator's first project() call.
+# ops_build has CMake include this at each project() call.
+
+include_guard(GLOBAL)
 
 # CMake pastes a launcher into its rules as it is, and Ninja's go through a shell.
 set(_amct_link "${CMAKE_CURRENT_LIST_DIR}/link.sh")

@@ -162,7 +162,7 @@ def _watch_runner(watch: Watch, command: Command) -> None:
         return
 
     for name in re.findall(
-        r"""(?:\$[{(]?|environ(?:\.get)?[[(]['"]|getenv\(['"])([A-Za-z_]\w*)""", text
+        r"""(?:\$[{(]?|environ(?:\.get)?[\[(]['"]|getenv\(['"])([A-Za-z_]\w*)""", text
     ):
         watch.add_variable(name)
     if "python" in text.lower():

@@ -21,7 +21,10 @@ def watch_compilers(
         watch.distrust("it has a nested project, whose reads are not reported")
     if silent := {f"{path}.d" for path in left.objects} - set(left.depfiles):
         watch.distrust(f"no dependencies were reported for {os.path.basename(min(silent))[:-2]}")
-    for path in leavings.linker_reads(folder):
+    linked = list(leavings.linker_reads(folder))
+    if not linked and any(map(os.path.exists, project.libraries)):
+        watch.distrust("its linker's reads were not reported")
+    for path in linked:
         watch.add("file", path)
     for flag in project.flags:
         if flag.endswith("=native"):

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from ... import files, process
+from ...elf import version_order
 from ...errors import ToolchainError
 from ...model import TOOL, Job
 from ...settings import GENERATORS
@@ -15,6 +16,8 @@ from .workshop import LINK_READS, Workshop
 NINJA, MAKE = GENERATORS
 # Tracing turns on every optional policy warning, and few projects use all that we define.
 _QUIET = ("-Wno-dev", "-Wno-unused-cli")
+# What CMake 4 refuses and CMake 3 only warns of, whatever CMAKE_POLICY_VERSION_MINIMUM says.
+_TOO_OLD = re.compile(r"No cmake_minimum_required command|may not be set to OLD behavior")
 PROGRAMS = {NINJA: "ninja", MAKE: "make"}
 
 
@@ -29,6 +32,16 @@ def configure(
     job: Job, workshop: Workshop, generator: str
 ) -> tuple[process.Finished, list[trace.Command]]:
     """CMake's outcome, and the project's commands that it ran."""
+    done, commands = _configure(job, workshop, generator)
+    if done.code and _TOO_OLD.search(done.text) and (cmake := _cmake_3(job)):
+        toolchain = job.toolchain._replace(programs={**job.toolchain.programs, "cmake": cmake})
+        return _configure(job._replace(toolchain=toolchain), workshop, generator)
+    return done, commands
+
+
+def _configure(
+    job: Job, workshop: Workshop, generator: str
+) -> tuple[process.Finished, list[trace.Command]]:
     assert job.operator.source
     programs = job.toolchain.programs
     if (name := PROGRAMS[generator]) not in programs:
@@ -63,10 +76,18 @@ def _has_ninja(job: Job) -> bool:
     if not ninja or "make" not in job.toolchain.programs:
         return bool(ninja)
     memo = job.toolchain.observer.memo
-    version = memo.answer(
-        ["ninja", memo.digest(ninja)], lambda: process.capture([ninja, "--version"]).text
-    )
-    return [int(number) for number in re.findall(r"\d+", version)[:2]] >= [1, 13]
+    return bool(memo.answer(["ninja", memo.digest(ninja)], lambda: _version(ninja) >= [1, 13]))
+
+
+def _cmake_3(job: Job) -> str | None:
+    """The system's CMake, which the script used, if it can report all that we ask of it."""
+    paths = (f"{folder}/cmake" for folder in os.get_exec_path(job.toolchain.env))
+    return next((path for path in paths if [3, 20] <= _version(path) < [4]), None)
+
+
+def _version(program: str) -> list[int]:
+    done = process.capture([program, "--version"])
+    return [] if done.code else version_order(done.text)[:2]
 
 
 def _definitions(job: Job, workshop: Workshop) -> dict[str, str]:
@@ -94,7 +115,7 @@ def _definitions(job: Job, workshop: Workshop) -> dict[str, str]:
         ours["CMAKE_INSTALL_RPATH_USE_LINK_PATH"] = "ON"
     lists = {
         "CMAKE_MODULE_PATH": TOOL / "cmake",
-        "CMAKE_PROJECT_TOP_LEVEL_INCLUDES": TOOL / "scripts/project.cmake",
+        "CMAKE_PROJECT_INCLUDE_BEFORE": TOOL / "scripts/project.cmake",
     }
     theirs = dict(job.defines)
     for name, path in lists.items():

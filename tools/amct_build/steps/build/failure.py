@@ -12,7 +12,7 @@ _WIDTH = 400
 _CHATTER = re.compile(
     r"\[ *\d+(/\d+|%)\] |ninja: (Jobserver|build stopped|Entering)|g?make(\[\d+\])?: \*\*\* \["
     r"|-- (Detecting|Check for working|The \w+ compiler identification)|Running with expanded trace"
-    r"|Put cmake in trace mode|Trace will be written|The -Wno-dev option is deprecated"
+    r"|Put cmake in trace mode|Trace will be written|The no-dev option is deprecated"
 )
 
 
@@ -63,6 +63,8 @@ def _fix(job: Job, done: Finished) -> str:
         return f"build isolation hides your {name}: pass --no-build-isolation (or `build -n`)"
     if missing and missing[1]:
         return f"{python.executable} -m pip install {name}"
+    if "No cmake_minimum_required command" in text:
+        return "begin CMakeLists.txt with cmake_minimum_required(VERSION 3.18)"
     if "No space left on device" in text:
         return "free some disk space, then build again"
     if done.code < 0 or "Killed signal terminated" in text:

@@ -27,7 +27,7 @@ class Command(NamedTuple):
 
 class Project(NamedTuple):
     commands: list[Command]
-    inputs: list[str]  # every file that configuring read, but CMake's own
+    inputs: list[str]  # CMake itself, and every file that it read but its own modules
     compilers: list[str]
     sources: list[str]
     includes: list[str]
@@ -61,12 +61,12 @@ def read_commands(folder: Path) -> list[Command]:
 
 def read_project(folder: Path, commands: list[Command]) -> Project:
     replies = folder / _API / "reply"
-    index = _parse(max(replies.glob("index-*.json")).read_bytes())["reply"]
+    index = _parse(max(replies.glob("index-*.json")).read_bytes())
     model, files, toolchains = (
-        _parse((replies / index[q]["jsonFile"]).read_bytes()) for q in _QUERIES
+        _parse((replies / index["reply"][q]["jsonFile"]).read_bytes()) for q in _QUERIES
     )
     source = model["paths"]["source"]
-    project = Project(commands, [], [], [], [], [], [])
+    project = Project(commands, [index["cmake"]["paths"]["cmake"]], [], [], [], [], [])
     project.inputs.extend(real(f["path"], source) for f in files["inputs"] if not f.get("isCMake"))
     project.compilers.extend(
         filter(None, (t["compiler"].get("path") for t in toolchains["toolchains"]))
