@@ -261,3 +261,9 @@ def _from_environment() -> dict[str, Any]:
                 values |= check({name: os.environ[variable]}, TABLE, f"${variable}")
                 break
     return values
+
+
+def as_markdown(table: Mapping[str, Key]) -> str:
+    """A table as docs/settings.md has it."""
+    rows = [f"| `{name}` | {key.kind.expected} | {key.meaning} |\n" for name, key in table.items()]
+    return "".join(["| Key | Value | Meaning |\n|---|---|---|\n", *rows])

@@ -57,8 +57,9 @@ def examine(members: Sequence[Member], expected: Expectation, memo: Memo) -> Ite
     libraries = _Libraries(expected)
     for member in binaries:
         yield from _check_code(member, expected)
-        yield from _check_links(member, shipped, expected, libraries)
-        yield from _check_symbols(member, shipped, expected, memo)
+        if not _runs_on_chip(member):
+            yield from _check_links(member, shipped, expected, libraries)
+            yield from _check_symbols(member, shipped, expected, memo)
     yield from _check_twins(binaries)
 
 
@@ -82,11 +83,15 @@ def _check_code(member: Member, expected: Expectation) -> Iterator[Finding]:
                 where,
                 fix,
             )
-    # A vendor tree's AI CPU kernels are aarch64 code that runs on the chip.
-    on_chip = binary.machine == elf.DEVICE or re.search(r"/op_impl/.*aicpu", member.name)
-    if expected.machine and binary.machine != expected.machine and not on_chip:
+    if expected.machine and binary.machine != expected.machine and not _runs_on_chip(member):
         message = f"{name} is {binary.machine} code, but the wheel is for {expected.machine}"
         yield Finding("error", "wrong-machine", message, where, f"build it for {expected.machine}")
+
+
+def _runs_on_chip(member: Member) -> bool:
+    """Device code, or a vendor tree's AI CPU kernels, which are aarch64 whatever the host is."""
+    assert member.binary
+    return member.binary.machine == elf.DEVICE or bool(re.search("/op_impl/.*aicpu", member.name))
 
 
 def _check_links(
@@ -95,16 +100,12 @@ def _check_links(
     binary = member.binary
     assert binary
     name, where = posixpath.basename(member.name), member.origin
-    foreign = [entry for entry in binary.search_path if not re.match(r"\$\{?ORIGIN", entry)]
-    for entry in foreign:
-        message = f"{name} looks for libraries in {entry or 'the current folder'}"
-        yield Finding(
-            "warning",
-            "runpath",
-            message,
-            where,
-            "see that users have that folder, or ship the library",
-        )
+    if foreign := [
+        entry or "." for entry in binary.search_path if not re.match(r"\$\{?ORIGIN", entry)
+    ]:
+        message = f"{name} has a RUNPATH outside the wheel: {', '.join(foreign)}"
+        yield Finding("warning", "runpath", message, where, "see that users' machines have it too")
+    absent = []
     for needed in binary.needed:
         if needed.startswith("libpython"):
             fix = "link Python3::Module, not Python3::Python: many interpreters have no libpython"
@@ -116,14 +117,11 @@ def _check_links(
             fix = "give it a SONAME, and put it at the top of the build folder or install it"
             yield Finding("error", "not-shipped", message, where, fix)
         elif not libraries.has(needed, binary.search_path):
-            message = f"{name} needs {needed}, which is neither in the wheel nor on this machine"
-            yield Finding(
-                "warning",
-                "not-found",
-                message,
-                where,
-                "unless the driver or CANN has it, put it in the package",
-            )
+            absent.append(needed)
+    if absent:
+        message = f"{name} needs {', '.join(absent)}: neither in the wheel nor on this machine"
+        fix = "what the driver or CANN does not supply belongs in the package"
+        yield Finding("warning", "not-found", message, where, fix)
 
 
 def _check_symbols(

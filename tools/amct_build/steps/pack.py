@@ -4,7 +4,6 @@ import contextlib
 import errno
 import json
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -162,12 +161,9 @@ def _beside(draft: Path, target: Path, tidy: contextlib.ExitStack) -> Path:
     except OSError as error:
         if error.errno != errno.EXDEV:
             return draft
-    try:
-        shutil.move(draft, probe)
-    except OSError:
-        files.remove(probe)
-        raise
     tidy.callback(files.remove, probe)
+    for path in map(Path, files.walk(draft) if draft.is_dir() else [draft]):
+        files.copy(path, probe / path.relative_to(draft))
     return probe
 
 

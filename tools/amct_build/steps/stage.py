@@ -30,15 +30,9 @@ def stage(
             for member in _package_members(job, package, f"{folder}/{package}")
         ]
         variant = Variant(soc, toolchain, folder, shipped, tuple(members))
-        places: dict[str, list[str]] = {}
-        for member in members:
-            if member.binary:
-                places.setdefault(posixpath.basename(member.name), []).append(
-                    posixpath.dirname(member.name)
-                )
-        variants.append(
-            variant._replace(members=tuple(_relocate(m, variant, places, tree) for m in members))
-        )
+        places = _places(members)
+        relocated = tuple(_relocate(member, variant, places, tree) for member in members)
+        variants.append(variant._replace(members=relocated))
     if not any(variant.jobs for variant in variants):
         reasons = "\n".join(f"{job.operator.name}: {job.reason}" for job in jobs)
         raise TreeError("no operator is left to ship", output=reasons, fix="choose another --soc")
@@ -103,6 +97,16 @@ def _what_is_wrong(path: Path) -> str:
     except OSError:
         pass
     return "is a link that goes round in a loop"
+
+
+def _places(members: Sequence[Member]) -> dict[str, list[str]]:
+    """The folders that hold each library. A vendor tree has aliases with CANN's own names."""
+    places: dict[str, list[str]] = {}
+    for member in members:
+        folder, name = posixpath.split(member.name)
+        if member.binary and member.binary.soname in ("", name):
+            places.setdefault(name, []).append(folder)
+    return places
 
 
 def _relocate(

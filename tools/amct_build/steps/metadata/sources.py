@@ -126,6 +126,8 @@ def _lay_out_twin(tree: Tree, twin: Path) -> Path:
                 (stand_in / name).symlink_to(real / name)
     if (tree.root / "setup.py").is_file():
         files.write_atomically(twin / "setup.py", (tree.root / "setup.py").read_bytes())
+    else:  # or setuptools would take the operators for packages, and give up
+        files.write_atomically(twin / "setup.py", b"__import__('setuptools').setup(packages=[])")
     if (tree.root / "pyproject.toml").is_file():
         text = read_text(tree.root / "pyproject.toml").replace(
             "amct_build.backend", "setuptools.build_meta"
