@@ -1,0 +1,66 @@
+"""The order of the tool's layers, as docs/architecture.md gives it."""
+
+import ast
+import sys
+
+import pytest
+
+from trees import REPOSITORY
+
+PACKAGE = REPOSITORY / "tools/amct_build"
+# A module may import those in earlier rows only, and its own parts.
+LAYERS = [
+    {"__init__", "errors", "files", "process", "scripts", "jobs"},
+    {"memo", "signals", "socs", "toml"},
+    {"elf", "facts", "settings"},
+    {"store"},
+    {"model"},
+    {"archive", "lock"},
+    {"steps"},
+    {"pipeline"},
+    {"commands", "sdist"},
+    {"console"},
+    {"cli", "backend"},
+    {"__main__"},
+]
+SOLE_USERS = {"subprocess": "process", "rich": "console", "click": "cli", "elftools": "elf"}
+MODULES = sorted(path for path in PACKAGE.rglob("*.py") if "templates" not in path.parts)
+
+
+def imports(path, parts):
+    """Each import as a tuple of names, and whether it is of the package itself."""
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from ((tuple(alias.name.split(".")), False) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = (*parts[: -node.level or 0], *(node.module or "").split("."))
+            yield from ((tuple(filter(None, (*base, a.name))), node.level > 0) for a in node.names)
+
+
+@pytest.mark.parametrize("path", MODULES, ids=lambda path: str(path.relative_to(PACKAGE)))
+def test_module_keeps_to_its_layer(path):
+    parts = path.relative_to(PACKAGE).with_suffix("").parts
+    (row,) = (number for number, layer in enumerate(LAYERS) if parts[0] in layer)
+    below = {"__version__"}.union(*LAYERS[:row])
+    for name, internal in imports(path, parts):
+        if not internal:
+            assert SOLE_USERS.get(name[0], parts[0]) == parts[0], name
+        elif parts[0] == name[0] == "steps":
+            assert parts[1] == name[1], "a step imports another"
+        else:
+            assert name[0] in {parts[0], *below}, name
+
+
+def test_run_time_code_needs_only_the_standard_library():
+    paths = [*(REPOSITORY / "amct_ops").glob("*.py"), *(PACKAGE / "scripts").glob("*.py")]
+    names = {name[0] for path in paths for name, internal in imports(path, ()) if not internal}
+    assert names <= sys.stdlib_module_names
+
+
+def test_idle_build_imports_nothing_slow(tree):
+    tree.write("pyproject.toml", "[project]\nname = 'amct_ops'\nversion = '1'")
+    tree.build()
+    lines = tree.run(env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.splitlines()
+    imported = {line.rpartition("|")[2].strip() for line in lines}
+    assert "click" in imported
+    assert not imported & {"rich", "elftools", "packaging", "build", "zipfile", "logging", "isal"}
