@@ -1,0 +1,94 @@
+"""One budget of compilers over all operators."""
+
+import os
+from itertools import accumulate
+
+import pytest
+
+from amct_build.jobs import default_jobs
+from trees import script
+
+NESTED = "add_custom_target(nested ALL COMMAND make -f ${CMAKE_SOURCE_DIR}/Makefile CC=$ENV{CC})"
+
+
+@pytest.fixture
+def events(tree, tmp_path):
+    """The tree with three files an operator, and the log of a compiler that takes its time."""
+    log = tmp_path / "events"
+    body = f"""
+        case "$*" in *-c*part?.c*) echo "+ $PWD" >>{log}; sleep 0.3; echo - >>{log};; esac
+        exec cc "$@"
+    """
+    tree.env |= {"CC": str(script(tmp_path / "cc", body)), "OPS_BUILD_CCACHE": "0"}
+    for name in "abc":
+        tree.add(name, f"target_sources({name} PRIVATE part1.c part2.c part3.c)")
+        for number in "123":
+            tree.write(f"{name}/part{number}.c", f"int part{number};")
+    return log
+
+
+def peak(log):
+    return max(accumulate(1 if line[0] == "+" else -1 for line in log.read_text().splitlines()))
+
+
+@pytest.mark.parametrize(
+    ("args", "variables", "most"),
+    [
+        ([], {"MAX_JOBS": "2", "CMAKE_BUILD_PARALLEL_LEVEL": "9"}, 2),
+        ([], {"CMAKE_BUILD_PARALLEL_LEVEL": "1"}, 1),
+        (["-j", "4"], {"MAX_JOBS": "1"}, 4),
+        (["-j", "4"], {"CMAKE_GENERATOR": "Unix Makefiles"}, 4),
+        (["-j", "3", "a"], {}, 3),
+    ],
+)
+def test_budget_is_used_and_never_passed(tree, events, args, variables, most):
+    tree.build(*args, env=variables)
+    assert peak(events) == most
+
+
+def test_ninja_make_and_nested_make_share_the_budget(tree, events):
+    tree.write("a/op.toml", 'generator = "Unix Makefiles"')
+    tree.append("b/CMakeLists.txt", NESTED)
+    tree.write("b/Makefile", f"all: 1 2 3\n1 2 3:\n\t$(CC) -c {tree.root}/b/part$@.c\n")
+    tree.build("-j", "3")
+    assert events.read_text().count("+") == 12
+    assert peak(events) == 3
+
+
+def test_longest_operator_starts_first(tree):
+    tree.append("b/CMakeLists.txt", "execute_process(COMMAND sleep 3)")
+    tree.build("-j", "2")
+    assert tree.run("-j", "1", "-D", "AGAIN=1").stderr.startswith("b: building")
+
+
+@pytest.mark.parametrize(
+    ("files", "jobs"),
+    [
+        ({}, 64),
+        ({"sys/fs/cgroup/cpu.max": "200000 100000"}, 2),
+        ({"sys/fs/cgroup/cpu.max": "max 100000"}, 64),
+        ({"proc/self/cgroup": "0::/pod/box", "sys/fs/cgroup/pod/cpu.max": "250000 100000"}, 3),
+        (
+            {
+                "proc/self/cgroup": "3:cpu,cpuacct:/docker/1",
+                "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "400000",
+                "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000",
+            },
+            4,
+        ),
+        ({"proc/meminfo": f"MemFree: 1 kB\nMemAvailable: {8 << 20} kB"}, 5),
+        (
+            {
+                "sys/fs/cgroup/memory.max": str(8 << 30),
+                "sys/fs/cgroup/memory.stat": f"anon {4 << 30}\nfile {4 << 30}",
+            },
+            2,
+        ),
+        ({"sys/fs/cgroup/memory.max": "1000"}, 1),
+    ],
+)
+def test_default_follows_affinity_quota_and_memory(empty, monkeypatch, files, jobs):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(64)))
+    for name, text in files.items():
+        empty.write(name, text)
+    assert default_jobs(empty.root) == jobs
