@@ -1,0 +1,133 @@
+"""What terminals, pipes, shells and CI systems are shown."""
+
+import contextlib
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+
+from amct_build import __version__
+from trees import OPS_BUILD, REPOSITORY, run
+
+
+def in_terminal(tree, *args, **variables):
+    ours, theirs = pty.openpty()
+    env = tree.env | {"TERM": "xterm-256color", "COLUMNS": "80", **variables}
+    streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+    with subprocess.Popen([*OPS_BUILD, *args], cwd=tree.root, env=env, **streams):
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError), open(ours, "rb", buffering=0) as screen:
+            while data := screen.read(4096):
+                shown += data
+    return shown.decode()
+
+
+def test_terminal_gets_live_progress_and_colour(tree):
+    tree.append("a/CMakeLists.txt", "add_custom_target(slow ALL COMMAND sleep 1)")
+    tree.write("b/python/[red]/__init__.py", "")
+    shown = in_terminal(tree)
+    assert "compiling" in shown
+    assert "\x1b[32m" in shown
+    assert "amct_ops/[red]/" in shown
+    assert shown.rfind("\x1b[?25h") > shown.rfind("\x1b[?25l")
+    assert not re.search(r"\x1b\[[\d;]*m", in_terminal(tree, "--clean", NO_COLOR="1"))
+
+
+def test_quiet_prints_the_path_alone(tree):
+    done = tree.run("-q")
+    assert (done.stdout, done.stderr) == (f"dist/{tree.wheel.name}\n", "")
+
+
+def test_compiler_warnings_are_counted_and_shown_on_request(tree):
+    tree.append("a/a.c", '#warning "look here"')
+    assert "1 warning in build/ascend910b/a/build.log" in tree.run().stderr
+    assert "look here" in tree.run("-v", "--clean").stderr
+
+
+def test_github_gets_folded_logs_and_annotations(tree):
+    tree.write("a/a.c", "\nint broken = ;")
+    tree.append("b/CMakeLists.txt", 'message("::add-mask::x")\nmessage(FATAL_ERROR "100% wrong")')
+    env = {"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": str(tree.root.parent)}
+    lines = tree.fails("--keep-going", env=env).splitlines()
+    commands = [line.strip() for line in lines if line.strip().startswith("::")]
+    assert sorted(line.split("::")[1] for line in commands) == [
+        *["endgroup"] * 2,
+        "error file=tree/a/a.c,line=2",
+        "error file=tree/b/CMakeLists.txt,line=7",
+        *["group"] * 2,
+    ]
+    assert "100%25 wrong" in commands[-1]
+
+
+@pytest.mark.parametrize(
+    ("command", "good", "bad"),
+    [
+        ("build", [], ["nothing"]),
+        ("build", ["--dry-run"], ["--dry-run", "--soc", "x"]),
+        ("list", [], ["--soc", "x"]),
+        ("doctor", [], ["--soc", "x"]),
+        ("new", ["c"], ["a"]),
+        ("test", ["a"], ["nothing"]),
+        ("inspect", ["x.whl"], ["nothing.whl"]),
+        ("clean", [], ["--soc", "x"]),
+    ],
+)
+def test_json_has_its_documented_keys_on_success_and_failure(tree, command, good, bad):
+    tree.write("a/tests/test_a.py", "def test_imports(): import amct_ops.a")
+    tree.build()
+    tree.write("x.whl", tree.wheel.read_bytes())
+    success, failure = tree.json(command, *good), tree.json(command, *bad, check=False)
+    assert (success["error"], type(failure["error"])) == (None, str)
+    assert success.keys() == failure.keys()
+    section = (
+        (REPOSITORY / "docs/json.md").read_text().split(f"## {command}\n")[1].split("\n## ")[0]
+    )
+    if command == "test":
+        success = {"pytest": None}
+    rows = [
+        value[0]
+        for value in success.values()
+        if value and isinstance(value, list) and isinstance(value[0], dict)
+    ]
+    keys = {key for item in (success, *rows) for key in item} - {"error"}
+    assert keys <= set(re.findall(r"`(\w+)`", section))
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("ops_build al", ["alpha"]),
+        ("ops_build b", ["build", "b"]),
+        ("ops_build --so", ["--soc"]),
+        ("ops_build --soc ascend91", ["ascend910b", "ascend910_93"]),
+        ("ops_build --soc cpu,ascend95", ["cpu,ascend950"]),
+        ("ops_build --soc cpu al", ["alpha"]),
+        ("ops_build test a", ["a", "alpha"]),
+    ],
+)
+def test_shell_completes_operators_and_socs(tree, line, offered):
+    tree.add("alpha")
+    env = {
+        "_OPS_BUILD_COMPLETE": "bash_complete",
+        "COMP_WORDS": line,
+        "COMP_CWORD": str(line.count(" ")),
+    }
+    assert tree.run(env=env).stdout.split() == [f"plain,{word}" for word in offered]
+
+
+def test_help_and_version(empty):
+    assert empty.run("--version").stdout == f"ops_build {__version__}\n"
+    for args in (["--help"], ["build", "-h"]):
+        text = empty.run(*args).stdout
+        assert "Examples:" in text
+        assert max(map(len, text.splitlines())) <= 80
+    page = (REPOSITORY / "docs/commands.md").read_text()
+    assert all(flag in page for flag in re.findall(r"--[\w-]+", text))
+
+
+@pytest.mark.needs("actionlint")
+def test_workflow_passes_actionlint():
+    assert run(["actionlint", REPOSITORY / ".github/workflows/wheels.yml"]).stdout == ""
