@@ -1,0 +1,67 @@
+"""Time rotate_quant beside a bare fp32 matmul and the same steps in eager torch.
+
+Run it with a `--soc cpu` wheel importable. Eager MX uses torchao's cast.
+"""
+
+from functools import partial
+
+import torch
+from amct_ops.rotate_quant import rotate_quant
+from torchao.prototype.mx_formats.mx_tensor import to_mx
+
+from timing import best_times, print_table, verdict
+
+M, N = 512, 1024
+# Each output type, and the most that it may take at K = 128, in bare matmuls.
+OUTPUTS = {
+    "int8": (torch.int8, 1.15),
+    "int4": (torch.quint4x2, 1.15),
+    "MX fp8": (torch.float8_e4m3fn, 1.3),
+    "MX fp4": (torch.float4_e2m1fn_x2, 1.3),
+}
+
+
+def eager(x: torch.Tensor, rotation: torch.Tensor, dtype: torch.dtype) -> object:
+    rotated = (x.float().view(-1, len(rotation)) @ rotation.float()).view(M, N).bfloat16()
+    if dtype.is_floating_point:
+        return to_mx(rotated, dtype, 32)
+    top = 127 if dtype == torch.int8 else 7
+    values = rotated.float()
+    largest = values.abs().amax(dim=1, keepdim=True)
+    y = values.mul_(top / largest).round_().to(torch.int8)
+    if dtype == torch.quint4x2:
+        y = (y[:, ::2] & 15 | y[:, 1::2] << 4).view(torch.int32)
+    return y, largest / top
+
+
+def measure(k: int, output: str) -> list[str]:
+    dtype, allowance = OUTPUTS[output]
+    x, rotation = torch.randn(M, N).bfloat16(), torch.randn(k, k).bfloat16()
+    left, right = x.float().view(-1, k), rotation.float()
+    times = best_times(
+        {
+            # Into a tensor that exists, so that page faults do not flatter the others.
+            "matmul": partial(torch.mm, left, right, out=torch.empty_like(left)),
+            "eager": partial(eager, x, rotation, dtype),
+            "ours": partial(rotate_quant, x, rotation, dst_dtype=dtype),
+        },
+        repeats=200 if k == 128 else 40,
+    )
+    ours, theirs = (times[name] / times["matmul"] for name in ("ours", "eager"))
+    target, limit = (f"<= {allowance}x", allowance) if k == 128 else ("<= eager", theirs)
+    cells = [f"{times['matmul'] * 1e3:.2f} ms", f"{theirs:.2f}x", f"{ours:.2f}x"]
+    return [*cells, target, verdict(ours, at_most=limit)]
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    rows = []
+    for threads in sorted({1, torch.get_num_threads()}):
+        torch.set_num_threads(threads)
+        rows += [[threads, k, name, *measure(k, name)] for k in (128, 1024) for name in OUTPUTS]
+    print(f"rotate_quant, bfloat16, M={M}, N={N}: time as a multiple of the bare fp32 matmul\n")
+    print_table(["Threads", "K", "Output", "Matmul", "Eager", "Ours", "Target", "Result"], rows)
+
+
+if __name__ == "__main__":
+    main()
