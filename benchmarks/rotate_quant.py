@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 from amct_ops.rotate_quant import rotate_quant
-from torchao.prototype.mx_formats.mx_tensor import to_mx
+from torchao.prototype.mx_formats.mx_tensor import to_mx  # type: ignore[import-untyped]
 
 from timing import best_times, print_table, verdict
 

@@ -1,0 +1,47 @@
+// The all-to-all exchange on the CPU, over a process group of torch.distributed.
+#pragma once
+
+#include <torch/version.h>
+
+#include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
+
+#include "../../common/quant/call.h"
+
+namespace amct::quant {
+
+inline c10::intrusive_ptr<c10d::ProcessGroup> FindGroup(const Call& call) {
+  const std::string& name = call["hcom"].toStringRef();
+  c10::intrusive_ptr<c10d::ProcessGroup> group;
+  try {
+    group = c10d::resolve_process_group(name);
+  } catch (const c10::Error&) {
+    call.Fail("hcom must be the group_name of a live process group, not '", name, "'");
+  }
+  const int64_t world_size = call["world_size"].toInt();
+  call.Require(group->getSize() == world_size, "world_size is ", world_size, ", but group '", name,
+               "' has ", group->getSize(), " ranks");
+  return group;
+}
+
+// Sends the r-th share of the rows to rank r, and lays the shares that arrive side by side.
+inline at::Tensor Exchange(c10d::ProcessGroup& group, const at::Tensor& tensor) {
+  const int64_t ranks = group.getSize();
+  const int64_t rows = tensor.size(0) / ranks;
+  // As bytes, because gloo refuses most of the narrow dtypes.
+  at::Tensor sent = Contiguous(tensor).as_strided({tensor.numel()}, {1}).view(at::kByte);
+  at::Tensor received = sent.new_empty(sent.sizes());
+  std::vector<int64_t> equal_shares;
+#if TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 213
+  group.all_to_all_single(received, sent, equal_shares, equal_shares)->wait();
+#else
+  group.alltoall_base(received, sent, equal_shares, equal_shares)->wait();
+#endif
+
+  at::Tensor joined = tensor.new_empty({rows, tensor.numel() / rows});
+  joined.view(at::kByte)
+      .view({rows, ranks, -1})
+      .copy_(received.view({ranks, rows, -1}).transpose(0, 1));
+  return joined;
+}
+
+}  // namespace amct::quant
