@@ -107,6 +107,12 @@ def test_bad_arguments_are_named(device, changes, message):
         rotate_quant(**arguments)
 
 
+def test_broadcast_operands():
+    x, rotation = bf16(1, 64).expand(5, 64), bf16(32, 32)
+    stacked = rotate_quant(x, rotation.expand(2, 32, 32), dst_dtype=E4M3)
+    assert_same(stacked, rotate_quant(x.contiguous(), rotation, dst_dtype=E4M3))
+
+
 def test_devices_must_agree():
     with pytest.raises(RuntimeError, match="rotation is on meta, but x is on cpu"):
         rotate_quant(bf16(4, 64), bf16(32, 32).to("meta"))
