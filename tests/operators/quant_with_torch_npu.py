@@ -1,7 +1,7 @@
 """Checks that need the real torch_npu in the process. test_quant_builds.py runs them with pytest.
 
-There are no NPU tensors without a chip, so the NPU kernels are called directly on CPU tensors, and
-what they hand to torch_npu's operators is recorded.
+The stand-in's devices have none of CANN's operators, so most of these call the NPU kernels directly
+on CPU tensors, and record what they hand to torch_npu.
 """
 
 import inspect
@@ -230,6 +230,32 @@ def test_strided_operands_reach_the_chip_contiguous():
     for name in names:
         assert call[name].is_contiguous()
         assert torch.equal(call[name], arguments[name])
+
+
+@pytest.mark.parametrize(
+    ("chip", "function", "arguments"),
+    [
+        (A2, rotate_quant, rotate_call()),
+        (A3, rotate_quant, rotate_call(dst_dtype=torch_npu.int4)),
+        (A5, rotate_quant, rotate_call(dst_dtype=FP4, alpha=torch.ones(1).bfloat16())),
+        (A2, all_to_all_quant_matmul, matmul_call("int4-smoothed")),
+        (A2, all_to_all_quant_matmul, matmul_call("static-int4", y_dtype=torch.float16)),
+        (A5, all_to_all_quant_matmul, matmul_call("fp8-e4m3")),
+        (A5, all_to_all_quant_matmul, matmul_call("mx-fp8")),
+        (A5, all_to_all_quant_matmul, matmul_call("mx-fp4")),
+    ],
+)
+def test_npu_tensors_pass_torch_npus_own_checks_and_reach_cann(
+    monkeypatch, chip, function, arguments
+):
+    moved = {k: v.npu() if torch.is_tensor(v) else v for k, v in arguments.items()}
+    if arguments.get("x1_quant_mode") == 6:
+        # In the chip's layout already, since a strided copy would need one of CANN's operators.
+        moved["x2"] = arguments["x2"].t().contiguous().npu().t()
+    monkeypatch.setenv("STANDIN_CHIP", chip)
+    entry = "aclnnRotateQuant" if function is rotate_quant else "aclnnAlltoAllQuantMatmul"
+    with pytest.raises(RuntimeError, match=f"{entry} .* not in libopapi.so"):
+        function(**moved)
 
 
 BF16_OUT = {"y_dtype": torch.bfloat16}

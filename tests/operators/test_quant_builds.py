@@ -113,6 +113,7 @@ def test_a_change_to_the_shared_quantisers_makes_both_stale(tree, on_cpu):
     assert stale_after_editing("common/quant/rows.h") == set(BOTH)
     assert stale_after_editing("common/quant/formats.h") == set(BOTH)
     assert stale_after_editing("rotate_quant/op_kernel/mx.h") == {ROTATE}
+    assert stale_after_editing("all_to_all_quant_matmul/op_kernel/weights.h") == {MATMUL}
 
 
 LIST_KERNELS = """
@@ -135,7 +136,8 @@ def test_each_soc_gets_the_operators_that_it_supports(on_soc, soc):
 
 def test_agreement_with_the_real_torch_npu(on_soc):
     checks = HERE / "quant_with_torch_npu.py"
-    output = python("-m", "pytest", "-q", "-p", "no:cacheprovider", checks, env=on_soc["ascend950"])
+    environment = {**on_soc["ascend950"], "STANDIN_DEVICES": "1"}
+    output = python("-m", "pytest", "-q", "-p", "no:cacheprovider", checks, env=environment)
     assert re.search(r"^\d+ passed", output, re.MULTILINE)
 
 

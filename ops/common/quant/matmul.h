@@ -1,6 +1,6 @@
 // A matmul for fp32 and for 8-bit integers, which works on pieces that stay in the cache.
 //
-// It stands in for torch's because that one is slow for integers on most processors, and has no
+// It stands in for torch's because that one is very slow for integers with AVX2, and has no
 // way to convert before the product and quantise after it without a trip through memory. Each sum
 // is also taken in the order of k, so a row's result depends on neither batch size nor threads.
 #pragma once
