@@ -1,0 +1,277 @@
+"""Models, shapes and dumps, against onnx.reference."""
+
+import re
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from amct_ops.graph_session import GraphSession
+from onnx.reference import ReferenceEvaluator
+
+STATIC = {"static_model": True, "inputs": {"x": [2, 3], "b": [2, -1]}}
+ONE_BATCH = {"static_model": True, "max_batch_size": 4, "inputs": {"x": [3]}}
+
+
+def feeds(rows=2, width=3):
+    rng = np.random.default_rng(rows)
+    return {"x": rng.random((rows, width), np.float32), "b": rng.random((rows, 1), np.float32)}
+
+
+def assert_like_reference(outputs, model, inputs):
+    reference = ReferenceEvaluator(str(model))
+    assert list(outputs) == reference.output_names
+    for output, expected in zip(outputs.values(), reference.run(None, inputs)):
+        assert (output.dtype, output.shape) == (expected.dtype, expected.shape)
+        np.testing.assert_allclose(output, expected, rtol=1e-5)
+
+
+@pytest.mark.usefixtures("save_model")
+def test_readme_example_runs():
+    readme = (Path(__file__).parents[1] / "README.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+    exec(example, {})
+
+
+def test_dynamic_mode_takes_the_models_own_shapes(model):
+    with GraphSession(model, {"inputs": {"x": [2, 3]}}) as session:
+        results = [
+            (feeds(*shape), session.run(feeds(*shape))) for shape in [(1, 1), (9, 4), (0, 2)]
+        ]
+    for inputs, outputs in results:
+        assert_like_reference(outputs, model, inputs)
+
+
+def test_static_mode_pins_even_unnamed_dimensions(model, spy):
+    with GraphSession(model, STATIC) as session:
+        assert [[i.shape for i in s.get_inputs()] for s in spy.alive] == [[[2, 3], [2, 1]]]
+        assert_like_reference(session.run(feeds()), model, feeds())
+        with pytest.raises(ValueError, match=r"'x' must have shape \[2, 3\], not \[2, 4\]"):
+            session.run(feeds(width=4))
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+def test_one_batch_mode_runs_row_by_row_in_order(model, spy, rows):
+    inputs = feeds(rows)
+    with GraphSession(model, ONE_BATCH) as session:
+        assert [[i.shape for i in s.get_inputs()] for s in spy.alive] == [[[1, 3], [1, 1]]]
+        outputs = session.run(inputs)
+    (expected,) = ReferenceEvaluator(str(model)).run(["y"], inputs)
+    np.testing.assert_allclose(outputs["y"], expected, rtol=1e-5)
+    np.testing.assert_array_equal(outputs["total"], inputs["x"])
+
+
+def test_one_batch_mode_batches_a_model_made_for_one_row(save_model):
+    model = save_model("g (float[1, 2] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }")
+    with GraphSession(model, {"static_model": True, "max_batch_size": 2}) as session:
+        assert session.run({"x": np.float32([[1, 2], [3, 4]])})["y"].tolist() == [3, 7]
+
+
+def test_ragged_rows_are_an_error(save_model):
+    model = save_model("g (float[N, 2] x) => (int64[2, ?] y) { y = NonZero(x) }")
+    session = GraphSession(model, {"static_model": True, "max_batch_size": 2})
+    with session, pytest.raises(RuntimeError, match="rows of output 'y' cannot be joined"):
+        session.run({"x": np.float32([[1, 0], [1, 1]])})
+
+
+@pytest.mark.parametrize("config", [ONE_BATCH, {"max_batch_size": 4}])
+@pytest.mark.parametrize("inputs", [feeds(0), feeds(5), {**feeds(2), "b": feeds(1)["b"]}])
+def test_inputs_share_a_batch_size_within_the_maximum(model, config, inputs):
+    with GraphSession(model, config) as session, pytest.raises(ValueError, match="from 1 to 4"):
+        session.run(inputs)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "error", "message"),
+    [
+        ({"x": feeds()["x"]}, ValueError, r"inputs are \['x', 'b'\], not \['x'\]"),
+        ({**feeds(), "z": np.ones(1)}, ValueError, "'z'"),
+        ({**feeds(), "x": np.ones((2, 3))}, ValueError, "'x' must hold float32, not float64"),
+        ({**feeds(), "x": np.ones((2, 3), ">f4")}, ValueError, "not >f4"),
+        ({**feeds(), "x": np.ones(3, "f4")}, ValueError, "'x' must have shape"),
+        ({**feeds(), "b": np.ones((2, 3), "f4")}, ValueError, "'b' must have shape"),
+        ({**feeds(), "x": [[1.0]]}, TypeError, "'x' must be an ndarray or a Tensor, not list"),
+        ([np.ones(1)], TypeError, "must be a dict"),
+        ({**feeds(2), "b": feeds(3)["b"]}, RuntimeError, "failed to run"),
+    ],
+)
+def test_bad_inputs_are_named_and_cost_no_slot(model, inputs, error, message):
+    with GraphSession(model) as session:
+        with pytest.raises(error, match=message):
+            session.run(inputs)
+        assert_like_reference(session.run(feeds()), model, feeds())
+
+
+@pytest.mark.parametrize(
+    ("shape", "config", "message"),
+    [
+        ("[N, 3]", {"static_model": True}, r"every size of input 'x', whose shape is \[-1, 3\]"),
+        ("[N, ?]", {"static_model": True, "max_batch_size": 2}, "every size"),
+        ("[]", {"static_model": True}, "shape is unknown"),
+        ("[N, 3]", {"inputs": {"z": [1]}}, r"inputs are \['x'\], not \['z'\]"),
+        ("[N, 3]", {"static_model": True, "inputs": {"x": [1, 4]}}, r"model has \[-1, 3\]"),
+        ("[N, 3]", {"max_batch_size": 2, "inputs": {"x": [1, 3]}}, r"configured as \[-1, 1, 3\]"),
+        ("[2, 3]", {"static_model": True, "max_batch_size": 2}, "fixed at 2"),
+        ("", {"max_batch_size": 2}, "no axis to batch"),
+    ],
+)
+def test_shapes_that_cannot_be_resolved_are_refused(save_model, shape, config, message):
+    model = save_model(f"g (float{shape} x) => (float[] y) {{ y = Neg(x) }}")
+    with pytest.raises(ValueError, match=message):
+        GraphSession(model, config)
+
+
+@pytest.mark.parametrize(
+    ("kind", "array"),
+    [
+        ("float", np.float32([np.nan, np.inf, -np.inf, -0.0])),
+        ("float16", np.arange(6, dtype=np.float16).reshape(2, 3).T),
+        ("int64", np.arange(6)[::-2]),
+        ("bool", np.array(True)),
+        ("bfloat16", np.arange(6).astype(ml_dtypes.bfloat16).reshape(2, 3).T),
+        ("bfloat16", np.array(1.5, ml_dtypes.bfloat16)),
+    ],
+)
+@pytest.mark.parametrize("static", [False, True])
+def test_values_pass_through_untouched(save_model, kind, array, static):
+    model = save_model(f"g ({kind}[] x) => ({kind}[] y) {{ y = Identity(x) }}")
+    with GraphSession(model, {"static_model": static, "inputs": {"x": array.shape}}) as session:
+        y = session.run({"x": array})["y"]
+    assert (y.dtype, y.shape, y.tobytes()) == (array.dtype, array.shape, array.tobytes())
+    assert not np.shares_memory(y, array)
+
+
+def test_strings_of_every_kind_arrive_whole(save_model):
+    text = np.array(["abcdef", "昇腾"])
+    with GraphSession(
+        save_model("g (string[2] x) => (string[2] y) { y = Identity(x) }")
+    ) as session:
+        for array in text, text.astype(object), np.char.encode(text, "utf-8"):
+            assert session.run({"x": array})["y"].tolist() == text.tolist()
+        for array in np.array([b"\xff", b""]), np.array([1, "a"], object), np.ones(2):
+            with pytest.raises(ValueError, match=r"'x' must hold .*strings"):
+                session.run({"x": array})
+
+
+@pytest.mark.parametrize("config", [{}, {"static_model": True}, {"dump_data": True}])
+def test_weights_may_be_external_and_listed_as_inputs(save_model, tmp_path, config):
+    proto = onnx.load(
+        save_model("g (float[512] x, float[512] w) => (float[512] y) { y = Mul(x, w) }")
+    )
+    weights = np.arange(512, dtype=np.float32)
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    (tmp_path / "big").mkdir()
+    onnx.save(proto, tmp_path / "big/net.onnx", save_as_external_data=True, location="weights")
+    assert (tmp_path / "big/weights").stat().st_size == weights.nbytes
+    with GraphSession("big", config) as session:
+        np.testing.assert_array_equal(session.run({"x": weights})["y"], weights**2)
+
+
+def test_only_tensors_go_in_and_out(save_model):
+    with pytest.raises(ValueError, match="'y' is not one"):
+        GraphSession(save_model("g (float[1] x) => (seq(float[1]) y) { y = SequenceConstruct(x) }"))
+
+
+def test_path_must_lead_to_one_model(model, tmp_path):
+    (tmp_path / "empty").mkdir()
+    for path in "missing.onnx", "empty":
+        with pytest.raises(FileNotFoundError, match=path):
+            GraphSession(path)
+    (tmp_path / "other.onnx").write_bytes(model.read_bytes())
+    with pytest.raises(ValueError, match=r"several models.*model\.onnx.*other\.onnx"):
+        GraphSession(tmp_path)
+
+
+@pytest.mark.parametrize("content", [b"", b"not a model"])
+def test_damaged_model_is_named(model, content):
+    model.write_bytes(content)
+    with pytest.raises(RuntimeError, match=r"cannot read .*model\.onnx as ONNX"):
+        GraphSession(model)
+
+
+GRAPH_DEF = b"\x0a\x10" + b"\x0a\x01x" + b"\x12\x0bPlaceholder"  # one node: its name and op
+SAVED_MODEL = b"\x08\x01" + b"\x12\x14" + b"\x12\x12" + GRAPH_DEF  # version, meta graph, graph
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "option"),
+    [
+        ("frozen.pb", GRAPH_DEF, "--graphdef '{}/frozen.pb'"),
+        ("saved_model.pb", SAVED_MODEL, "--saved-model '{}'"),
+    ],
+    ids=["frozen", "saved"],
+)
+def test_tensorflow_graph_is_refused_with_the_command_to_convert_it(
+    tmp_path, name, content, option
+):
+    folder = tmp_path / "my net"
+    folder.mkdir()
+    (folder / name).write_bytes(content)
+    command = f"python -m tf2onnx.convert {option.format(folder)} "
+    for path in folder, folder / name:
+        with pytest.raises(ValueError, match=re.escape(command)):
+            GraphSession(path)
+
+
+def test_onnx_in_a_pb_file_is_not_taken_for_tensorflow(model):
+    expected = model.read_bytes()
+    with GraphSession(model.rename("net.pb")) as session:
+        model.write_bytes(expected)
+        assert_like_reference(session.run(feeds()), model, feeds())
+
+
+def test_nothing_is_dumped_unasked(model, tmp_path):
+    with GraphSession(model) as session:
+        session.run(feeds())
+    assert list(tmp_path.iterdir()) == [model]
+
+
+def test_dump_graph_writes_a_file_for_each_session(model):
+    for _ in range(2):
+        GraphSession(model, {"dump_graph": True, "device_ids": "0,1", "instance_count": 4}).close()
+    files = list(Path("dump_graph").iterdir())
+    assert len(files) == 8
+    for file in files:
+        assert "Tanh" in [node.op_type for node in onnx.load(file).graph.node]
+
+
+def test_dump_data_holds_every_value_of_each_call(model):
+    with GraphSession(model, {"dump_data": True}) as session:
+        for rows in 1, 2:
+            assert_like_reference(session.run(feeds(rows)), model, feeds(rows))
+    files = sorted(Path("dump_data").iterdir())
+    assert len(files) == 2
+    for rows, file in enumerate(files, 1):
+        expected = ReferenceEvaluator(str(model)).run(None, feeds(rows), intermediate=True)
+        with np.load(file) as dump:
+            assert sorted(dump) == ["b", "shifted", "total", "x", "y"]
+            for name, value in dump.items():
+                np.testing.assert_allclose(value, expected[name], rtol=1e-5)
+
+
+def test_one_batch_call_is_one_dump(model):
+    with GraphSession(model, {**ONE_BATCH, "dump_data": True}) as session:
+        outputs = session.run(feeds())
+    (file,) = Path("dump_data").iterdir()
+    with np.load(file) as dump:
+        assert sorted(dump) == ["b", "shifted[0]", "shifted[1]", "total", "x", "y"]
+        np.testing.assert_array_equal(dump["shifted[1]"], (dump["x"] + dump["b"])[1:])
+        np.testing.assert_array_equal(dump["y"], outputs["y"])
+    assert list(outputs) == ["y", "total"]
+
+
+@pytest.mark.parametrize(
+    ("node", "key", "expected"),
+    [
+        ("Cast<to = 8>", "file", ["2"]),
+        ("Cast<to = 16>", "file", [2]),
+        ("SequenceConstruct", "file[0]", [2]),
+    ],
+)
+def test_dump_takes_awkward_names_and_types(save_model, node, key, expected):
+    model = save_model(f"g (int32[1] x) => (int32[1] y) {{ file = {node}(x) y = Neg(x) }}")
+    with GraphSession(model, {"dump_data": True}) as session:
+        assert session.run({"x": np.int32([2])})["y"].tolist() == [-2]
+    with np.load(*Path("dump_data").iterdir()) as dump:
+        assert dump[key].tolist() == expected
