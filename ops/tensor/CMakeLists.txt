@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.18)
+project(tensor LANGUAGES CXX)
+include(AmctOps)
+
+# nanobind knows only FindPython's names, not FindPython3's.
+amct_find_python_package(nanobind nanobind PIP "nanobind>=2.10")
+set(Python_EXECUTABLE "${Python3_EXECUTABLE}")
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+include("${nanobind}/cmake/nanobind-config.cmake")
+nanobind_add_module(_tensor NB_DOMAIN amct_ops
+  op_extension/module.cpp op_extension/tensor.cpp op_kernel/storage.cpp)
+
+if(NPU_ARCH STREQUAL "cpu")
+  target_sources(_tensor PRIVATE op_kernel/npu_absent.cpp)
+else()
+  set(toolkit "$ENV{ASCEND_HOME_PATH}/${ASCEND_ARCH_DIR}")
+  set(acl "${toolkit}/include")
+  if(NOT EXISTS "${acl}/acl/acl.h")
+    amct_find_python_package(torch_npu torch_npu PIP torch-npu)
+    set(acl "${torch_npu}/include/third_party/acl/inc")
+  endif()
+  target_sources(_tensor PRIVATE op_kernel/npu_acl.cpp)
+  target_include_directories(_tensor SYSTEM PRIVATE "${acl}")
+  target_link_directories(_tensor PRIVATE "${toolkit}/lib64")
+  target_link_libraries(_tensor PRIVATE ascendcl)
+endif()

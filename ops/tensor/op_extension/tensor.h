@@ -1,0 +1,38 @@
+// A descriptor with its storage, and the ways between that and NumPy. All of it needs the GIL.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <memory>
+
+#include "../op_kernel/storage.h"
+#include "tensor_desc.h"
+
+namespace amct {
+
+class Tensor {
+ public:
+  // Both copy. `wanted` may be null.
+  static Tensor FromArray(nanobind::handle array, const TensorDesc* wanted);
+  static Tensor FromTensor(const Tensor& other, const TensorDesc* wanted);
+
+  const TensorDesc& desc() const { return desc_; }
+  int device() const { return storage_->device(); }
+
+  Tensor CopyTo(int device) const;
+  nanobind::object ToNumpy(bool copy) const;
+  // An object that shares the storage, and whose __dlpack__ makes the capsule.
+  nanobind::object ToDlpackProducer() const;
+
+ private:
+  Tensor(TensorDesc desc, std::shared_ptr<Storage> storage)
+      : desc_(std::move(desc)), storage_(std::move(storage)) {}
+
+  // An owner for a view, so that the storage outlives the Tensor.
+  nanobind::capsule Owner() const;
+
+  TensorDesc desc_;
+  std::shared_ptr<Storage> storage_;
+};
+
+}  // namespace amct

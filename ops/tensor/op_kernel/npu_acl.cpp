@@ -1,0 +1,65 @@
+// npu.h over AscendCL. aclInit is left to others: it works once in a process, and some releases
+// of torch_npu and ONNX Runtime fail if they are not the one to call it.
+#include <acl/acl.h>
+
+#include <cstdio>
+#include <stdexcept>
+#include <string>
+
+#include "npu.h"
+
+namespace amct::npu {
+namespace {
+
+void Check(aclError status, const char* call, int device) {
+  if (status != ACL_SUCCESS) {
+    throw std::runtime_error(std::string(call) + " failed on npu:" + std::to_string(device) +
+                             " with ACL error " + std::to_string(status));
+  }
+}
+
+// Makes a device current for a scope. torch_npu remembers which device it gave each thread, so a
+// change left behind would send its work to the wrong one.
+class OnDevice {
+ public:
+  explicit OnDevice(int device) {
+    if (aclrtGetCurrentContext(&previous_) != ACL_SUCCESS) previous_ = nullptr;
+    Check(aclrtSetDevice(device), "aclrtSetDevice", device);
+  }
+  OnDevice(const OnDevice&) = delete;
+  ~OnDevice() {
+    if (previous_) aclrtSetCurrentContext(previous_);
+  }
+
+ private:
+  aclrtContext previous_ = nullptr;
+};
+
+}  // namespace
+
+void* Allocate(int device, size_t bytes) {
+  const OnDevice scope(device);
+  void* data = nullptr;
+  if (bytes) Check(aclrtMalloc(&data, bytes, ACL_MEM_MALLOC_HUGE_FIRST), "aclrtMalloc", device);
+  return data;
+}
+
+void Free(int device, void* data) noexcept {
+  if (!data) return;
+  try {
+    const OnDevice scope(device);
+    Check(aclrtFree(data), "aclrtFree", device);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "amct_ops.tensor: leaked device memory: %s\n", error.what());
+  }
+}
+
+void Copy(int device, void* to, const void* from, size_t bytes, Direction direction) {
+  const aclrtMemcpyKind kind = direction == Direction::kToDevice ? ACL_MEMCPY_HOST_TO_DEVICE
+                               : direction == Direction::kToHost ? ACL_MEMCPY_DEVICE_TO_HOST
+                                                                 : ACL_MEMCPY_DEVICE_TO_DEVICE;
+  const OnDevice scope(device);
+  Check(aclrtMemcpy(to, bytes, from, bytes, kind), "aclrtMemcpy", device);
+}
+
+}  // namespace amct::npu
