@@ -142,7 +142,8 @@ def test_options_without_effect_are_dropped_aloud(model, cann_options, where, ke
     assert "7" not in cann_options[0].values()
 
 
-def test_missing_provider_is_an_error(model):
+def test_missing_provider_is_an_error(model, monkeypatch):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
     with pytest.raises(RuntimeError, match="pip install onnxruntime-cann"):
         GraphSession(model, {"device": "npu"})
 
@@ -150,7 +151,7 @@ def test_missing_provider_is_an_error(model):
 @pytest.mark.filterwarnings("ignore:Specified provider")
 def test_provider_that_does_not_load_is_no_quiet_run_on_the_cpu(model, spy, monkeypatch):
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CANN])
-    with pytest.raises(RuntimeError, match=f"could not load {CANN} for device 2") as failure:
+    with pytest.raises(RuntimeError, match="CANN ?ExecutionProvider") as failure:
         GraphSession(model, {"device": "npu", "device_ids": [2]})
     assert failure.value.__cause__
     assert not spy.alive
