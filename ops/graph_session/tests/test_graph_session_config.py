@@ -151,7 +151,7 @@ def test_missing_provider_is_an_error(model, monkeypatch):
 @pytest.mark.filterwarnings("ignore:Specified provider")
 def test_provider_that_does_not_load_is_no_quiet_run_on_the_cpu(model, spy, monkeypatch):
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CANN])
-    with pytest.raises(RuntimeError, match="CANN ?ExecutionProvider") as failure:
+    with pytest.raises(RuntimeError, match=r"CANN ?ExecutionProvider") as failure:
         GraphSession(model, {"device": "npu", "device_ids": [2]})
     assert failure.value.__cause__
     assert not spy.alive
