@@ -2,12 +2,12 @@ cmake_minimum_required(VERSION 3.18)
 project(tensor LANGUAGES CXX)
 include(AmctOps)
 
-# nanobind knows only FindPython's names, not FindPython3's.
 amct_find_python_package(nanobind nanobind PIP "nanobind>=2.10")
+# nanobind knows only FindPython's names, not FindPython3's.
 set(Python_EXECUTABLE "${Python3_EXECUTABLE}")
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 include("${nanobind}/cmake/nanobind-config.cmake")
-nanobind_add_module(_tensor NB_DOMAIN amct_ops
+nanobind_add_module(_tensor NOMINSIZE NB_DOMAIN amct_ops
   op_extension/module.cpp op_extension/tensor.cpp op_kernel/storage.cpp)
 
 if(NPU_ARCH STREQUAL "cpu")

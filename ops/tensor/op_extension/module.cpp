@@ -6,7 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <stdexcept>
+#include <charconv>
 
 #include "tensor.h"
 
@@ -31,9 +31,7 @@ TensorDesc ParseDesc(nb::handle dtype, nb::handle shape) {
   Require(nb::try_cast(dtype, type, /*convert=*/false), "dtype must be a DataType", dtype);
   Require(nb::isinstance<nb::list>(shape) || nb::isinstance<nb::tuple>(shape),
           "shape must be a list or tuple", shape);
-  TensorDesc desc{std::find_if(std::begin(kTypes), std::end(kTypes),
-                               [&](const TypeInfo& info) { return info.type == type; }),
-                  {}};
+  TensorDesc desc{&InfoOf(type), {}};
   int64_t bytes = desc.info->bytes;
   for (nb::handle item : nb::tuple(shape)) {
     Require(PyIndex_Check(item.ptr()) && !PyBool_Check(item.ptr()), "shape must hold ints", item);
@@ -64,10 +62,14 @@ Tensor ParseTensor(nb::handle data, nb::handle desc) {
 
 int ParseDevice(nb::handle device) {
   Require(nb::isinstance<nb::str>(device), "device must be a str", device);
-  if (device.equal(nb::str("cpu"))) return kHost;
-  const nb::object match = nb::module_::import_("re").attr("fullmatch")("npu:([0-9]{1,9})", device);
-  if (match.is_none()) RejectValue("device must be 'cpu' or 'npu:N', not {!r}", device);
-  return nb::cast<int>(nb::int_(match.attr("group")(1)));
+  const std::string name = nb::cast<std::string>(device);
+  if (name == "cpu") return kHost;
+  int number = -1;
+  if (name.rfind("npu:", 0) == 0) std::from_chars(&name[4], &name[name.size()], number);
+  if (number < 0 || name != "npu:" + std::to_string(number)) {
+    RejectValue("device must be 'cpu' or 'npu:N', not {!r}", device);
+  }
+  return number;
 }
 
 std::string DeviceName(const Tensor& tensor) {

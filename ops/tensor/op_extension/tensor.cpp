@@ -2,13 +2,14 @@
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <optional>
 #include <stdexcept>
 
 namespace nb = nanobind;
-using namespace nb::literals;
 
 namespace amct {
 namespace {
@@ -16,15 +17,42 @@ namespace {
 // Below this, getting the GIL back can take longer than the copy.
 constexpr size_t kLongCopy = 1 << 16;
 
+// Python ends a daemon thread that asks for the GIL during exit by unwinding it, which aborts the
+// process in C++ frames. So this parks the thread, and the file avoids calls that drop the GIL.
+class WithoutGil {
+ public:
+  WithoutGil() : state_(PyEval_SaveThread()) {}
+  WithoutGil(const WithoutGil&) = delete;
+  ~WithoutGil() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      for (;;) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_;
+};
+
 std::shared_ptr<Storage> Copy(const void* source, int source_device, size_t bytes, int device) {
-  std::optional<nb::gil_scoped_release> release;
+  std::optional<WithoutGil> release;
   if (bytes >= kLongCopy || source_device != kHost || device != kHost) release.emplace();
   return Storage::Copy(source, source_device, bytes, device);
 }
 
+// The name under which kTypes would list a dtype. dtype.name is slow, and runs Python code.
+std::string NameOf(nb::handle dtype) {
+  const auto name = nb::cast<std::string>(dtype.attr("type").attr("__name__"));
+  if (name == "bytes_") return "str_";
+  if (name == "bool_") return "bool";
+  if (name == "longlong") return "int64";
+  if (name == "ulonglong") return "uint64";
+  return name;
+}
+
 const TypeInfo* TypeOf(nb::handle dtype) {
-  const auto kind = nb::cast<std::string>(dtype.attr("kind"));
-  const auto name = kind == "U" || kind == "S" ? "str" : nb::cast<std::string>(dtype.attr("name"));
+  const std::string name = NameOf(dtype);
   for (const TypeInfo& info : kTypes) {
     if (name == info.numpy_name && nb::cast<bool>(dtype.attr("isnative"))) return &info;
   }
@@ -53,6 +81,15 @@ std::shared_ptr<Storage> PackStrings(nb::handle array) {
     packed.append(reinterpret_cast<const char*>(&size), sizeof size).append(utf8.c_str(), size);
   }
   return Copy(packed.data(), kHost, packed.size(), kHost);
+}
+
+std::shared_ptr<Storage> WidenBfloat16(const Storage& storage) {
+  const size_t count = storage.bytes() / sizeof(uint16_t);
+  auto wide = std::make_shared<Storage>(count * sizeof(float), kHost);
+  const auto* from = static_cast<const uint16_t*>(storage.data());
+  std::transform(from, from + count, static_cast<uint32_t*>(wide->data()),
+                 [](uint32_t bits) { return bits << 16; });
+  return wide;
 }
 
 nb::list UnpackStrings(const Storage& storage) {
@@ -102,19 +139,19 @@ nb::object Tensor::ToNumpy(bool copy) const {
                              (device() == kHost ? "of DT_STRING" : "on an NPU") +
                              "; pass copy=True");
   }
-  const nb::object numpy = nb::module_::import_("numpy");
   if (desc_.Is(DataType::kString)) {
-    return numpy.attr("array")(UnpackStrings(*storage_), "str").attr("reshape")(desc_.shape);
+    const nb::object flat =
+        nb::module_::import_("numpy").attr("array")(UnpackStrings(*storage_), "str");
+    return flat.attr("reshape")(desc_.shape);
   }
-  const bool widen = desc_.Is(DataType::kBfloat16);
-  if (device() != kHost || (copy && !widen)) return CopyTo(kHost).ToNumpy(false);
-
-  nb::object flat = nb::ndarray<nb::numpy, uint8_t>(storage_->data(), {storage_->bytes()}, Owner())
-                        .cast()
-                        .attr("view")(widen ? "uint16" : desc_.info->numpy_name);
-  if (widen)
-    flat = numpy.attr("left_shift")(flat, 16, "dtype"_a = "uint32").attr("view")("float32");
-  return flat.attr("reshape")(desc_.shape);
+  if (device() == kHost && desc_.Is(DataType::kBfloat16)) {
+    return Tensor({&InfoOf(DataType::kFloat), desc_.shape}, WidenBfloat16(*storage_))
+        .ToNumpy(false);
+  }
+  if (copy) return CopyTo(kHost).ToNumpy(false);
+  const nb::object bytes =
+      nb::ndarray<nb::numpy, uint8_t>(storage_->data(), {storage_->bytes()}, Owner()).cast();
+  return bytes.attr("view")(desc_.info->numpy_name).attr("reshape")(desc_.shape);
 }
 
 nb::object Tensor::ToDlpackProducer() const {

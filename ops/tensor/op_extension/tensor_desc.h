@@ -3,14 +3,15 @@
 
 #include <nanobind/ndarray.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
 
 namespace amct {
 
-// An index into CANN's numbering of types; kTypes holds those that a Tensor can have.
-enum class DataType : int { kUint16 = 7, kString = 13, kBfloat16 = 27 };
+// CANN's numbers. Only those that the code singles out have names here; kTypes lists them all.
+enum class DataType : int { kFloat = 0, kUint16 = 7, kString = 13, kBfloat16 = 27 };
 
 struct TypeInfo {
   DataType type;
@@ -22,7 +23,7 @@ struct TypeInfo {
 
 using Code = nanobind::dlpack::dtype_code;
 inline constexpr TypeInfo kTypes[] = {
-    {DataType{0}, "DT_FLOAT", "float32", Code::Float, 4},
+    {DataType::kFloat, "DT_FLOAT", "float32", Code::Float, 4},
     {DataType{1}, "DT_FLOAT16", "float16", Code::Float, 2},
     {DataType{2}, "DT_INT8", "int8", Code::Int, 1},
     {DataType{3}, "DT_INT32", "int32", Code::Int, 4},
@@ -34,9 +35,14 @@ inline constexpr TypeInfo kTypes[] = {
     {DataType{10}, "DT_UINT64", "uint64", Code::UInt, 8},
     {DataType{11}, "DT_DOUBLE", "float64", Code::Float, 8},
     {DataType{12}, "DT_BOOL", "bool", Code::Bool, 1},
-    {DataType::kString, "DT_STRING", "str", Code::UInt, 1},
+    {DataType::kString, "DT_STRING", "str_", Code::UInt, 1},
     {DataType::kBfloat16, "DT_BF16", "bfloat16", Code::Bfloat, 2},
 };
+
+inline const TypeInfo& InfoOf(DataType type) {
+  return *std::find_if(std::begin(kTypes), std::end(kTypes),
+                       [&](const TypeInfo& info) { return info.type == type; });
+}
 
 struct TensorDesc {
   const TypeInfo* info;

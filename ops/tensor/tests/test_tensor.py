@@ -1,5 +1,7 @@
 import gc
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import ml_dtypes
@@ -103,6 +105,11 @@ def test_bits_and_shape_survive(dtype, shape):
         assert (tensor.tensor_desc, tensor.device) == (desc, "cpu")
         for result in tensor.numpy(), tensor.numpy(copy=True), np.from_dlpack(tensor):
             assert identical(result, array)
+
+
+@pytest.mark.parametrize(("dtype", "kind"), [("q", DataType.DT_INT64), ("Q", DataType.DT_UINT64)])
+def test_long_long_is_a_64_bit_integer(dtype, kind):
+    assert Tensor(np.ones(1, dtype)).tensor_desc.dtype == kind
 
 
 def test_every_float16_survives():
@@ -240,3 +247,20 @@ def test_dlpack_keywords():
     for refused in {"dl_device": (2, 0)}, {"stream": 1}:
         with pytest.raises(BufferError):
             tensor.__dlpack__(**refused)
+
+
+def test_process_exits_cleanly_while_daemon_threads_copy():
+    script = """if True:
+        import threading, numpy as np
+        from amct_ops.tensor import DataType, Tensor, TensorDesc
+        array, busy = np.ones(1 << 20, np.uint16), threading.Semaphore(0)
+        def copy(dtype):
+            while True:
+                Tensor(array, TensorDesc(dtype, array.shape)).numpy(copy=True)
+                busy.release()
+        for dtype in DataType.DT_UINT16, DataType.DT_BF16:
+            threading.Thread(target=copy, args=[dtype], daemon=True).start()
+        print(all(busy.acquire(timeout=30) for _ in range(20)))
+    """
+    script = f"import sys; sys.path = {sys.path!r}\n{script}"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n"
