@@ -1,0 +1,236 @@
+"""Time ops_build beside the shell script, scikit-build-core and the bare compiler."""
+
+import argparse
+import itertools
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from sample_trees import Sample
+from timing import print_table, verdict
+
+SCENARIOS = ("Cold", "No change", "One .py edited", "One .cpp edited", "Fresh checkout, warm cache")
+TINY = Sample("20 tiny C++ operators", 20)
+ATEN = Sample("3 ATen operators", 3, aten=True)
+TARGETS = {TINY: (5, 100, 70, 35, 20), ATEN: (1.5, 300, 200, 2.8, 40)}
+BIN = Path(sys.executable).parent
+OPS_BUILD = [str(BIN / "ops_build")]
+SKBUILD = [sys.executable, "-c", "import scikit_build_core.build as b; b.build_wheel('dist')"]
+JOBS = len(os.sched_getaffinity(0))
+
+Times = dict[str, float]
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float  # the peak of the largest process
+
+
+class Bench:
+    def __init__(self, folder: Path, script: Path | None, repeats: int) -> None:
+        self.script = script
+        self.repeats = repeats
+        self._folders = (folder / str(number) for number in itertools.count())
+        self._edits = itertools.count()
+        toolkit = self.folder()
+        toolkit.mkdir()
+        (toolkit / "set_env.sh").touch()
+        # The script gets the native CMake too, not pip's launcher.
+        cmake = next(BIN.parent.glob("lib/*/site-packages/cmake/data/bin"))
+        self.env = {
+            "PATH": f"{cmake}:{BIN}:{os.defpath}",
+            "HOME": str(self.folder()),
+            "PYTHONPYCACHEPREFIX": sys.pycache_prefix or "",
+            "ASCEND_HOME_PATH": str(toolkit),
+            "PIP_NO_INDEX": "1",
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        }
+
+    def folder(self) -> Path:
+        return next(self._folders)
+
+    def forget(self) -> None:
+        """Start on empty caches, ours and ccache's."""
+        self.env["XDG_CACHE_HOME"] = str(self.folder())
+
+    def run(self, command: Sequence[str], tree: Path) -> Cost:
+        with tempfile.TemporaryFile() as log:
+            start = time.perf_counter()
+            child = subprocess.Popen(command, cwd=tree, env=self.env, stdout=log, stderr=log)
+            _, child.returncode, usage = os.wait4(child.pid, 0)
+            seconds = time.perf_counter() - start
+            if child.returncode:
+                log.seek(0)
+                sys.exit(f"{command[-1]} failed:\n{log.read().decode()}")
+        return Cost(seconds, usage.ru_maxrss / 1024)
+
+    def edit(self, path: Path) -> None:
+        """Make an edit that changes the compiled code, and that no cache has seen."""
+        with path.open("a") as stream:
+            stream.write(f"{'int ' * (path.suffix == '.cpp')}edit{next(self._edits)} = 1;\n")
+
+    def scenarios(
+        self, write: Callable[[Path], Path], build: Callable[[Path, str], object]
+    ) -> Times:
+        """One contender's time in each scenario. Short ones are repeated, for a median."""
+        self.forget()
+        tree = write(self.folder())
+        preparations: dict[str, Callable[[], Path | None]] = {
+            SCENARIOS[0]: lambda: None,
+            SCENARIOS[1]: lambda: None,
+            SCENARIOS[2]: lambda: self.edit(tree / "op0/python/op0/__init__.py"),
+            SCENARIOS[3]: lambda: self.edit(tree / "op0/op.cpp"),
+            SCENARIOS[4]: lambda: write(self.folder()),
+        }
+        times = {}
+        for name, prepare in preparations.items():
+            samples: list[float] = []
+            while not samples or (name != SCENARIOS[0] and len(samples) < 9 and sum(samples) < 2):
+                folder = prepare() or tree
+                start = time.perf_counter()
+                build(folder, name)
+                samples.append(time.perf_counter() - start)
+            times[name] = statistics.median(samples)
+        return times
+
+    def contenders(self, sample: Sample) -> dict[str, Times]:
+        def bare(tree: Path, scenario: str) -> None:
+            changed = {SCENARIOS[1]: 0, SCENARIOS[2]: 0, SCENARIOS[3]: 1}.get(
+                scenario, sample.count
+            )
+            sample.build_bare(tree, sample.names[:changed], JOBS)
+
+        found = {
+            "ops_build": self.scenarios(sample.write, lambda tree, _: self.run(OPS_BUILD, tree)),
+            "scikit-build-core": self.scenarios(
+                sample.write_as_one_project, lambda tree, _: self.run(SKBUILD, tree)
+            ),
+            "floor": self.scenarios(sample.write, bare),
+        }
+        if self.script:
+            # It empties every build folder first, so one time stands for all the scenarios.
+            tree = sample.write(self.folder())
+            shutil.copy(self.script, tree / "ops_build.sh")
+            found["script"] = dict.fromkeys(
+                SCENARIOS, self.run(["bash", "ops_build.sh"], tree).seconds
+            )
+        return found
+
+
+def compare(bench: Bench, sample: Sample) -> None:
+    rounds = [bench.contenders(sample) for _ in range(bench.repeats)]
+    times = {
+        who: [statistics.median(r[who][s] for r in rounds) for s in SCENARIOS] for who in rounds[0]
+    }
+    ours = times["ops_build"]
+    rows = [[f"{who} (s)", *(f"{t:.3f}" for t in found)] for who, found in times.items()]
+    goals = {"script": TARGETS[sample], "scikit-build-core": (1, 5, 0, 0, 0)}
+    for who in (who for who in goals if who in times):
+        cells = [
+            _ratio(t / o, least) for t, o, least in zip(times[who], ours, goals[who], strict=True)
+        ]
+        rows.append([f"Speed-up over {who}", *cells])
+    cold = ours[0] / times["floor"][0]
+    rows.append(
+        ["Time over the floor", f"{cold:.2f}x (1.5: {verdict(cold, at_most=1.5)})", *[""] * 4]
+    )
+    print_table([sample.title, *SCENARIOS], rows)
+
+
+def _ratio(ratio: float, least: float) -> str:
+    return f"{ratio:.3g}x" + f" ({least:g}: {verdict(ratio, at_least=least)})" * bool(least)
+
+
+def scale(bench: Bench) -> None:
+    costs = []
+    for count in (20, 200):
+        bench.forget()
+        tree = Sample("", count).write(bench.folder())
+        cold = bench.run(OPS_BUILD, tree)
+        idle = sorted(bench.run(OPS_BUILD, tree) for _ in range(5))[2]
+        costs.append((cold.seconds, idle.seconds, cold.megabytes, idle.megabytes))
+    labels = ("Cold (s)", "No change (s)", "Cold (MB)", "No change (MB)")
+    rows = [
+        [
+            label,
+            f"{few:.3g}",
+            f"{many:.3g}",
+            f"{many / few:.2g}x (10: {verdict(many / few, at_most=10)})",
+        ]
+        for label, few, many in zip(labels, *costs, strict=True)
+    ]
+    print_table(["Tiny operators", "20", "200", "Growth"], rows)
+
+
+def large_library(bench: Bench) -> None:
+    bench.forget()
+    tree = Sample("", 1).write(bench.folder())
+    # Grown after linking, as the linker's own memory would hide ours. The filling is real code.
+    with (tree / "op0/CMakeLists.txt").open("a") as stream:
+        stream.write(
+            "add_custom_command(TARGET op0 POST_BUILD COMMAND cat $ENV{FILLING} >>libop0.so)\n"
+        )
+    code = Path(shutil.which("cmake", path=bench.env["PATH"]) or "").read_bytes()[: 10**7]
+    bench.env["FILLING"] = str(bench.folder())
+    with open(bench.env["FILLING"], "wb") as filling:
+        filling.writelines([code] * (10**9 // len(code)))
+    del code
+    rows = []
+    for name in SCENARIOS[:3]:
+        if name == SCENARIOS[2]:
+            bench.edit(tree / "op0/python/op0/__init__.py")
+        seconds, megabytes = bench.run(OPS_BUILD, tree)
+        rows.append(
+            [name, f"{seconds:.2f}", f"{megabytes:.0f} (200: {verdict(megabytes, at_most=200)})"]
+        )
+    print_table(["A 1 GB library", "Seconds", "Peak MB"], rows)
+
+
+def import_checks(bench: Bench) -> None:
+    tree = TINY._replace(count=1).write(bench.folder())
+    bench.run([*OPS_BUILD, "--soc", "all,cpu"], tree)
+    code = "import time; t = time.perf_counter(); import amct_ops; print(time.perf_counter() - t)"
+    command = [sys.executable, "-c", code]
+    samples = [
+        float(subprocess.check_output(command, cwd=tree / "staging", env=bench.env))
+        for _ in range(21)
+    ]
+    spent = 1000 * statistics.median(samples)
+    print_table(
+        ["Import", "ms"],
+        [["`import amct_ops`, with its checks", f"{spent:.1f} (10: {verdict(spent, at_most=10)})"]],
+    )
+
+
+def main() -> None:
+    parts: dict[str, Callable[[Bench], None]] = {
+        "tiny": lambda bench: compare(bench, TINY),
+        "aten": lambda bench: compare(bench, ATEN),
+        "scale": scale,
+        "large": large_library,
+        "import": import_checks,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--script", type=Path, help="the path of ops_build.sh")
+    parser.add_argument(
+        "--repeats", type=int, default=3, help="rounds, of which the median is taken"
+    )
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    options = parser.parse_args()
+    for name in options.only:
+        with tempfile.TemporaryDirectory() as folder:
+            bench = Bench(Path(folder), options.script, options.repeats)
+            bench.run(OPS_BUILD, Sample("", 1).write(bench.folder()))  # writes Python's byte code
+            parts[name](bench)
+        print(flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+"""Operator trees as they were written for the script: a setup.py, and no use of our module."""
+
+import subprocess
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+SETUP = """\
+from setuptools import Distribution, find_packages, setup
+
+class Binary(Distribution):
+    def has_ext_modules(self):
+        return True
+
+setup(name="amct_ops", version="1.0.0", distclass=Binary, package_dir={"": "staging"},
+      packages=find_packages("staging"), package_data={"": ["*.so"]})
+"""
+ROOT_PROJECT = """\
+[build-system]
+requires = ["scikit-build-core"]
+build-backend = "scikit_build_core.build"
+[project]
+name = "amct_ops"
+version = "1.0.0"
+[tool.scikit-build]
+build-dir = "build"
+wheel.packages = []
+"""
+FIND_TORCH = """\
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+execute_process(COMMAND ${Python3_EXECUTABLE} -c "import torch; print(torch.utils.cmake_prefix_path)"
+  OUTPUT_VARIABLE torch_prefix OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(Torch REQUIRED HINTS ${torch_prefix})
+"""
+TINY = 'extern "C" int NAME() { return 1; }\n'
+ATEN = """\
+#include <ATen/ATen.h>
+#include <torch/library.h>
+static at::Tensor twice(const at::Tensor& x) { return x + x; }
+TORCH_LIBRARY_FRAGMENT(bench, m) { m.def("NAME", &twice); }
+"""
+
+
+class Sample(NamedTuple):
+    title: str
+    count: int
+    aten: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        return [f"op{number}" for number in range(self.count)]
+
+    def write(self, root: Path) -> Path:
+        """The tree that the script and ops_build take."""
+        _write(root / "setup.py", SETUP)
+        _write(root / "ops_init.py", "")
+        for name in self.names:
+            cmake = f"cmake_minimum_required(VERSION 3.18)\nproject({name} CXX)\n"
+            _write(
+                root / name / "CMakeLists.txt", cmake + FIND_TORCH * self.aten + self._target(name)
+            )
+            _write(root / name / "op.cpp", (ATEN if self.aten else TINY).replace("NAME", name))
+            _write(root / name / "python" / name / "__init__.py", "")
+        return root
+
+    def write_as_one_project(self, root: Path) -> Path:
+        """The same sources for scikit-build-core: one root project, which finds torch once."""
+        self.write(root)
+        (root / "setup.py").unlink()
+        _write(root / "pyproject.toml", ROOT_PROJECT)
+        lines = ["cmake_minimum_required(VERSION 3.18)\nproject(all CXX)\n", FIND_TORCH * self.aten]
+        for name in self.names:
+            _write(root / name / "CMakeLists.txt", self._target(name))
+            lines += [
+                f"add_subdirectory({name})\n",
+                f"install(TARGETS {name} DESTINATION amct_ops/{name})\n",
+                f"install(DIRECTORY {name}/python/{name} DESTINATION amct_ops)\n",
+            ]
+        _write(root / "CMakeLists.txt", "".join(lines))
+        return root
+
+    def build_bare(self, root: Path, names: list[str], jobs: int) -> None:
+        """The floor: one compiler call for each of `names`, and a zip of everything."""
+        flags = ["-O3", "-DNDEBUG", "-fPIC", "-shared"]
+        if self.aten:
+            spec = find_spec("torch")
+            assert spec and spec.origin  # noqa: PT018
+            torch = Path(spec.origin).parent
+            flags += [
+                "-std=gnu++20",
+                f"-isystem{torch}/include",
+                f"-L{torch}/lib",
+                "-ltorch_cpu",
+                "-lc10",
+            ]
+
+        def compile_one(name: str) -> None:
+            output = f"python/{name}/lib{name}.so"
+            subprocess.run(["c++", "op.cpp", *flags, "-o", output], cwd=root / name, check=True)
+
+        with ThreadPoolExecutor(jobs) as pool:
+            list(pool.map(compile_one, names))
+        with zipfile.ZipFile(root / "floor.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+            for path in root.glob("*/python/*/*"):
+                archive.write(path, path.relative_to(root))
+
+    def _target(self, name: str) -> str:
+        link = f"target_link_libraries({name} ${{TORCH_LIBRARIES}})\n"
+        return f"add_library({name} SHARED op.cpp)\n" + link * self.aten
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
