@@ -11,7 +11,7 @@ if __name__ == "__main__":
         sys.exit("error: ops_build needs Python 3.10 or later")
     sys.path.insert(0, str(HERE / "tools"))
     try:
-        from amct_build.cli import main
+        from amct_build.__main__ import main
 
         main(fallback=HERE)
     except ModuleNotFoundError as error:

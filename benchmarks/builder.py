@@ -42,13 +42,14 @@ class Bench:
         toolkit = self.folder()
         toolkit.mkdir()
         (toolkit / "set_env.sh").touch()
-        # The script gets the native CMake too, not pip's launcher.
+        # The script gets a native CMake too, not pip's launcher.
         cmake = next(BIN.parent.glob("lib/*/site-packages/cmake/data/bin"))
         self.env = {
             "PATH": f"{cmake}:{BIN}:{os.defpath}",
             "HOME": str(self.folder()),
             "PYTHONPYCACHEPREFIX": sys.pycache_prefix or "",
             "ASCEND_HOME_PATH": str(toolkit),
+            "CMAKE_BUILD_PARALLEL_LEVEL": str(JOBS),  # as the script has; Ninja would take more
             "PIP_NO_INDEX": "1",
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         }

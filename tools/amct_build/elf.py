@@ -49,6 +49,11 @@ def is_known(arch: str) -> bool:
     return arch in _ARCHS.values()
 
 
+def prepare() -> None:
+    """Import pyelftools now, at a moment when the 50 ms that it takes are not missed."""
+    import elftools.elf.elffile  # noqa: F401
+
+
 def read_binary(path: Path, name: str) -> Binary | None:
     """The facts of the file that users know as `name`; None if it is not ELF and need not be."""
     with path.open("rb") as stream:
@@ -113,22 +118,28 @@ def _parse(stream: IO[bytes]) -> Binary:
     if machine == DEVICE:
         return Binary(machine, [arch], [])
 
-    tags: dict[str, list[str]] = {"needed": [], "soname": [], "runpath": [], "rpath": []}
-    for segment in elf.iter_segments():
+    # Each pass over the sections costs milliseconds, and a dynamic segment makes one of its own.
+    sections = list(elf.iter_sections())
+    dynamic = [section for section in sections if section["sh_type"] == "SHT_DYNAMIC"]
+    for segment in () if sections else elf.iter_segments():
         if segment["p_offset"] + segment["p_filesz"] > size:
             raise ValueError("a segment lies past its end")
-        for tag in segment.iter_tags() if segment["p_type"] == "PT_DYNAMIC" else ():
-            if (kind := str(tag["d_tag"]).removeprefix("DT_").lower()) in tags:
-                tags[kind].append(getattr(tag, kind))
+        dynamic += [segment] * (segment["p_type"] == "PT_DYNAMIC")
+    tags: dict[str, list[str]] = {"needed": [], "soname": [], "runpath": [], "rpath": []}
+    for tag in (tag for table in dynamic[:1] for tag in table.iter_tags()):
+        if (kind := str(tag["d_tag"]).removeprefix("DT_").lower()) in tags:
+            tags[kind].append(getattr(tag, kind))
 
     archs: set[str] = set()
     versions: list[str] = []
     budget = size  # overlapping sections must not make a small file slow to scan
-    for section in elf.iter_sections():
+    for section in sections:
+        if section["sh_type"] != "SHT_NOBITS" and section["sh_offset"] + section["sh_size"] > size:
+            raise ValueError("a section lies past its end")
         if section.name.startswith(_DEVICE_SECTIONS) and section["sh_type"] != "SHT_NOBITS":
             budget -= section["sh_size"]
-            if budget < 0 or section["sh_offset"] + section["sh_size"] > size:
-                raise ValueError("its device code lies past its end")
+            if budget < 0:
+                raise ValueError("its sections of device code overlap")
             archs.update(_embedded_archs(stream, section["sh_offset"], section["sh_size"]))
         elif section["sh_type"] == "SHT_GNU_verneed":
             versions = _required_versions(section)

@@ -65,8 +65,12 @@ class Observer:
             self._seen[fact] = self._kinds[kind](subject) if kind in self._kinds else ABSENT
         return self._seen[fact]
 
-    def changed(self, facts: Facts) -> Iterator[str]:
-        return (fact for fact, value in facts.items() if self[fact] != value)
+    def changed(self, facts: Facts) -> list[str]:
+        # An operator that includes torch has 5,000 facts, most of them seen for the one before.
+        seen, digest, expand = self._seen, self.memo.digest, self.expand
+        for fact in facts.keys() - seen.keys():
+            seen[fact] = digest(expand(fact[5:])) if fact.startswith("file:") else self[fact]
+        return [fact for fact, value in facts.items() if seen[fact] != value]
 
     def subject(self, path: str) -> str:
         """An absolute path, from the nearest root if it lies in one."""
@@ -76,7 +80,7 @@ class Observer:
         return path
 
     def expand(self, subject: str) -> str:
-        if not subject.startswith("{"):
+        if subject[:1] != "{":
             return subject
         name, _, rest = subject[1:].partition("}")
         return self.roots.get(name, "/nonexistent") + rest

@@ -12,6 +12,8 @@ from . import files
 ABSENT = "absent"
 FOLDER = "folder"
 
+_FORMAT = 1
+_DIGEST_LENGTH = 64
 _TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2_000_000_000
 _SPARE_ENTRIES = 5000
@@ -25,36 +27,37 @@ def signature(status: os.stat_result) -> str:
 class Memo:
     def __init__(self, path: Path | None = None, *, forget: bool = False) -> None:
         self._path = path
-        self._known: dict[str, Any] = (path and not forget and files.read_record(path)) or {}
+        kept = files.read_record(path) if path and not forget else None
+        self._known: dict[str, Any] = kept[1] if isinstance(kept, list) and kept[0] == _FORMAT else {}
         self._used: set[str] = set()
         self._dirty = False
 
     def digest(self, path: Path | str, *, ours: bool = False) -> str:
         """A file's SHA-256, or ABSENT or FOLDER. `ours`: nobody else can be writing it."""
-        name = os.fspath(path)
+        name = str(path)
         try:
             status = os.stat(name)
         except (OSError, ValueError):
             return ABSENT
-        if not stat.S_ISREG(status.st_mode):
-            return FOLDER if stat.S_ISDIR(status.st_mode) else ABSENT
         self._used.add(name)
         mark = signature(status)
-        known = self._known.get(name)
-        if known and known[0] == mark:
-            return str(known[1])
+        known: str = self._known.get(name, "")
+        if known[_DIGEST_LENGTH:] == mark:
+            return known[:_DIGEST_LENGTH]
+        if not stat.S_ISREG(status.st_mode):
+            return FOLDER if stat.S_ISDIR(status.st_mode) else ABSENT
         # A second write within the clock tick of the first would leave the same signature.
         tick = _TICK_NS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
         settled = time.time_ns() - status.st_ctime_ns > tick
         digest = files.hash_file(name)
         if settled or ours:
-            self._known[name] = (mark, digest)
+            self._known[name] = digest + mark
             self._dirty = True
         return digest
 
     def note(self, path: Path, digest: str) -> None:
         """Take the digest of a file that we have just written."""
-        self._known[str(path)] = (signature(path.stat()), digest)
+        self._known[str(path)] = digest + signature(path.stat())
         self._used.add(str(path))
         self._dirty = True
 
@@ -72,4 +75,4 @@ class Memo:
             known = dict(self._known)
             if len(known) > 2 * len(self._used) + _SPARE_ENTRIES:
                 known = {key: value for key, value in known.items() if key in self._used}
-            files.write_record(self._path, known)
+            files.write_record(self._path, [_FORMAT, known])

@@ -1,9 +1,8 @@
 """The `ops_build` command."""
 
-import os
-import sys
+import contextlib
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
@@ -207,15 +206,15 @@ def _make_wheel(session: Session, request: Request) -> Outcome:
     return outcome
 
 
-def main(fallback: Path | None = None) -> NoReturn:
+def run(args: list[str], fallback: Path | None = None) -> int:
     """Run the command line. `fallback` is where to look for a tree if there is none here."""
-    session, args = Session(fallback), sys.argv[1:]
+    session = Session(fallback)
     console = session.console
     console.as_json = "--json" in (args[: args.index("--")] if "--" in args else args)
     status = 1
     try:
         with signals.raised(), file_errors():
-            sys.exit(commands.main(args, "ops_build", obj=session, standalone_mode=False))
+            return int(commands.main(args, "ops_build", obj=session, standalone_mode=False))
     except click.ClickException as wrong:
         fix = (
             choices(SOCS) if "'--soc'" in wrong.format_message() else "see `ops_build build --help`"
@@ -227,9 +226,7 @@ def main(fallback: Path | None = None) -> NoReturn:
         error = failure
     finally:
         console.stop_drawing()
-    try:
+    with contextlib.suppress(OSError):  # the terminal or the pipe may have gone too
         console.problem(error)
         console.result({**(session.blank or views.build_data(Outcome())), "error": str(error)})
-    except OSError:  # the terminal or the pipe has gone too
-        os._exit(status)
-    sys.exit(status)
+    return status

@@ -3,15 +3,17 @@
 import contextlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
-from click.shell_completion import CompletionItem
 
 from ..console import Console
 from ..errors import Error
 from ..pipeline import Request, open_tree
 from ..socs import SOCS
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,7 +39,9 @@ class BuildByDefault(click.Group):
             args = [args.pop(at), *args] if at is not None and named else ["build", *args]
         return super().parse_args(ctx, args)
 
-    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        from click.shell_completion import CompletionItem
+
         build = self.commands["build"]
         options = build.shell_complete(
             build.make_context("build", [], resilient_parsing=True), incomplete

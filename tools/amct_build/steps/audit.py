@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from .. import elf
 from ..errors import AuditError
+from ..files import CHUNK
 from ..memo import Memo, signature
 from ..model import Distribution, Finding, Member, Toolchain, Variant
 from ..socs import Soc
@@ -144,6 +145,8 @@ def _check_symbols(
     question = ["symbols", member.digest, [other.digest for other in providers], versions, core]
 
     def missing() -> list[str]:
+        if member.size < CHUNK and not _TORCH_SYMBOL.search(path.read_bytes()):
+            return []  # known sooner than the symbol table could be found
         wanted = {name for name in elf.read_symbols(path).required if _TORCH_SYMBOL.match(name)}
         folders = [found.folder / "lib" for found in expected.frameworks.values()]
         paths = [other.content for other in providers if isinstance(other.content, Path)]

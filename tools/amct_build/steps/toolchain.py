@@ -1,6 +1,7 @@
 """Find the programs that build, and the facts about them that every result depends on."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -35,7 +36,7 @@ def find_toolchain(
     search_path = [*filter(None, env.get("PYTHONPATH", "").split(":")), *python.search_path]
     observer = Observer(_roots(tree, python, toolkit), tree.outputs, env, search_path, memo)
 
-    banners = {name: _banner(compiler_command(name, programs, env), env) for name in _COMPILERS}
+    banners = {name: _banner(compiler_command(name, programs, env), env, memo) for name in _COMPILERS}
     watched = [f"env:{name}" for name in _VARIABLES]
     watched += [f"env:{name}" for name in sorted(env) if name.startswith("CMAKE_")]
     watched += ["program:as", "program:ld"]
@@ -113,7 +114,16 @@ def compiler_command(name: str, programs: Mapping[str, str], env: Mapping[str, s
     return [programs[name], *arguments] if name in programs else []
 
 
-def _banner(command: list[str], env: Mapping[str, str]) -> str:
+def _banner(command: list[str], env: Mapping[str, str], memo: Memo) -> str:
     """A compiler's version line, which sees through wrappers whose own bytes never change."""
-    text = process.capture([*command, "--version"], {**env, "LC_ALL": "C"}).text if command else ""
-    return " ".join(word for word in text.partition("\n")[0].split() if "/" not in word)
+
+    def ask() -> str:
+        text = process.capture([*command, "--version"], {**env, "LC_ALL": "C"}).text
+        return " ".join(word for word in text.partition("\n")[0].split() if "/" not in word)
+
+    if not command:
+        return ""
+    # The system's own compiler is no wrapper, so its bytes settle the answer.
+    real = os.path.realpath(command[0])
+    native = real.startswith("/usr/bin/") and re.search(r"(gcc|g\+\+)(-\d+)?$", real)
+    return str(memo.answer([command, memo.digest(real)], ask)) if native else ask()

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ... import process
+from ... import elf, process
 from ...errors import Error, file_errors
 from ...jobs import JobServer, Task, default_jobs
 from ...lock import tag_of
@@ -81,20 +81,23 @@ def _run(jobs: list[Job], queue: deque[int], order: Order) -> None:
         return job._replace(seconds=time.monotonic() - start)
 
     def work() -> None:
-        while queue and not workshop.stopped.is_set():
-            # The token comes first, so that jobs start in the queue's order.
-            with server.token():
-                try:
-                    index = queue.popleft()
-                except IndexError:
-                    return
-                jobs[index] = attempt(jobs[index])
+        while not workshop.stopped.is_set():
+            try:
+                index = queue.popleft()
+            except IndexError:
+                return
+            jobs[index] = attempt(jobs[index])
             if not workshop.stopped.is_set():
                 order.report(Progress(jobs[index], "done"))
 
     workers: list[Task[None]] = []
     try:
         workers.extend(Task(work) for _ in range(min(budget, len(queue))))
+        time.sleep(0.02)  # in which the longest operators take the first tokens
+        if budget > 1:
+            # One more, so that no token lies idle while a finished build is being examined.
+            workers.append(Task(work))
+        elf.prepare()
         for worker in workers:
             worker.result()
     finally:

@@ -20,7 +20,7 @@ def is_awkward(text: str) -> bool:
 
 
 def plain(path: Path | str) -> str:
-    for folder in (Path(path), *Path(path).parents):
+    for folder in (Path(path), *Path(path).parents) if is_awkward(str(path)) else ():
         if is_awkward(folder.name):
             link = f"{_LINKS}/{files.hash_value(str(folder))[:16]}"
             os.makedirs(_LINKS, exist_ok=True)
@@ -32,11 +32,14 @@ def plain(path: Path | str) -> str:
 
 def real(path: str, start: Path | str = "/") -> str:
     """A path that a program reported from the folder `start`, made absolute and normal."""
-    path = os.path.join(start, path)
+    if path[:1] != "/":
+        path = f"{start}/{path}"
     if path.startswith(f"{_LINKS}/"):
         link, slash, rest = path[len(_LINKS) + 1 :].partition("/")
         with contextlib.suppress(OSError):
             path = os.readlink(f"{_LINKS}/{link}") + slash + rest
+    if "/." not in path and "//" not in path and path[-1] != "/":
+        return path
     normal = "/" + os.path.normpath(path).lstrip("/")
     if "/../" in path and os.path.exists(path) and not _same(path, normal):
         return os.path.realpath(path)  # ".." came after a link

@@ -3,7 +3,6 @@
 import os
 import shlex
 import threading
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -26,7 +25,7 @@ class Workshop:
         self.order = order
         self.stopped = threading.Event()
         self._server = server
-        self._turns: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
+        self._turns: dict[object, threading.Lock] = {}
         toolchains = {job.soc.is_cpu: job.toolchain for job in jobs}
         self._envs = {kind: self._environment(chain) for kind, chain in toolchains.items()}
 
@@ -39,8 +38,6 @@ class Workshop:
 
     def run(self, job: Job, command: process.Command, **variables: str) -> process.Finished:
         """Run a command in the job's folder, into its log."""
-        if self.stopped.is_set():
-            raise BuildError("interrupted")
         folder = plain(job.folder)
         env = {
             **self._envs[job.soc.is_cpu],
@@ -48,7 +45,9 @@ class Workshop:
             "AMCT_LINK_READS": f"{folder}/{LINK_READS}",
             **variables,
         }
-        done = process.run_logged(command, job.log, env, job.folder, self._server.fds)
+        with self._server.token():
+            if not self.stopped.is_set():
+                done = process.run_logged(command, job.log, env, job.folder, self._server.fds)
         if self.stopped.is_set():
             raise BuildError("interrupted")
         return done
