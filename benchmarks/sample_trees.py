@@ -30,7 +30,8 @@ wheel.packages = []
 """
 FIND_TORCH = """\
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
-execute_process(COMMAND ${Python3_EXECUTABLE} -c "import torch; print(torch.utils.cmake_prefix_path)"
+execute_process(
+  COMMAND ${Python3_EXECUTABLE} -c "import torch; print(torch.utils.cmake_prefix_path)"
   OUTPUT_VARIABLE torch_prefix OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(Torch REQUIRED HINTS ${torch_prefix})
 """

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from amct_build.cli import COMMANDS, plain_build
+from amct_build.cli.grammar import commands
 from trees import REPOSITORY
 
 PACKAGE = REPOSITORY / "tools/amct_build"
@@ -57,10 +59,28 @@ def test_run_time_code_needs_only_the_standard_library():
     assert names <= sys.stdlib_module_names
 
 
+@pytest.mark.parametrize("line", ["", "a", "a b/", "--soc cpu", "--soc -v a", "--soc list a"])
+def test_short_cut_past_click_reads_a_line_as_click_does(line):
+    parsed = commands.commands["build"].make_context("build", line.split()).params
+    assert {name: value for name, value in parsed.items() if value} == {
+        name: value for name, value in plain_build(line.split()).items() if value
+    }
+    assert list(COMMANDS) == list(commands.commands)
+
+
 def test_idle_build_imports_nothing_slow(tree):
     tree.write("pyproject.toml", "[project]\nname = 'amct_ops'\nversion = '1'")
     tree.build()
     lines = tree.run(env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
-    assert "click" in imported
-    assert not imported & {"rich", "elftools", "packaging", "build", "zipfile", "logging", "isal"}
+    assert "amct_build.pipeline" in imported
+    assert not imported & {
+        "click",
+        "rich",
+        "elftools",
+        "packaging",
+        "build",
+        "zipfile",
+        "logging",
+        "isal",
+    }

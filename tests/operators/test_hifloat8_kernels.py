@@ -12,7 +12,7 @@ import pytest
 
 import standin
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.needs("aarch64-linux-gnu-g++", "qemu-aarch64")]
 
 OPS = Path(__file__).parents[2] / "ops"
 KERNELS = OPS / "hifloat8_cast/op_kernel"

@@ -28,7 +28,9 @@ class Memo:
     def __init__(self, path: Path | None = None, *, forget: bool = False) -> None:
         self._path = path
         kept = files.read_record(path) if path and not forget else None
-        self._known: dict[str, Any] = kept[1] if isinstance(kept, list) and kept[0] == _FORMAT else {}
+        self._known: dict[str, Any] = (
+            kept[1] if isinstance(kept, list) and kept[0] == _FORMAT else {}
+        )
         self._used: set[str] = set()
         self._dirty = False
 

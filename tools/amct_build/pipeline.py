@@ -11,7 +11,7 @@ from .jobs import Task
 from .lock import locked
 from .memo import Memo
 from .model import Job, Note, Outcome, Planned, Report, Toolchain, Tree
-from .settings import Settings, load_settings
+from .settings import COMMAND_LINE, Settings, load_settings
 from .socs import Soc
 from .steps.audit import audit, errors_of
 from .steps.build import Order, build
@@ -39,7 +39,7 @@ def open_tree(
     start: Path,
     flags: Mapping[str, object],
     *,
-    origin: str = "the command line",
+    origin: str = COMMAND_LINE,
     bundled: bool = False,
     fallback: Path | None = None,
 ) -> Request:

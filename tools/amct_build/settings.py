@@ -12,6 +12,7 @@ from .socs import SOCS, Soc
 from .toml import read_toml
 
 PREFIX = "OPS_BUILD_"
+COMMAND_LINE = "the command line"
 GENERATORS = ("Ninja", "Unix Makefiles")
 _MOST_JOBS = 4096
 
@@ -215,7 +216,9 @@ def check(
     return values
 
 
-def load_settings(root: Path | None, flags: Mapping[str, object], origin: str) -> Settings:
+def load_settings(
+    root: Path | None, flags: Mapping[str, object], origin: str = COMMAND_LINE
+) -> Settings:
     """A flag beats the environment, which beats the tree's `[tool.ops_build]`."""
     layers: Sequence[dict[str, Any]] = (
         _from_tree(root / "pyproject.toml") if root else {},

@@ -33,7 +33,17 @@ class Check(NamedTuple):
     fix: str = ""
 
 
-def examine(tree: Tree, settings: Settings) -> tuple[Sequence[Soc], list[Check]]:
+class Diagnosis(NamedTuple):
+    socs: list[str]
+    checks: list[Check]
+
+    @property
+    def error(self) -> str | None:
+        problems = ", ".join(check.name for check in self.checks if check.status == "problem")
+        return f"cannot build for {', '.join(self.socs)}: see {problems}" if problems else None
+
+
+def examine(tree: Tree, settings: Settings) -> Diagnosis:
     python = find_python(settings.python)
     socs = find_socs(settings, lambda: find_toolkit(python.machine))
     for_npu = not all(soc.is_cpu for soc in socs)
@@ -52,7 +62,7 @@ def examine(tree: Tree, settings: Settings) -> tuple[Sequence[Soc], list[Check]]
     checks += [*_check_programs(toolchain), *_check_python(python, needs, for_npu=for_npu)]
     if toolkit:
         checks.append(_check_chip(ask_chip(toolkit), socs, settings.socs))
-    return socs, checks
+    return Diagnosis([soc.name for soc in socs], checks)
 
 
 def _needs(tree: Tree, socs: Sequence[Soc]) -> set[str]:

@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 from .. import elf, files
 from ..errors import DamagedError, Error
 from ..memo import Memo
-from ..model import MANIFEST, MANIFEST_FORMAT, PACKAGE, Finding, Member, Python
+from ..model import MANIFEST, MANIFEST_FORMAT, PACKAGE, Finding, Member
 from ..socs import Soc
 from ..steps.audit import Expectation, errors_of, examine
+from ..steps.target import find_python
 
 MOST_MEMBERS = 100_000
 MOST_BYTES = 32 << 30  # unpacked
@@ -42,7 +43,8 @@ class Inspection(NamedTuple):
         return errors_of(self.findings)
 
 
-def inspect(path: Path, python: Python) -> Inspection:
+def inspect(path: Path, interpreter: str | None) -> Inspection:
+    python = find_python(interpreter)
     if not path.is_file():
         raise DamagedError(f"{path} is not a file", fix="give the path of a wheel")
     with tempfile.TemporaryDirectory(prefix="ops_build-") as scratch:

@@ -14,7 +14,7 @@ from ..model import Job, Outcome, Python, Wheel
 from .stream import Part, short, size
 
 if TYPE_CHECKING:
-    from ..commands.doctor import Check
+    from ..commands.doctor import Diagnosis
     from ..commands.inspect import Inspection
 
 Lines = Iterator[Sequence[Part]]
@@ -140,9 +140,14 @@ def listing(jobs: Sequence[Job]) -> Lines:
         yield from body
 
 
-def checks(found: Sequence["Check"]) -> Lines:
-    width = max(len(check.name) for check in found)
-    for check in found:
+def diagnosis_data(found: "Diagnosis") -> dict[str, Any]:
+    checks = [check._asdict() for check in found.checks]
+    return {"socs": found.socs, "checks": checks, "error": found.error}
+
+
+def diagnosis(found: "Diagnosis") -> Lines:
+    width = max(len(check.name) for check in found.checks)
+    for check in found.checks:
         yield [
             (f"{check.status:8}", _COLOURS.get(check.status, "yellow")),
             f"{check.name:{width}}  ",
@@ -150,6 +155,8 @@ def checks(found: Sequence["Check"]) -> Lines:
         ]
         if check.fix:
             yield [" " * (width + 10), ("fix: ", "cyan"), check.fix]
+    ready = (f"ready to build for {', '.join(found.socs)}", "bold green")
+    yield [(found.error, "bold red") if found.error else ready]
 
 
 def inspection_data(found: "Inspection") -> dict[str, Any]:

@@ -36,7 +36,9 @@ def find_toolchain(
     search_path = [*filter(None, env.get("PYTHONPATH", "").split(":")), *python.search_path]
     observer = Observer(_roots(tree, python, toolkit), tree.outputs, env, search_path, memo)
 
-    banners = {name: _banner(compiler_command(name, programs, env), env, memo) for name in _COMPILERS}
+    banners = {
+        name: _banner(compiler_command(name, programs, env), env, memo) for name in _COMPILERS
+    }
     watched = [f"env:{name}" for name in _VARIABLES]
     watched += [f"env:{name}" for name in sorted(env) if name.startswith("CMAKE_")]
     watched += ["program:as", "program:ld"]

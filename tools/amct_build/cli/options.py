@@ -1,73 +1,17 @@
-"""The command line's shared options, its default command, and its completion."""
+"""The options that commands share, and their completion."""
 
 import contextlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
-from ..console import Console
 from ..errors import Error
 from ..pipeline import Request, open_tree
 from ..socs import SOCS
 
-if TYPE_CHECKING:
-    from click.shell_completion import CompletionItem
-
 F = TypeVar("F", bound=Callable[..., Any])
-
-
-class Session:
-    """What `main` shares with the commands."""
-
-    def __init__(self, fallback: Path | None) -> None:
-        self.console = Console()
-        self.fallback = fallback
-        self.blank: dict[str, Any] = {}  # the command's JSON, should it fail early
-
-
-class BuildByDefault(click.Group):
-    """`ops_build --soc cpu a` is `ops_build build --soc cpu a`."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if args[:1] not in (["--help"], ["-h"], ["--version"]) and (
-            args or not ctx.resilient_parsing
-        ):
-            at = self._first_argument(args)
-            named = at is not None and args[at] in self.commands
-            args = [args.pop(at), *args] if at is not None and named else ["build", *args]
-        return super().parse_args(ctx, args)
-
-    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
-        from click.shell_completion import CompletionItem
-
-        build = self.commands["build"]
-        options = build.shell_complete(
-            build.make_context("build", [], resilient_parsing=True), incomplete
-        )
-        operators = map(CompletionItem, complete_operators(ctx, None, incomplete))
-        return [*super().shell_complete(ctx, incomplete), *options, *operators]
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
-    def _first_argument(self, args: list[str]) -> int | None:
-        options = (p for p in self.commands["build"].params if isinstance(p, click.Option))
-        with_value = {name for option in options if not option.is_flag for name in option.opts}
-        at = 0
-        while at < len(args) and args[at].startswith("-") and args[at] != "--":
-            at += 2 if args[at] in with_value else 1
-        return at if at < len(args) else None
-
-
-class PassesOn(click.Command):
-    """A command that keeps what follows `--` apart from its own arguments."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        at = args.index("--") if "--" in args else len(args)
-        ctx.meta["passed_on"] = args[at + 1 :]
-        return super().parse_args(ctx, args[:at])
 
 
 def _tree_for(ctx: click.Context) -> Request | None:
@@ -124,7 +68,6 @@ folder_option = click.option(
     "-C",
     "folder",
     type=_PATH,
-    default=".",
     metavar="DIR",
     help="Start from DIR, not the current folder.",
 )

@@ -1,0 +1,136 @@
+"""What each command does with its options. Each gives the exit status."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from .. import pipeline
+from ..console import Console, views
+from ..errors import TreeError
+from ..model import Outcome, Tree
+from ..pipeline import Request
+from ..settings import TABLE, load_settings
+
+Options = Mapping[str, Any]
+
+
+class Session:
+    def __init__(self, fallback: Path | None) -> None:
+        self.console = Console()
+        self.blank: dict[str, Any] = {}  # the command's JSON, should it fail early
+        self._fallback = fallback
+
+    def request(self, options: Options) -> Request:
+        folder = options.get("folder")
+        request = pipeline.open_tree(
+            folder or Path.cwd(),
+            _flags(options),
+            bundled=options.get("bundled", False),
+            fallback=None if folder else self._fallback,
+        )
+        return request._replace(
+            **{n: options[n] for n in ("operators", "only", "clean") if n in options}
+        )
+
+    def make_wheel(self, request: Request) -> Outcome:
+        outcome = pipeline.make_wheel(request, self.console.report)
+        self.console.conclude(outcome)
+        return outcome
+
+
+def _flags(options: Options) -> dict[str, object]:
+    given = {
+        name: value for name, value in options.items() if name in TABLE and value not in (None, ())
+    }
+    return {
+        name: list(value) if isinstance(value, tuple) else value for name, value in given.items()
+    }
+
+
+def build(session: Session, options: Options) -> int:
+    console = session.console
+    request = session.request(options)
+    if options.get("dry_run"):
+        outcome = pipeline.preview(request, console.report)
+        lines = views.dry_run(outcome.jobs)
+    else:
+        outcome = session.make_wheel(request)
+        lines = views.summary(outcome, quiet=console.verbosity < 0)
+    console.result(views.build_data(outcome), lines)
+    return 1 if outcome.errors else 0
+
+
+def list_operators(session: Session, options: Options, commands: Sequence[str]) -> int:
+    from ..commands import listing
+
+    session.blank = {"tree": None, "operators": []}
+    request = session.request(options)
+    jobs = listing.list_operators(request, session.console.report)
+    session.console.result(views.list_data(request.tree.root, jobs), views.listing(jobs))
+    for name in (operator.name for operator in request.tree.operators):
+        if name in commands:
+            session.console.note(f"to build the operator {name}: ops_build build {name}")
+    return 0
+
+
+def new(session: Session, name: str, folder: Path | None) -> int:
+    from ..commands.new import create
+
+    session.blank = {"created": []}
+    created = create(folder or Path.cwd(), name)
+    data = {"created": list(map(str, created)), "error": None}
+    session.console.result(data, views.created(name, created))
+    return 0
+
+
+def test(session: Session, options: Options, arguments: Sequence[str]) -> int:
+    from ..commands.testing import run_tests, verdict
+
+    console = session.console
+    session.blank = {**views.build_data(Outcome()), "pytest": None}
+    request = session.request(options)
+    outcome, status = session.make_wheel(request), None
+    if outcome.wheel:
+        session.blank |= views.build_data(outcome)
+        status = run_tests(request, outcome, arguments, console.report, to_stderr=console.as_json)
+        outcome = outcome._replace(errors=verdict(status))
+    console.result({**views.build_data(outcome), "pytest": status})
+    return 1 if outcome.errors else 0
+
+
+def doctor(session: Session, options: Options) -> int:
+    from ..commands.doctor import examine
+
+    session.blank = {"socs": [], "checks": []}
+    try:
+        tree, settings, *_ = session.request(options)
+    except TreeError:  # the machine can be checked before there is a tree
+        if options["folder"] and not options["folder"].is_dir():
+            raise
+        tree, settings = Tree(Path.cwd(), Path.cwd()), load_settings(None, _flags(options))
+    diagnosis = examine(tree, settings)
+    session.console.result(views.diagnosis_data(diagnosis), views.diagnosis(diagnosis))
+    return 1 if diagnosis.error else 0
+
+
+def inspect(session: Session, wheel: Path, python: str | None) -> int:
+    from ..commands import inspect as inspection
+
+    console = session.console
+    session.blank = views.inspection_data(inspection.Inspection(wheel.absolute(), [], [], None, []))
+    found = inspection.inspect(wheel, python)
+    console.result(views.inspection_data(found), views.inspection(found))
+    if not console.as_json:
+        console.findings(found.findings, console.out)
+    return 1 if found.errors else 0
+
+
+def clean(session: Session, options: Options) -> int:
+    from ..commands import clean as cleaning
+
+    session.blank = {"removed": []}
+    request = session.request(options)
+    removed = cleaning.clean(request, session.console.report, every_soc=options["soc"] is None)
+    data = {"removed": list(map(str, removed)), "error": None}
+    session.console.result(data, views.paths("removed", removed))
+    return 0
