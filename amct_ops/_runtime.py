@@ -100,13 +100,13 @@ def _inside(folder: str) -> str:
 
 def _check_chip(manifest: Record, soc: Record) -> None:
     chip, seen = detect(manifest)
-    if not chip or (seen and seen["name"] == "cpu"):
+    if seen and seen["name"] == "cpu":
         return
-    if soc["name"] == "cpu":
+    if soc["name"] == "cpu" and (chip or _chip.has_device_files()):
         import warnings
 
         command = f"ops_build --soc {seen['name'] if seen else 'SOC'}"
-        message = f"this {_PACKAGE} wheel is CPU-only, but the machine has an NPU ({chip})"
+        message = f"this {_PACKAGE} wheel is CPU-only, but the machine has {chip or 'an NPU'}"
         warnings.warn(f"{message}; for NPU kernels: {command}", RuntimeWarning, stacklevel=1)
     elif seen and seen["arch"] != soc["arch"]:
         raise _wrong_chip(manifest, chip, seen, seen["name"])

@@ -104,7 +104,7 @@ class Bench:
     def contenders(self, sample: Sample) -> dict[str, Times]:
         def bare(tree: Path, scenario: str) -> None:
             changed = {SCENARIOS[1]: 0, SCENARIOS[2]: 0, SCENARIOS[3]: 1}.get(
-                scenario, sample.count
+                scenario, sample.operators
             )
             sample.build_bare(tree, sample.names[:changed], JOBS)
 
@@ -195,7 +195,7 @@ def large_library(bench: Bench) -> None:
 
 
 def import_checks(bench: Bench) -> None:
-    tree = TINY._replace(count=1).write(bench.folder())
+    tree = TINY._replace(operators=1).write(bench.folder())
     bench.run([*OPS_BUILD, "--soc", "all,cpu"], tree)
     code = "import time; t = time.perf_counter(); import amct_ops; print(time.perf_counter() - t)"
     command = [sys.executable, "-c", code]

@@ -46,12 +46,12 @@ TORCH_LIBRARY_FRAGMENT(bench, m) { m.def("NAME", &twice); }
 
 class Sample(NamedTuple):
     title: str
-    count: int
+    operators: int
     aten: bool = False
 
     @property
     def names(self) -> list[str]:
-        return [f"op{number}" for number in range(self.count)]
+        return [f"op{number}" for number in range(self.operators)]
 
     def write(self, root: Path) -> Path:
         """The tree that the script and ops_build take."""

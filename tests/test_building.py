@@ -20,7 +20,7 @@ def test_configure_failure_shows_its_reason_and_log(tree):
 def test_compile_error_is_the_compilers_own_and_not_retried(tree):
     tree.write("a/a.c", "int broken = ;")
     error = tree.fails()
-    assert "a.c:1:14: error: expected expression" in error
+    assert "\n    a/a.c:1:14: error: expected expression" in error
     assert "Unix Makefiles" not in (tree / "build/ascend910b/a/build.log").read_text()
 
 

@@ -1,6 +1,7 @@
 """What goes into the wheel, and what is left beside it."""
 
 import os
+import py_compile
 import shutil
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 from trees import SETUP_PY, members, returning, run
 
+TAG = sys.implementation.cache_tag
 HELPER = """
     add_subdirectory(helper)
     target_link_libraries(a helper)
@@ -208,9 +210,10 @@ def test_metadata_follows_what_setup_py_reads(tree, version):
     for release in "12":
         tree.write("../VERSION", release)
         tree.write("release.py", f"VERSION = '{release}'")
+        py_compile.compile(tree / "release.py", tree / f"__pycache__/release.{TAG}.pyc")
         if release == "2":
             tree.write("second", "")
-        tree.build("a", env={"RELEASE": release})
+        tree.build("a", env={"RELEASE": release, "PYTHONPYCACHEPREFIX": ""})
         assert tree.wheel.name.startswith(f"amct_ops-{release}-")
     assert "Requires-Dist: six" in metadata(tree)
     assert not list(tree.root.glob("**/*.egg-info"))

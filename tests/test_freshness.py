@@ -30,12 +30,24 @@ def test_second_run_compiles_only_what_changed(tree, generator):
 
     tree.write("a/word.h", "#error not yet")
     tree.fails()
+    tree.fails()
+    assert "other.c.o" not in log(tree)
     backdate(tree.write("a/word.h", '#define WORD "two"'))
     assert tree.build() == {"a": "built", "b": "current"}
     assert tree.value("a") == "two"
     assert "a.c.o" in log(tree)
     assert "other.c.o" not in log(tree)
     assert "Configuring" not in log(tree)
+
+
+def test_damaged_library_is_not_built_upon(tree):
+    tree.add("a", "add_library(other SHARED other.c)")
+    tree.write("a/other.c", "int other;")
+    tree.build("a")
+    with (tree / "build/ascend910b/a/libother.so").open("ab") as stream:
+        stream.write(b"damage")
+    tree.append("a/a.c", "int more;")
+    assert tree.assert_as_clean("a")["a"] == "built"
 
 
 def test_python_tests_and_readme_need_no_compiler(tree):

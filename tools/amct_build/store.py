@@ -58,7 +58,7 @@ def load_entry(folder: Path) -> Entry | None:
     if not isinstance(record, list) or record[:1] != [_FORMAT]:
         return None
     entry = Entry(folder, *record[1:])
-    return None if any(".." in name.split("/") for name in entry.digests) else entry
+    return None if any({"", ".."} & set(name.split("/")) for name in entry.digests) else entry
 
 
 def gather(folder: Path, made: Mapping[str, Path], memo: Memo, *, link: bool) -> Entry:

@@ -12,7 +12,7 @@ from ..steps.discover import find_root
 
 _TEMPLATES = TOOL / "templates"
 _PLACEHOLDER = "my_op"
-_TAKEN = ("build", "dist", "staging", "ops", "amct_ops", "python", "torch", "name")
+_TAKEN = ("build", "dist", "staging", "ops", "amct_ops", "python", "torch")
 
 
 def create(start: Path, name: str) -> list[Path]:

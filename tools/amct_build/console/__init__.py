@@ -67,7 +67,7 @@ class Console:
         stream.say(
             (f"{severity}: ", "bold red" if severity == "error" else "bold yellow"), error.message
         )
-        stream.block("\n".join(f"    {line}".rstrip() for line in error.output.splitlines()))
+        stream.block("\n".join(f"    {short(line)}".rstrip() for line in error.output.splitlines()))
         for label, text in (
             ("in", short(error.where)),
             ("log", short(error.log or "")),

@@ -20,10 +20,8 @@ def annotate(stream: Stream, severity: str, error: Error) -> None:
     """Mark the error in the job's summary and, if it has a line, in the pull request."""
     place = ""
     if found := _LOCATION.search(error.output) or _CMAKE_LOCATION.search(error.output):
-        # Compilers name files from the build folder, and CMake from the project's.
-        starts = [error.log.parent if error.log else "", os.path.dirname(error.where)]
-        paths = (os.path.abspath(os.path.join(start, found[1])) for start in starts)
-        if path := next(filter(os.path.isfile, paths), None):
+        path = os.path.join(os.path.dirname(error.where), found[1])  # CMake's are relative
+        if os.path.isfile(path):
             name = _escape(os.path.relpath(path, os.environ.get("GITHUB_WORKSPACE")))
             place = f" file={name.replace(':', '%3A').replace(',', '%2C')},line={found[2]}"
     stream.say(f"::{severity}{place}::{_escape(str(error))}")

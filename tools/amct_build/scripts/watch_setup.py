@@ -68,6 +68,8 @@ def main() -> None:
     try:
         runpy.run_path(sys.argv[0], run_name="__main__")
     finally:
+        for module in list(sys.modules.values()):  # one loaded from byte code was never opened
+            note("file", getattr(module, "__dict__", {}).get("__file__"))
         text = json.dumps({kind: sorted(values) for kind, values in seen.items()})
         with open(report, "w") as stream:
             stream.write(text)

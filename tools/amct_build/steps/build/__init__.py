@@ -71,14 +71,13 @@ def _run(jobs: list[Job], queue: deque[int], order: Order) -> None:
     def attempt(job: Job) -> Job:
         if failed.is_set() and not order.settings.keep_going:
             return job._replace(status="skipped", reason="another operator failed", seconds=0.0)
-        start = time.monotonic()
         try:
             with file_errors(job.folder):
                 job = job._replace(entry=build_operator(job, workshop))
         except Error as error:
             failed.set()
             job = job._replace(status="failed", error=error)
-        return job._replace(seconds=time.monotonic() - start)
+        return job._replace(seconds=workshop.seconds(job))
 
     def work() -> None:
         while not workshop.stopped.is_set():

@@ -26,7 +26,9 @@ def ninja_rejected(done: Finished) -> bool:
 
 
 def failure(job: Job, doing: str, done: Finished) -> BuildError:
-    lines = _telling_lines(done.text)
+    # ccache has compilers name the tree's files from the build folder.
+    home = f"{job.folder.parents[2]}/"
+    lines = _telling_lines(re.sub(r"(?<![\w./])(\.\./){3,}", lambda found: home, done.text))
     if len(lines) > _LINES:
         # CMake stops at its reason; a compiler's first error is the one that matters.
         errors = (n for n, line in enumerate(lines) if re.search(r"\berror\b|undefined ref", line))

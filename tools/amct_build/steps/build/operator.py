@@ -1,7 +1,6 @@
 """Build one operator: as little of it as is sure to give what a clean build would."""
 
 import contextlib
-import time
 from pathlib import Path
 
 from ... import files
@@ -30,8 +29,7 @@ class _NinjaRejectedError(Exception):
 
 
 def build_operator(job: Job, workshop: Workshop) -> Entry:
-    start = time.monotonic()
-    state = None if workshop.order.clean else load_entry(job.folder / _STATE)
+    state = None if workshop.order.clean else _trusted_state(job)
     files.remove(job.folder / _STATE)
     files.remove(job.result)
     job.folder.mkdir(parents=True, exist_ok=True)
@@ -52,12 +50,19 @@ def build_operator(job: Job, workshop: Workshop) -> Entry:
     except _NinjaRejectedError:
         entry = _compile(job, workshop, MAKE, _configure(job, workshop, MAKE))
 
-    seconds = max(time.monotonic() - start, job.seconds)
+    seconds = max(workshop.seconds(job), job.seconds)  # a part built alone says little
     entry = entry._replace(notes={**entry.notes, "seconds": seconds})
     entry.save()
     if not entry.notes["doubt"] and UNSETTLED not in entry.reads.values():
         workshop.order.cache.add(entry)
     return entry
+
+
+def _trusted_state(job: Job) -> Entry | None:
+    """A result shares its files with the build folder, so damage to one is damage to both."""
+    last = load_entry(job.result)
+    damaged = not last.is_whole(job.toolchain.observer.memo) if last else job.result.exists()
+    return None if damaged else load_entry(job.folder / _STATE)
 
 
 def _place(job: Job) -> str:
@@ -72,7 +77,8 @@ def _can_continue(job: Job, state: Entry, changes: list[str]) -> bool:
     """Only edits to what compilers alone read can be left to Ninja or Make."""
     edited = (job.toolchain.observer[fact] != ABSENT for fact in changes)
     compiled = set(changes) <= set(state.notes["only_compiled"])
-    return bool(changes and compiled and all(edited) and state.notes["place"] == _place(job))
+    unfinished = bool(changes) or state.notes["failed"]
+    return bool(unfinished and compiled and all(edited) and state.notes["place"] == _place(job))
 
 
 def _drop_objects(job: Job, changes: list[str], generator: str) -> None:
@@ -133,6 +139,7 @@ def _compile(job: Job, workshop: Workshop, generator: str, commands: list[Comman
             notes = {
                 "generator": generator,
                 "place": _place(job),
+                "failed": bool(done.code and not unsure),
                 "only_compiled": [] if unsure else sorted(only_compiled),
             }
             Entry(job.folder / _STATE, job.key, reads, {}, notes).save()

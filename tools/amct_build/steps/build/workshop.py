@@ -3,7 +3,9 @@
 import os
 import shlex
 import threading
+import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ... import files, process
@@ -25,6 +27,7 @@ class Workshop:
         self.order = order
         self.stopped = threading.Event()
         self._server = server
+        self._seconds: dict[Path, float] = {}
         self._turns: dict[object, threading.Lock] = {}
         toolchains = {job.soc.is_cpu: job.toolchain for job in jobs}
         self._envs = {kind: self._environment(chain) for kind, chain in toolchains.items()}
@@ -32,6 +35,10 @@ class Workshop:
     def turn(self, subject: object) -> threading.Lock:
         """A lock for work that only one job may do on `subject` at a time."""
         return self._turns.setdefault(subject, threading.Lock())
+
+    def seconds(self, job: Job) -> float:
+        """How long the job's commands have run, less their waits for a token."""
+        return self._seconds.get(job.folder, 0.0)
 
     def uses_ccache(self, job: Job) -> bool:
         return "CCACHE_NODIRECT" in self._envs[job.soc.is_cpu]
@@ -47,7 +54,9 @@ class Workshop:
         }
         with self._server.token():
             if not self.stopped.is_set():
+                start = time.monotonic()
                 done = process.run_logged(command, job.log, env, job.folder, self._server.fds)
+                self._seconds[job.folder] = self.seconds(job) + time.monotonic() - start
         if self.stopped.is_set():
             raise BuildError("interrupted")
         return done

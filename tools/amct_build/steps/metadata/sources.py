@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ... import files, process
-from ...errors import SettingsError, TreeError
+from ...errors import SettingsError, TreeError, nearest
 from ...lock import tag_of
 from ...model import PACKAGE, TOOL, Toolchain, Tree
 from ...toml import read_text, read_toml
@@ -35,8 +35,6 @@ def read_sources(tree: Tree, toolchain: Toolchain) -> Found:
 def _from_project(tree: Tree, toolchain: Toolchain, document: Mapping[str, Any]) -> Found:
     from pyproject_metadata import ConfigurationError, StandardMetadata, extras_project
     from pyproject_metadata.constants import KNOWN_PROJECT_FIELDS
-
-    from ...errors import nearest
 
     where = tree.root / "pyproject.toml"
     try:
@@ -74,9 +72,16 @@ def _from_project(tree: Tree, toolchain: Toolchain, document: Mapping[str, Any])
 
 
 def _from_setuptools(tree: Tree, toolchain: Toolchain) -> Found:
+    scratch = files.fresh_folder(tree.private / "scratch/metadata")
+    try:
+        return _ask_back_end(tree, toolchain, scratch)
+    finally:
+        files.remove(scratch)
+
+
+def _ask_back_end(tree: Tree, toolchain: Toolchain, scratch: Path) -> Found:
     import build
 
-    scratch = files.fresh_folder(tree.private / "scratch/metadata")
     twin = _lay_out_twin(tree, scratch / "twin" / tree.root.name)
     report = scratch / "reads.json"
     env = {**toolchain.env, process.TAG: tag_of(tree), "PYTHONDONTWRITEBYTECODE": "1"}
