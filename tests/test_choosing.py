@@ -167,7 +167,7 @@ def test_list_shows_each_state_and_needs_no_toolkit(tree):
 
 def test_either_half_makes_an_operator(tree):
     tree.write("tool/CMakeLists.txt", "project(tool C)\nadd_library(tool SHARED ../a/a.c)\n")
-    tree.append("tool/CMakeLists.txt", 'add_definitions(-DARCH="x")')
+    tree.append("tool/CMakeLists.txt", "add_definitions(-DARCH=0)")
     tree.write("pure/python/pure/__init__.py", "def value(): return 'pure'")
     tree.write("pure/python/_private/__init__.py", "")
     assert tree.build()["tool"] == "built"

@@ -149,6 +149,7 @@ def test_editable_install_follows_python_at_once_and_libraries_after_a_build(
     project.run("--soc", socs)
     assert project.use(SHOW).stdout == "rebuilt\n"
     project.run("clean")
+    next(project.target.parents[1].rglob("ours.pth")).unlink()  # which may have an amct_ops too
     assert "run ops_build there" in project.use(SHOW, check=False).stderr
 
 

@@ -43,6 +43,7 @@ def test_every_tensor_test_passes_under_address_sanitizer(toolkit, tmp_path):
     env = {**npu_environment(toolkit), "PYTHONPATH": str(tmp_path)}
     for name in "tensor", "graph_session":
         shutil.copytree(ROOT / "ops" / name / "python" / name, tmp_path / "amct_ops" / name)
+    (tmp_path / "amct_ops/__init__.py").touch()  # or an installed wheel would come first
     definitions = {
         "CMAKE_BUILD_TYPE": "Debug",
         "CMAKE_CXX_FLAGS": "-fsanitize=address,undefined -fno-sanitize-recover=all",
