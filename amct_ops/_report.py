@@ -10,25 +10,25 @@ from . import _runtime
 
 def report(manifest: dict[str, Any]) -> int:
     """Print what the wheel holds and what it sees here. Gives 1 if it cannot be imported."""
-    print(f"{manifest['name']} {manifest['version']} in {os.path.dirname(__file__)}\n\nThe wheel")
-    for soc in manifest["socs"]:
-        _row(soc["name"], f"{', '.join(soc['operators']) or 'no operators'} ({soc['arch']})")
-    for field in ("tag", "cann", "torch", "torch_npu", "compiler", "glibc"):
-        if manifest[field]:
-            _row(field, manifest[field])
+    held = {
+        soc["name"]: f"{', '.join(soc['operators']) or 'no operators'} ({soc['arch']})"
+        for soc in manifest["socs"]
+    }
+    fields = ("tag", "cann", "torch", "torch_npu", "compiler", "glibc")
+    held |= {field: manifest[field] for field in fields if manifest[field]}
 
-    print("\nThis machine")
-    for package in ("torch", "torch_npu"):
-        _row(package, _runtime.installed_version(package) or "not installed")
+    seen = {
+        name: _runtime.installed_version(name) or "not installed" for name in ("torch", "torch_npu")
+    }
     try:
-        chip, seen = _runtime.detect(manifest)
-        _row("chip", f"{chip} ({seen['name'] if seen else 'unknown'})" if chip else "none found")
-        _row("uses", _runtime.prepare(manifest)["name"])
+        chip, soc = _runtime.detect(manifest)
+        seen["chip"] = f"{chip} ({soc['name'] if soc else 'unknown'})" if chip else "none found"
+        seen["uses"] = _runtime.prepare(manifest)["name"]
     except ImportError as error:
-        _row("problem", str(error))
-        return 1
-    return 0
+        seen["problem"] = str(error)
 
-
-def _row(label: str, text: str) -> None:
-    print(f"  {label:<13} {text}")
+    lines = [f"{manifest['name']} {manifest['version']} in {os.path.dirname(__file__)}"]
+    for title, rows in (("The wheel", held), ("This machine", seen)):
+        lines += ["", title, *(f"  {label:<13} {text}" for label, text in rows.items())]
+    print("\n".join(lines))
+    return int("problem" in seen)

@@ -202,6 +202,8 @@ def test_metadata_follows_the_project_table(tree):
         "__import__('os').environ.get('RELEASE')",
         "__import__('subprocess').check_output(['cat', '../VERSION'], text=True)",
         "__import__('release').VERSION",
+        # As pathlib did before Python 3.11.
+        "type('A', (), {'s': __import__('os').stat})().s('.') and open('../VERSION').read()",
         "'2' if __import__('os').path.exists('second') else '1'",
     ],
 )

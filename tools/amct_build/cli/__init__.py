@@ -31,6 +31,8 @@ def run(args: list[str], fallback: Path | None = None) -> int:
     except Interrupted as interrupted:
         error, status = Error("interrupted"), 128 + interrupted.signal
     except Error as failure:
+        if isinstance(failure.__cause__, BrokenPipeError):  # as under `head`: nobody is listening
+            return status
         error = failure
     finally:
         console.stop_drawing()

@@ -5,6 +5,7 @@ Usage: watch_setup.py REPORT SCRIPT [ARGUMENT]...
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import runpy
@@ -59,9 +60,11 @@ def main() -> None:
             seen["env"].add(os.fsdecode(name))
         return variable(environ, name)
 
+    # Like the built-in, and unlike a function, it must not bind when pathlib keeps it in a class.
+    unbound_stat = functools.partial(watched_stat)
     for supported in (os.supports_follow_symlinks, os.supports_dir_fd, os.supports_fd):
-        supported.add(watched_stat)
-    setattr(os, "stat", watched_stat)  # noqa: B010
+        supported.add(unbound_stat)
+    setattr(os, "stat", unbound_stat)  # noqa: B010
     setattr(type(os.environ), "__getitem__", watched_variable)  # noqa: B010
     sys.addaudithook(audit)
     sys.path[0] = os.path.dirname(sys.argv[0])
