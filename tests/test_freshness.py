@@ -221,6 +221,16 @@ def test_variables_that_cmake_files_name_are_watched(tree, reference):
     assert tree.build("a", env={"WORD": "two"})["a"] == "current"
 
 
+def test_toolkits_own_use_of_path_does_not_count(tree, tmp_path):
+    home = standin.make_toolkit(tmp_path / "Ascend")
+    (home / "tools.cmake").write_text("set(where $ENV{PATH} $ENV{HOME} $ENV{KNOB})")
+    tree.add("a", "include($ENV{ASCEND_HOME_PATH}/tools.cmake)")
+    tree.env["ASCEND_HOME_PATH"] = str(home)
+    tree.build("a")
+    assert tree.build("a", env={"PATH": f"{tree.env['PATH']}:/more"})["a"] == "current"
+    assert tree.build("a", env={"KNOB": "1"})["a"] == "built"
+
+
 def test_change_of_toolchain_or_place_gives_a_clean_builds_wheel(tree, tmp_path):
     shutil.rmtree(tree / "b")
     compiler = script(tmp_path / "cc", 'exec cc "$@"')

@@ -31,7 +31,7 @@ def test_terminal_gets_live_progress_and_colour(tree):
     shown = in_terminal(tree)
     assert "compiling" in shown
     assert "\x1b[32m" in shown
-    assert "amct_ops/[red]/" in shown
+    assert "  [red]  " in shown
     assert shown.rfind("\x1b[?25h") > shown.rfind("\x1b[?25l")
     assert not re.search(r"\x1b\[[\d;]*m", in_terminal(tree, "--clean", NO_COLOR="1"))
 

@@ -55,6 +55,7 @@ def inspect(path: Path, interpreter: str | None) -> Inspection:
         installed = {name: found.version for name, found in python.frameworks.items()}
         same = {installed.get(n) == manifest.get(n) for soc in socs for n in soc["links"]} == {True}
         folders = [str(found.folder / "lib") for found in python.frameworks.values()]
+        folders += [f"{home}/lib64"] if (home := os.environ.get("ASCEND_HOME_PATH")) else []
         expected = Expectation(
             platform[1] if platform else None,
             folders=[

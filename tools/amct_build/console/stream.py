@@ -74,6 +74,6 @@ def short(path: Path | str) -> str:
 def size(count: float) -> str:
     for unit in ("B", "kB", "MB"):
         if count < 1000:
-            return f"{count:.{0 if unit == 'B' else 1}f} {unit}"
+            return f"{count:.{0 if unit == 'B' or count >= 100 else 1}f} {unit}"
         count /= 1000
     return f"{count:.1f} GB"

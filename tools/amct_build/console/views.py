@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..elf import is_library_name
 from ..errors import Error
-from ..model import Job, Outcome, Python, Wheel
+from ..model import PACKAGE, Job, Member, Outcome, Python, Wheel
 from .stream import Part, short, size
 
 if TYPE_CHECKING:
@@ -66,19 +66,27 @@ def summary(outcome: Outcome, *, quiet: bool = False) -> Lines:
 
 
 def _contents(wheel: Wheel) -> Lines:
-    packages: dict[str, list[tuple[str, int]]] = {}
-    for member in wheel.contents.members:
-        if member.operator:
-            parts = member.name.split("/")
-            folder = "/".join(parts[: 4 if parts[1].startswith("_") else 2])
-            packages.setdefault(folder, []).append((posixpath.basename(member.name), member.size))
-    width = max(map(len, packages), default=0) + 1
-    for folder, members in packages.items():
-        libraries = [f"{name} ({size(n)})" for name, n in members if is_library_name(name)]
-        shown = libraries[:_MOST_LIBRARIES]
-        rest = len(members) - len(shown)
-        others = [f"{'+' * bool(shown)}{rest} file{'s' * (rest > 1)}"] * bool(rest)
-        yield [f"  {folder + '/':{width}}  ", (" ".join(shown + others), "dim")]
+    socs = wheel.contents.manifest["socs"]
+    for soc in socs:
+        if len(socs) > 1:
+            yield [(f"  {soc['name']}:", "cyan")]
+        packages = [package for names in soc["operators"].values() for package in names]
+        top = posixpath.normpath(f"{PACKAGE}/{soc['folder']}")
+        members: dict[str, list[Member]] = {package: [] for package in packages}
+        for member in wheel.contents.members:
+            if member.operator and member.name.startswith(f"{top}/"):
+                members[member.name[len(top) + 1 :].partition("/")[0]].append(member)
+        width = max(map(len, packages), default=0)
+        for package, found in members.items():
+            yield [f"  {package:{width}}  ", (_files(found), "dim")]
+
+
+def _files(members: Sequence[Member]) -> str:
+    libraries = [member for member in members if is_library_name(member.name)][:_MOST_LIBRARIES]
+    words = [f"{posixpath.basename(member.name)} {size(member.size)}" for member in libraries]
+    if rest := len(members) - len(libraries):
+        words.append(f"{'+' * bool(words)}{rest} file{'s' * (rest > 1)}")
+    return ", ".join(words)
 
 
 def _install_command(wheel: Wheel, python: Python) -> str:

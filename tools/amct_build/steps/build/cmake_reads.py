@@ -75,9 +75,12 @@ def _watch_text(watch: Watch, path: str) -> None:
         text = Path(path).read_text(errors="surrogateescape")
     except OSError:
         return
+    installed = watch.observer.is_installed(path)
     for name in re.findall(r"\bENV[{ ]\s*(\w+)\b(?!\$)", text):
-        watch.add_variable(name)
-    if not watch.observer.is_installed(path):
+        # CANN's and torch's files use these two to find things that are watched themselves.
+        if not (installed and name in ("PATH", "HOME")):
+            watch.add_variable(name)
+    if not installed:
         watch.literals.append(text)
         if re.search(r"\bENV\{\w*\$", text):
             watch.add_variable("*")

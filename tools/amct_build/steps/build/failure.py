@@ -9,6 +9,7 @@ from ...process import Finished
 
 _LINES = 40
 _WIDTH = 400
+_ERROR = re.compile(r"\berror:|CMake Error|undefined reference")
 _CHATTER = re.compile(
     r"\[ *\d+(/\d+|%)\] |ninja: (Jobserver|build stopped|Entering)|g?make(\[\d+\])?: \*\*\* \["
     r"|-- (Detecting|Check for working|The \w+ compiler identification)|Running with expanded trace"
@@ -30,10 +31,9 @@ def failure(job: Job, doing: str, done: Finished) -> BuildError:
     home = f"{job.folder.parents[2]}/"
     lines = _telling_lines(re.sub(r"(?<![\w./])(\.\./){3,}", lambda found: home, done.text))
     if len(lines) > _LINES:
-        # CMake stops at its reason; a compiler's first error is the one that matters.
-        errors = (n for n, line in enumerate(lines) if re.search(r"\berror\b|undefined ref", line))
-        first = len(lines) if doing == "configure" else next(errors, len(lines)) - 5
-        start = max(0, min(first, len(lines) - _LINES))
+        # The first error is the one that matters, and CMake often says why just before it.
+        first = next((n for n, line in enumerate(lines) if _ERROR.search(line)), len(lines))
+        start = max(0, min(first - _LINES // 3, len(lines) - _LINES))
         lines = lines[start : start + _LINES]
     return BuildError(
         f"{job.operator.name} failed to {doing} for {job.soc.name}",
