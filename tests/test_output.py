@@ -36,6 +36,13 @@ def test_terminal_gets_live_progress_and_colour(tree):
     assert not re.search(r"\x1b\[[\d;]*m", in_terminal(tree, "--clean", NO_COLOR="1"))
 
 
+def test_terminal_gets_long_messages_wrapped_between_words(tree):
+    lines = in_terminal(tree, ASCEND_HOME_PATH="", NO_COLOR="1").splitlines()
+    assert max(map(len, lines)) <= 80
+    assert lines[0].startswith("error: found no CANN toolkit")
+    assert lines[1].startswith("       ")
+
+
 def test_quiet_prints_the_path_alone(tree):
     done = tree.run("-q")
     assert (done.stdout, done.stderr) == (f"dist/{tree.wheel.name}\n", "")

@@ -44,7 +44,7 @@ class Stream:
         if self.is_terminal:
             from rich.text import Text
 
-            self.rich.print(Text.assemble(*pairs))
+            self.rich.print(Text.assemble(*_wrapped(pairs, self.rich.width)))
         else:
             self.file.write("".join(text for text, _ in pairs) + "\n")
             self.file.flush()
@@ -55,6 +55,18 @@ class Stream:
             # GitHub Actions takes such a line for a command, wherever it came from.
             quoted = re.sub(r"^(\s*):(?=:)", r"\1: ", line) if on_github() else line
             self.say((quoted, style))
+
+
+def _wrapped(pairs: list[tuple[str, str]], width: int) -> list[tuple[str, str]]:
+    """Wrap the last of several parts under its own start. A command stays whole, to be pasted."""
+    import textwrap
+
+    *head, (text, style) = pairs
+    indent = sum(len(part) for part, _ in head)
+    if not 0 < indent < width - 30 or "pip install" in text:
+        return pairs
+    lines = textwrap.wrap(text, width - indent, break_long_words=False, break_on_hyphens=False)
+    return [*head, (f"\n{' ' * indent}".join(lines), style)]
 
 
 def harmless(text: str) -> str:

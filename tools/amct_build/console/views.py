@@ -83,10 +83,10 @@ def _contents(wheel: Wheel) -> Lines:
 
 def _files(members: Sequence[Member]) -> str:
     libraries = [member for member in members if is_library_name(member.name)][:_MOST_LIBRARIES]
-    words = [f"{posixpath.basename(member.name)} {size(member.size)}" for member in libraries]
+    words = [posixpath.basename(member.name) for member in libraries]
     if rest := len(members) - len(libraries):
         words.append(f"{'+' * bool(words)}{rest} file{'s' * (rest > 1)}")
-    return ", ".join(words)
+    return " ".join(words)
 
 
 def _install_command(wheel: Wheel, python: Python) -> str:
