@@ -13,7 +13,7 @@ PACKAGE = REPOSITORY / "tools/amct_build"
 # A module may import those in earlier rows only, and its own parts.
 LAYERS = [
     {"__init__", "errors", "files", "process", "scripts", "jobs"},
-    {"memo", "signals", "socs", "toml"},
+    {"memo", "signals", "socs", "swap", "toml"},
     {"elf", "facts", "settings"},
     {"store"},
     {"model"},

@@ -119,6 +119,18 @@ def test_only_this_projects_older_wheels_are_removed(tree):
     assert len(list((tree / "out").iterdir())) == 2
 
 
+def test_quick_edits_are_seen_in_staging_despite_byte_code(tree):
+    command = [sys.executable, "-c", "from amct_ops.a.word import WORD; print(WORD)"]
+    for word in "123":
+        tree.write("a/python/a/word.py", f"WORD = {word}")
+        tree.build("a")
+        assert run(command, cwd=tree / "staging", env={}).stdout == f"{word}\n"
+        assert (tree / "staging/amct_ops/a/__pycache__").is_dir()
+    tree.write("a/python/a/word.py", "WORD = 4")
+    tree.build("a")
+    assert not (tree / "staging/amct_ops/a/__pycache__").exists()
+
+
 def test_staging_is_importable_and_mended(tree):
     tree.build()
     good = tree.outputs()

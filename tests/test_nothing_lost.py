@@ -162,7 +162,7 @@ def test_full_disk_loses_nothing(tree, mount, where):
     assert mount(small, *OPS_BUILD).returncode == 0
 
     failures = 0
-    for step, pages in enumerate([0, 1, 2, 4, 8, 12, 16, 24, 32] if where == "." else [0, 2]):
+    for step, pages in enumerate([0, 1, 2, 4, 8, 12, 16, 24, 32] if where == "." else [0, 1]):
         before = seen.outputs()
         seen.write("a/a.c", returning(f'"step {step}"'))
         ballast = seen.root / where / "ballast"

@@ -97,7 +97,7 @@ def copy(source: Path, target: Path, *, link: bool = False) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     if link:
         try:
-            return os.link(source.resolve(), target)
+            return os.link(source.resolve() if source.is_symlink() else source, target)
         except OSError:
             pass
     shutil.copy(source, target)

@@ -3,6 +3,7 @@
 import ast
 import os
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from .. import files
@@ -32,13 +33,13 @@ def locate(start: Path, *, bundled: bool = False, fallback: Path | None = None) 
 
 
 def find_root(start: Path) -> Path | None:
-    candidates = [start, start / "ops"]
-    roots = [
-        *(folder for folder in candidates if (folder / "ops_init.py").is_file()),
-        *(folder for folder in candidates if any(map(_is_full_operator, _subfolders(folder)))),
-    ]
-    above = (folder for folder in start.parents if os.path.isfile(folder / "ops_init.py"))
-    return roots[0] if roots else next(above, None)
+    near = (start, start / "ops")
+    roots = chain(
+        (folder for folder in near if os.path.isfile(folder / "ops_init.py")),
+        (folder for folder in near if any(map(_is_full_operator, _subfolders(folder)))),
+        (folder for folder in start.parents if os.path.isfile(folder / "ops_init.py")),
+    )
+    return next(roots, None)
 
 
 def discover(tree: Tree, known: Sequence[Soc]) -> Tree:

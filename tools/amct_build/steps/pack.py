@@ -1,7 +1,6 @@
 """Write the wheel and staging/, and put both in place only once both are whole."""
 
 import contextlib
-import errno
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -13,9 +12,9 @@ from ..archive import Span, timestamp, write_wheel
 from ..errors import file_errors
 from ..memo import Memo, signature
 from ..model import PACKAGE, Contents, Member, Tree, Variant, Wheel
+from ..swap import put_in_place
 
-_AT_FDCWD = -100
-_RENAME_EXCHANGE = 2
+Drafts = dict[Path, Path]  # by the path that each is to take
 
 
 def pack(
@@ -23,60 +22,32 @@ def pack(
 ) -> Wheel:
     folder = out or tree.dist
     wheel = folder / contents.file_name
-    record = tree.private / "packed"
+    record, scratch = tree.private / "packed", tree.private / "scratch"
     last: dict[str, Any] = (not clean and files.read_record(record)) or {}
-    scratch = tree.private / "scratch"
-    listing = {m.name: [m.digest, m.executable] for m in contents.members}
-    identity = files.hash_value([listing, timestamp()])
     staged = [member for member in contents.members if member.name.startswith(f"{PACKAGE}/")]
-
-    drafts: dict[Path, Path] = {}
     try:
-        old = Path(last["wheel"]) if last and memo.digest(last["wheel"]) == last["sha256"] else None
-        if old == wheel and last["identity"] == identity:
-            sha256, spans = last["sha256"], last["spans"]
-        else:
-            drafts[wheel] = files.fresh_folder(scratch / "wheel") / wheel.name
-            reusable = (
-                {digest: Span(*span) for digest, span in last["spans"].items()} if old else {}
-            )
-            with file_errors(drafts[wheel]):
-                spans = write_wheel(drafts[wheel], contents.members, old, reusable)
-            sha256 = files.hash_file(drafts[wheel])
+        drafts, packed = _draft_wheel(contents.members, wheel, last, scratch / "wheel", memo)
+        drafts |= _draft_staging(staged, tree.staging, last.get("staged", {}), scratch / "staging")
         for name, path in contents.installers.items():
             if memo.digest(folder / name) != memo.digest(path):
                 drafts[folder / name] = scratch / "installers" / name
                 files.copy(path, drafts[folder / name])
-
-        intact = _intact(tree.staging, last.get("staged", {}))
-        if intact != {member.name: listing[member.name] for member in staged} or _has_strays(
-            tree.staging, intact
-        ):
-            drafts[tree.staging] = _draft_staging(staged, tree.staging, intact, scratch / "staging")
-
         with signals.held():
-            _put_in_place(drafts)
+            put_in_place(drafts)
+            for target in (target for target in drafts if target.suffix == ".py"):
+                files.remove(target.parent / "__pycache__")  # Python misses an edit within a second
             if folder == tree.dist:
                 _remove_older_wheels(folder, contents.name, wheel)
     finally:
         files.remove(scratch)
 
     if drafts:
-        memo.note(wheel, sha256)
-        marks = {
-            m.name: [signature((tree.staging.parent / m.name).stat()), *listing[m.name]]
-            for m in staged
-        }
-        new = {"wheel": str(wheel), "sha256": sha256, "identity": identity}
+        memo.note(wheel, packed["sha256"])
+        marks = {member.name: _mark(member, tree.staging) for member in staged}
         with contextlib.suppress(OSError):  # the wheel is made; this only speeds up the next one
-            files.write_record(record, {**new, "spans": spans, "staged": marks})
-    return Wheel(
-        wheel,
-        sha256,
-        wheel.stat().st_size,
-        contents,
-        tuple(folder / n for n in contents.installers),
-    )
+            files.write_record(record, {**packed, "staged": marks})
+    installers = tuple(folder / name for name in contents.installers)
+    return Wheel(wheel, packed["sha256"], wheel.stat().st_size, contents, installers)
 
 
 def write_compile_commands(tree: Tree, variant: Variant) -> None:
@@ -98,89 +69,66 @@ def write_compile_commands(tree: Tree, variant: Variant) -> None:
     )
 
 
-def _intact(staging: Path, marks: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
-    """The staged files that are still as we wrote them."""
-    intact = {}
-    for name, (mark, *content) in marks.items():
-        with contextlib.suppress(OSError):
-            if signature(os.stat(f"{staging.parent}/{name}")) == mark:
-                intact[name] = content
-    return intact
+def _draft_wheel(
+    members: Sequence[Member], wheel: Path, last: dict[str, Any], scratch: Path, memo: Memo
+) -> tuple[Drafts, dict[str, Any]]:
+    """A draft unless the last wheel is this one, and what to remember of it."""
+    identity = files.hash_value([timestamp(), *((m.name, m.digest, m.executable) for m in members)])
+    old = Path(last["wheel"]) if last and memo.digest(last["wheel"]) == last["sha256"] else None
+    if old == wheel and last["identity"] == identity:
+        return {}, last
+    draft = files.fresh_folder(scratch) / wheel.name
+    reusable = {digest: Span(*span) for digest, span in last["spans"].items()} if old else {}
+    with file_errors(draft):
+        spans = write_wheel(draft, members, old, reusable)
+    packed = {"wheel": str(wheel), "sha256": files.hash_file(draft), "identity": identity}
+    return {wheel: draft}, {**packed, "spans": spans}
 
 
-def _has_strays(staging: Path, intact: Mapping[str, object]) -> bool:
-    return sum(1 for _ in files.walk(staging, lambda entry: entry.name == "__pycache__")) != len(
-        intact
-    )
+def _mark(member: Member, staging: Path) -> str:
+    """Stays the same while the member does, and nobody touches its staged file."""
+    try:
+        status = os.stat(f"{staging}{member.name[len(PACKAGE) :]}")
+    except OSError:
+        return ""
+    return f"{member.digest} {member.executable} {signature(status)}"
 
 
 def _draft_staging(
-    members: Sequence[Member], staging: Path, intact: Mapping[str, object], scratch: Path
-) -> Path:
+    members: Sequence[Member], staging: Path, marks: Mapping[str, str], scratch: Path
+) -> Drafts:
+    changed = {m.name for m in members if _mark(m, staging) != marks.get(m.name)}
+    if len(changed) <= 1 and _names(staging) == {member.name for member in members}:
+        # The everyday edit. Swapping its one file in is as atomic as swapping the folder.
+        drafts = {}
+        for member in (member for member in members if member.name in changed):
+            target = staging.parent / member.name
+            drafts[target] = _write(member, scratch / target.name)
+        return drafts
     files.fresh_folder(scratch)
     for member in members:
-        path = scratch / member.name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with file_errors(path):
-            if intact.get(member.name) == [member.digest, member.executable]:
-                files.copy(staging.parent / member.name, path, link=True)
-                continue
-            if isinstance(member.content, bytes):
-                path.write_bytes(member.content)
-            else:
-                files.copy(member.content, path)
-        path.chmod(0o755 if member.executable else 0o644)
-    return scratch / PACKAGE
+        if member.name in changed:
+            _write(member, scratch / member.name)
+        else:
+            files.copy(staging.parent / member.name, scratch / member.name, link=True)
+    return {staging: scratch / PACKAGE}
 
 
-def _put_in_place(drafts: Mapping[Path, Path]) -> None:
-    """Swap each draft with what is at its destination, and all back again if one fails."""
-    with contextlib.ExitStack() as tidy, contextlib.ExitStack() as undo:
-        for target, draft in drafts.items():
-            with file_errors(target):
-                for parent in reversed([p for p in target.parents if not p.exists()]):
-                    parent.mkdir()
-                    undo.callback(parent.rmdir)
-                near = _beside(draft, target, tidy)
-                if os.path.lexists(target):
-                    _swap(near, target)
-                    undo.callback(_swap, near, target)
-                else:
-                    near.rename(target)
-                    undo.callback(target.rename, near)
-        undo.pop_all()
+def _names(staging: Path) -> set[str]:
+    if not staging.is_dir():
+        return set()
+    start = len(str(staging.parent)) + 1
+    return {path[start:] for path in files.walk(staging, lambda e: e.name == "__pycache__")}
 
 
-def _beside(draft: Path, target: Path, tidy: contextlib.ExitStack) -> Path:
-    """The draft, somewhere that a rename to `target` works from."""
-    probe = target.with_name(f".{target.name}.draft")
-    files.remove(probe)
-    try:
-        # Bind mounts share a device number, so only trying tells.
-        os.rename(draft.with_name("nothing"), probe)
-    except OSError as error:
-        if error.errno != errno.EXDEV:
-            return draft
-    tidy.callback(files.remove, probe)
-    for path in map(Path, files.walk(draft) if draft.is_dir() else [draft]):
-        files.copy(path, probe / path.relative_to(draft))
-    return probe
-
-
-def _swap(one: Path, other: Path) -> None:
-    import ctypes
-
-    rename = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
-    if rename and not rename(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE):
-        return
-    # NFS and old C libraries cannot exchange. A file is still replaced in one step.
-    aside = one.with_name(f"{one.name}.old")
-    if other.is_file() and one.is_file():
-        files.copy(other, aside, link=True)
-    else:
-        other.rename(aside)
-    one.replace(other)
-    aside.rename(one)
+def _write(member: Member, path: Path) -> Path:
+    with file_errors(path):
+        if isinstance(member.content, bytes):
+            files.write_atomically(path, member.content)
+        else:
+            files.copy(member.content, path)
+    path.chmod(0o755 if member.executable else 0o644)
+    return path
 
 
 def _remove_older_wheels(folder: Path, name: str, wheel: Path) -> None:
