@@ -138,6 +138,52 @@ def test_operator_may_insist_on_its_own_build_folder(tree, habit):
     assert tree.value("a") == "dav-2201"
 
 
+@pytest.mark.parametrize(
+    "habit",
+    [
+        "configure_file(arch.in ${CMAKE_SOURCE_DIR}/arch.h)\n"
+        "target_compile_options(a PRIVATE -include ${CMAKE_SOURCE_DIR}/arch.h)",
+        "add_custom_command(TARGET a POST_BUILD COMMAND cp liba.so ${CMAKE_SOURCE_DIR}/python/a)",
+        "set_target_properties(a PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_SOURCE_DIR}/python/a)",
+    ],
+)
+def test_operator_that_writes_into_its_sources_is_right_for_each_soc(tree, habit):
+    tree.add("a", habit + "\nconfigure_file(name.in ${CMAKE_SOURCE_DIR}/python/a/name.py)")
+    tree.write("a/arch.in", '#undef ARCH\n#define ARCH "@NPU_ARCH@"')
+    tree.write("a/name.in", 'def value(): return "@AMCT_SOC@"')
+    code = "from amct_ops.a import name, value; print(name.value(), value())"
+    for socs in ("ascend950", "ascend910b,ascend950", "ascend910b,ascend950"):
+        tree.build("a", "--soc", socs, "-j", "2")
+        for soc, arch in (("ascend950", "dav-3510"), ("ascend910b", "dav-2201")):
+            if soc in socs:
+                assert (
+                    tree.python("-c", code, env={"AMCT_OPS_SOC": soc}).stdout == f"{soc} {arch}\n"
+                )
+
+
+@pytest.mark.parametrize(
+    "habit",
+    [
+        "target_compile_options(a PRIVATE -I../include)",
+        "include_directories(${CMAKE_BINARY_DIR}/../../a/include)",
+        "include_directories(include)\ntarget_link_libraries(a -Wl,--version-script=../v.map)",
+        "include_directories(.)\nexecute_process(COMMAND cp ../include/word.h ../python/a/)\n"
+        "include_directories(python/a)",
+    ],
+)
+def test_paths_from_the_build_folder_lead_where_they_did_under_the_script(tree, habit):
+    tree.add("a", habit)
+    tree.write("a/v.map", "{ global: value; local: *; };")
+    tree.write("a/a.c", returning("WORD", "#include <word.h>"))
+    for word in ("one", "two"):
+        tree.write("a/include/word.h", f'#define WORD "{word}"')
+        tree.build("a")
+        assert tree.value("a") == word
+    tree.run("clean")
+    assert not (tree / "build").exists()
+    assert (tree / "a/include/word.h").exists()
+
+
 def test_library_in_a_sub_folder_ships_when_none_is_at_the_top(tree):
     tree.add("a", "set_target_properties(a PROPERTIES LIBRARY_OUTPUT_DIRECTORY lib VERSION 1.2)")
     tree.build()

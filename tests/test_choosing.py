@@ -132,6 +132,8 @@ def test_bad_soc_lists_the_choices(tree, args):
         (["--python", "python0"], "cannot run python0"),
         (["--wheel-version", "one"], "a version such as"),
         (["-v", "-q"], "together"),
+        (["--out", "a/python/a/wheels"], "cannot go inside a"),
+        (["--cache-dir", "staging/amct_ops"], "cannot go inside staging/amct_ops"),
     ],
 )
 def test_bad_flag_names_its_cause(tree, args, cause):

@@ -70,6 +70,18 @@ def test_helper_library_ships_once_under_its_needed_name(tree, properties, name)
     assert tree.value("a") == "helped"
 
 
+def test_library_that_python_opens_keeps_that_name_too(tree):
+    cmake = """
+        set_target_properties(a PROPERTIES SOVERSION 1)
+        add_library(user SHARED user.c)
+        target_link_libraries(user -Wl,--no-as-needed a)
+    """
+    tree.add("a", cmake)
+    tree.write("a/user.c", "int user;")
+    assert "shipped twice" in tree.run("a").stderr
+    assert tree.value("a") == "dav-2201"
+
+
 def test_two_operators_cannot_share_a_package(tree):
     tree.write("b/python/a/__init__.py", "")
     assert "the operators a and b both have a package a" in tree.fails()
@@ -92,8 +104,8 @@ def test_broken_link_in_a_package_is_named(tree, target, problem):
 
 
 def test_links_ship_as_what_they_lead_to(tree):
-    tree.write("../shared/data/table.json", "[1]")
-    (tree / "a/python/a/data").symlink_to(tree / "../shared/data")
+    tree.write("../common/data/table.json", "[1]")
+    (tree / "a/python/a/data").symlink_to(tree / "../common/data")
     tree.build()
     assert members(tree.wheel)["amct_ops/a/data/table.json"] == b"[1]"
 
@@ -214,6 +226,8 @@ def test_metadata_follows_the_project_table(tree):
         "__import__('os').environ.get('RELEASE')",
         "__import__('subprocess').check_output(['cat', '../VERSION'], text=True)",
         "__import__('release').VERSION",
+        "'2' if __import__('glob').glob('*/second.txt') else '1'",
+        "__import__('os').environ.copy().get('SECOND', '1')",
         # As pathlib did before Python 3.11.
         "type('A', (), {'s': __import__('os').stat})().s('.') and open('../VERSION').read()",
         "'2' if __import__('os').path.exists('second') else '1'",
@@ -227,6 +241,8 @@ def test_metadata_follows_what_setup_py_reads(tree, version):
         py_compile.compile(tree / "release.py", tree / f"__pycache__/release.{TAG}.pyc")
         if release == "2":
             tree.write("second", "")
+            tree.write("b/second.txt", "")
+            tree.env["SECOND"] = "2"
         tree.build("a", env={"RELEASE": release, "PYTHONPYCACHEPREFIX": ""})
         assert tree.wheel.name.startswith(f"amct_ops-{release}-")
     assert "Requires-Dist: six" in metadata(tree)

@@ -107,6 +107,26 @@ READS = {
         "gen.py",
         f"print('{TEXT}')",
     ),
+    "header in build/": ("include_directories(../build/deps)" + INCLUDE, "build/deps/word.h", TEXT),
+    "header in <op>/build/": ("include_directories(build)" + INCLUDE, "a/build/word.h", TEXT),
+    "path from the build folder": (
+        "target_compile_options(a PRIVATE -I../../common)" + INCLUDE,
+        "common/word.h",
+        TEXT,
+    ),
+    "pattern in a custom command": (
+        "add_custom_command(OUTPUT word.h COMMAND cat ${CMAKE_SOURCE_DIR}/../common/*.h > word.h)\n"
+        "target_sources(a PRIVATE word.h)" + HEADER,
+        "common/word.h",
+        TEXT,
+    ),
+    "trial compile": (
+        "include(CheckSymbolExists)\nset(CMAKE_REQUIRED_INCLUDES ${CMAKE_SOURCE_DIR}/../common)\n"
+        "foreach(name one two new)\ncheck_symbol_exists(${name} word.h has_${name})\n"
+        "if(has_${name})\nset(word ${name})\nendif()\nendforeach()" + DEFINE,
+        "common/word.h",
+        "#define {} 1",
+    ),
     "installed Python package": (
         'execute_process(COMMAND python3 -Bc "import words" OUTPUT_VARIABLE word)' + DEFINE,
         "../site/words.py",
@@ -167,6 +187,19 @@ APPEARANCES = {
         "extra/deep/x.c",
         "",
     ),
+    "hidden header that hides another": (
+        "include_directories(.gen ../common)",
+        "a/.gen/sub/word.h",
+        TEXT,
+    ),
+    "package on the prefix path": (
+        "include_directories(../common)\n"
+        "list(APPEND CMAKE_PREFIX_PATH ${CMAKE_SOURCE_DIR}/../first)\n"
+        "find_package(Foo QUIET)",
+        "first/lib/cmake/Foo/FooConfig.cmake",
+        "add_definitions(-DNEW)",
+    ),
+    "header that is asked after": ("include_directories(../common)", "extra/asked.h", ""),
     "find_path": (
         "include_directories(../common)\n"
         "find_path(found x.h HINTS ${CMAKE_SOURCE_DIR}/../extra)\nif(found)\n"
@@ -185,7 +218,8 @@ def test_file_that_appears_is_noticed(tree, what):
     tree.write(
         "common/sub/word.h", '#ifdef NEW\n#define WORD "new"\n#else\n#define WORD "old"\n#endif'
     )
-    tree.write("a/a.c", returning("WORD", '#include "sub/word.h"'))
+    asking = '#if __has_include("../extra/asked.h")\n#define NEW\n#endif\n'
+    tree.write("a/a.c", returning("WORD", asking + '#include "sub/word.h"'))
     tree.build("a")
     assert tree.build("a")["a"] == "current"
     backdate(tree.write(name, text.format("new")))
@@ -194,6 +228,28 @@ def test_file_that_appears_is_noticed(tree, what):
     (tree / name).unlink()
     tree.build("a")
     assert tree.value("a") == "old"
+
+
+def test_header_that_a_trial_compile_read_is_not_left_to_ninja(tree):
+    check = "include(CheckSymbolExists)\ncheck_symbol_exists(FAST ${CMAKE_SOURCE_DIR}/config.h has)"
+    tree.add("a", check + "\nset(word <${has}>)" + DEFINE)
+    tree.write("a/a.c", returning("WORD", '#include "config.h"'))
+    for text, word in (("", "<>"), ("#define FAST 1", "<1>")):
+        tree.write("a/config.h", text)
+        tree.build("a")
+        assert tree.value("a") == word
+
+
+def test_assemblers_reads_and_templates_variables_are_watched(tree):
+    tree.add("a", "configure_file(word.in ${CMAKE_BINARY_DIR}/word.h)" + HEADER)
+    tree.write("a/word.in", TEXT.format("$ENV{KNOB}"))
+    assembly = rf'asm(".data\n.incbin \"{tree.root}/blob\"\n.text");'
+    tree.write("a/a.c", returning("WORD", assembly))
+    for blob, knob in (("<one>", "1"), ("<two>", "1"), ("<two>", "2")):
+        tree.write("blob", blob)
+        tree.build("a", env={"KNOB": knob})
+        assert tree.value("a") == knob
+        assert blob.encode() in (tree / "staging/amct_ops/a/liba.so").read_bytes()
 
 
 def test_library_that_the_linker_read_is_watched(tree, tmp_path):
@@ -318,7 +374,7 @@ def test_inputs_cover_what_a_custom_command_reads_unseen(tree):
 def test_random_edits_end_as_a_clean_build_does(tree, tmp_path, seed):
     chance = random.Random(seed)
     cmake = """
-        include(../shared.cmake)
+        include(../level.cmake)
         set(LEVEL {level} CACHE STRING "")
         file(GLOB more more_*.c)
         target_sources(a PRIVATE ${{more}})
@@ -351,7 +407,7 @@ def test_random_edits_end_as_a_clean_build_does(tree, tmp_path, seed):
     edits = [
         configure,
         lambda n: write("common/word.h", f"#define WORD {n}"),
-        lambda n: write("shared.cmake", f"set(SHARED {n})"),
+        lambda n: write("level.cmake", f"set(SHARED {n})"),
         lambda n: write("a/a.c", source.format(n)),
         lambda n: write("a/a.c", source.format(n + 3)),
         lambda n: write("b/b.c", returning(f'"{n}" __FILE__ __TIME__')),

@@ -133,6 +133,11 @@ class Job(NamedTuple):
     entry: Entry | None = None
     seconds: float = 0.0
     error: Error | None = None
+    inner: str = ""  # where in its folder CMake builds, if not at the top
+
+    @property
+    def binary(self) -> Path:
+        return self.folder / self.inner
 
     @property
     def log(self) -> Path:

@@ -16,7 +16,7 @@ from .socs import Soc
 from .steps.audit import audit, errors_of
 from .steps.build import Order, build
 from .steps.describe import describe
-from .steps.discover import discover, locate, select
+from .steps.discover import check_outputs, discover, locate, select
 from .steps.metadata import read_metadata
 from .steps.pack import pack, write_compile_commands
 from .steps.plan import plan
@@ -46,7 +46,9 @@ def open_tree(
     """The request to build all of the tree that is meant from `start`."""
     tree = locate(start, bundled=bundled, fallback=fallback)
     settings = load_settings(tree.root, flags, origin)
-    return Request(discover(tree, settings.socs), settings)
+    tree = discover(tree, settings.socs)
+    check_outputs(tree, (settings.out, settings.cache_dir))
+    return Request(tree, settings)
 
 
 def make_wheel(request: Request, report: Report) -> Outcome:

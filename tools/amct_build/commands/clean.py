@@ -19,7 +19,7 @@ def clean(request: Request, report: Report, *, every_soc: bool) -> list[Path]:
         chosen = find_socs(request.settings, lambda: find_toolkit(os.uname().machine))
         socs = [soc.name for soc in chosen]
     with locked(tree, report):
-        marks = [*tree.build.glob("[!.]*/*/.link-reads"), *tree.build.glob("[!.]*/*/.result")]
+        marks = [*tree.build.glob("[!.]*/*/build.log"), *tree.build.glob("[!.]*/*/.result")]
         folders = {mark.parent for mark in marks if socs is None or mark.parts[-3] in socs}
         shared = [tree.build / "compile_commands.json", tree.staging] if socs is None else []
         removed = [*sorted(folders), *filter(Path.exists, shared)]

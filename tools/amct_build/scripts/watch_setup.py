@@ -10,6 +10,7 @@ import json
 import os
 import runpy
 import sys
+from collections.abc import Callable
 from typing import Any
 
 _STARTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "socket.connect")
@@ -48,24 +49,25 @@ def main() -> None:
         elif event in _STARTS and by_the_tree():
             seen["doubt"].add(event)
 
-    stat, variable = os.stat, type(os.environ).__getitem__
+    def spy(owner: Any, name: str, tell: Callable[..., None]) -> None:
+        real = getattr(owner, name)
 
-    def watched_stat(path: Any, *args: Any, **options: Any) -> os.stat_result:
-        if by_the_tree():
-            note("exists", path)
-        return stat(path, *args, **options)
+        def watched(*args: Any, **options: Any) -> Any:
+            if args and by_the_tree():
+                tell(*args)
+            return real(*args, **options)
 
-    def watched_variable(environ: Any, name: Any) -> Any:
-        if by_the_tree():
-            seen["env"].add(os.fsdecode(name))
-        return variable(environ, name)
+        # Like a built-in, and unlike a function, it must not bind when pathlib keeps it in a class.
+        stand_in = functools.partial(watched) if owner is os else watched
+        for supported in (os.supports_follow_symlinks, os.supports_dir_fd, os.supports_fd):
+            if real in supported:
+                supported.add(stand_in)
+        setattr(owner, name, stand_in)
 
-    # Like the built-in, and unlike a function, it must not bind when pathlib keeps it in a class.
-    unbound_stat = functools.partial(watched_stat)
-    for supported in (os.supports_follow_symlinks, os.supports_dir_fd, os.supports_fd):
-        supported.add(unbound_stat)
-    setattr(os, "stat", unbound_stat)  # noqa: B010
-    setattr(type(os.environ), "__getitem__", watched_variable)  # noqa: B010
+    for name in ("stat", "lstat", "access"):
+        spy(os, name, lambda path, *rest: note("exists", path))
+    spy(type(os.environ), "__getitem__", lambda environ, name: seen["env"].add(os.fsdecode(name)))
+    spy(type(os.environ), "__iter__", lambda environ: seen["env"].add("*"))
     sys.addaudithook(audit)
     sys.path[0] = os.path.dirname(sys.argv[0])
     try:

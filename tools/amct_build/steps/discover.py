@@ -59,6 +59,15 @@ def discover(tree: Tree, known: Sequence[Soc]) -> Tree:
     return tree._replace(operators=operators)
 
 
+def check_outputs(tree: Tree, outputs: Sequence[Path | None]) -> None:
+    """An output inside an operator would be an input of the next build."""
+    for output in filter(None, outputs):
+        for folder in (tree.staging, *(operator.folder for operator in tree.operators)):
+            if files.is_inside(os.path.realpath(output), folder):
+                problem = f"output cannot go inside {os.path.relpath(folder, tree.home)}"
+                raise SettingsError(problem, where=output, fix="choose a folder outside it")
+
+
 def select(tree: Tree, words: Sequence[str]) -> Selection:
     """The operators that `words` name (all, if none), and those that they cannot do without."""
     owners = {package: op.name for op in tree.operators for package in op.packages}

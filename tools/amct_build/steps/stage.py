@@ -12,6 +12,7 @@ from ..facts import is_passive
 from ..memo import Memo
 from ..model import PACKAGE, Job, Member, Toolchain, Tree, Variant
 from ..socs import Soc
+from ..store import Entry
 
 _SOCS_FOLDER = "_socs"
 
@@ -43,15 +44,22 @@ def _package_members(job: Job, package: str, destination: str) -> Iterator[Membe
     memo = job.toolchain.observer.memo
     folder = job.operator.folder / "python" / package
     found = {name: (path, str(path)) for name, path in _source_files(folder)}
+    entry = job.entry or Entry(folder, {}, {}, {}, {"aliases": {}})
+    for name in entry.names(f"package/{package}"):
+        found[name] = (entry.path(f"package/{package}/{name}"), str(folder / name))
+    for alias, name in entry.notes["aliases"].items():
+        # One copy would do for the loader, but not for a package that opens it by the other name.
+        sources = (path for other, (path, _) in found.items() if other.endswith(".py"))
+        if any(os.fsencode(alias) in path.read_bytes() for path in sources):
+            found[alias] = (entry.path(f"lib/{name}"), str(job.folder / alias))
     for part in ("lib", "install"):
-        for name in job.entry.names(part) if job.entry else ():
-            assert job.entry
-            path = job.entry.path(f"{part}/{name}")
+        for name in entry.names(part):
+            path = entry.path(f"{part}/{name}")
             # A build that copies its library into the package leaves no doubt which is meant.
             if name in found and memo.digest(found[name][0]) != memo.digest(path):
                 raise TreeError(
                     f"{name} is both a source file of {job.operator.name} and made by its build",
-                    where=found[name][0],
+                    where=found[name][1],
                     fix="remove the source file, or rename one of them",
                 )
             found[name] = (path, str(job.folder / name if part == "lib" else path))

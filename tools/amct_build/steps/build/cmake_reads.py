@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise, takewhile
 from pathlib import Path
 
-from ... import files
 from .paths import plain, real
-from .trace import Command, Project
+from .trace import RUNNERS, Command, Project
 from .watch import Watch
 
-_RUNNERS = ("execute_process", "exec_program", "add_custom_command", "add_custom_target")
+_SEARCH_PATH = re.compile(r"CMAKE_(PREFIX|MODULE|INCLUDE|LIBRARY)_PATH|(ENV\{)?PKG_CONFIG_PATH")
+_TRIALS = re.compile(r"try_(compile|run)|check_\w*(source|include|symbol|type|struct|prototype)\w*")
 _FINDERS = ("find_file", "find_library", "find_package", "find_path", "find_program")
 _TESTS = re.compile(r"EXISTS|IS_(DIRECTORY|SYMLINK|READABLE|WRITABLE|EXECUTABLE)")
 _FILE_MODES_WITHOUT_READS = re.compile(r"TO_\w+|\w+_PATH|MAKE_DIRECTORY|REMOVE\w*|LOCK|CHMOD\w*")
@@ -26,14 +26,16 @@ _NESTED = re.compile(r"g?make|\$\(MAKE\)|ninja|meson|cargo|bazel|scons|git")
 def watch_cmake(watch: Watch, project: Project) -> None:
     """Add the facts that configuring depended on, and those of the project's custom commands."""
     for path in dict.fromkeys([*project.inputs, *(command.file for command in project.commands)]):
-        _watch_text(watch, path)
+        if path != project.inputs[0]:
+            _watch_text(watch, path)
         watch.add("file", path)
     for path in project.compilers:
         watch.facts.add(f"file:{watch.observer.subject(path)}")
         watch.add_program(os.path.basename(path))
+    _watch_search_paths(watch, project.commands)
     settings = watch.job.operator.settings
     for command in project.commands:
-        if command.name in _RUNNERS:
+        if command.name in RUNNERS:
             _watch_runner(watch, command)
         elif command.name in _FINDERS:
             _watch_finder(watch, command)
@@ -49,8 +51,8 @@ def watch_cmake(watch: Watch, project: Project) -> None:
                     watch.add("file", real(path, command.folder))
         elif command.name == "aux_source_directory":
             watch.add("names", real(command.args[0], command.folder))
-        elif command.name in ("try_compile", "try_run", "load_cache"):
-            _watch_named(watch, command.args, [command.folder], folders=False)
+        elif _TRIALS.fullmatch(command.name) and not watch.observer.is_installed(command.file):
+            _watch_trial(watch, command, project.commands)
         elif command.name == "install" and (settings.install or settings.targets):
             _watch_named(watch, command.args, [command.folder])
         elif command.name.startswith("set_") and any(a.endswith("_DEPENDS") for a in command.args):
@@ -62,20 +64,14 @@ def watch_cmake(watch: Watch, project: Project) -> None:
         _watch_everything(watch)
 
 
-def mentions(project: Project, folder: Path) -> bool:
-    """Whether any command names `folder`, or something in it, by its full path."""
-    pattern = re.compile(re.escape(plain(folder)) + r"(?![\w.-])")
-    return any(pattern.search(arg) for command in project.commands for arg in command.args)
-
-
 def _watch_text(watch: Watch, path: str) -> None:
-    if not path.endswith(("CMakeLists.txt", ".cmake")) or not watch.facts_of("file", path):
+    installed = watch.observer.is_installed(path)
+    if (installed and not path.endswith((".cmake", ".in"))) or not watch.facts_of("file", path):
         return
     try:
         text = Path(path).read_text(errors="surrogateescape")
     except OSError:
         return
-    installed = watch.observer.is_installed(path)
     for name in re.findall(r"\bENV[{ ]\s*(\w+)\b(?!\$)", text):
         # CANN's and torch's files use these two to find things that are watched themselves.
         if not (installed and name in ("PATH", "HOME")):
@@ -94,17 +90,48 @@ def _watch_everything(watch: Watch) -> None:
         watch.add("folder", str(folder))
 
 
-def _watch_named(
-    watch: Watch, words: Sequence[str], starts: Sequence[str], *, folders: bool = True
-) -> None:
+def _watch_named(watch: Watch, words: Sequence[str], starts: Sequence[str]) -> None:
     """Watch each word that is the path of a file, or of a folder near the tree."""
     for path in {real(word, start) for word in words if word for start in starts}:
         if os.path.isfile(path):
             watch.add("file", path)
-        elif folders and os.path.isdir(path) and not watch.observer.is_installed(path):
-            near = files.is_inside(path, os.path.dirname(watch.root))
-            if near and not files.is_inside(watch.root, path):
-                watch.add("folder", path)
+        elif os.path.isdir(path) and watch.is_near(path):
+            watch.add("folder", path)
+        elif "*" in os.path.basename(path) and os.path.isdir(os.path.dirname(path)):
+            _watch_matches(watch, path)
+
+
+def _watch_matches(watch: Watch, pattern: str) -> None:
+    watch.add("glob", pattern)
+    for path in watch.observer.matches(watch.observer.subject(pattern)):
+        watch.add("file", path)
+
+
+def _watch_search_paths(watch: Watch, commands: Sequence[Command]) -> None:
+    """CMake's own modules look in these folders, and report only what they find."""
+    given = {**watch.job.toolchain.env, **watch.job.defines}
+    lists = [re.split("[;:]", value) for name, value in given.items() if _SEARCH_PATH.match(name)]
+    lists += [
+        [real(arg, command.folder) for arg in command.args[1:] if not arg.isupper()]
+        for command in commands
+        if command.name in ("set", "list") and any(map(_SEARCH_PATH.match, command.args[:2]))
+    ]
+    asks_pkg_config = any(command.name.startswith("pkg_") for command in commands)
+    for folder in {real(path) for paths in lists for path in paths if os.path.isabs(path)}:
+        watch.add_search(folder)
+        for place in ("", "/lib*/pkgconfig", "/share/pkgconfig") if asks_pkg_config else ():
+            _watch_matches(watch, f"{folder}{place}/*.pc")
+
+
+def _watch_trial(watch: Watch, command: Command, commands: Sequence[Command]) -> None:
+    """A trial compile reports no headers, so watch all of the user's that it was pointed to."""
+    watch.trial_compiles = True
+    required = (other.args for other in commands if "CMAKE_REQUIRED_" in " ".join(other.args[:2]))
+    text = " ".join(arg for args in (command.args, *required) for arg in args)
+    paths = re.split(r"""[\s"'<>=]+|(?<!\S)-I""", text)
+    _watch_named(watch, [path for path in paths if path != "."], [command.folder])
+    for path in filter(os.path.isabs, paths):
+        watch.add("exists", real(path))
 
 
 def _watch_file_command(watch: Watch, command: Command) -> None:
@@ -123,15 +150,14 @@ def _watch_file_command(watch: Watch, command: Command) -> None:
         sources = list(takewhile(lambda arg: arg != "DESTINATION", args))
         _watch_named(watch, sources, [command.folder])
         for destination in args[len(sources) + 1 : len(sources) + 2]:
-            _watch_named(watch, [destination], [str(watch.job.folder)])
+            _watch_named(watch, [destination], [str(watch.job.binary)])
 
 
 def _watch_finder(watch: Watch, command: Command) -> None:
     """What was found is reported when it is used. This is for what was not found."""
     for arg in command.args[1:]:
-        if os.path.isabs(arg) and not watch.observer.is_installed(path := real(arg)):
-            for folder in (path, f"{path}/lib", f"{path}/lib64", f"{path}/include"):
-                watch.add("names", folder)
+        if os.path.isabs(arg) or arg.startswith("../"):
+            watch.add_search(real(arg, command.folder))
         elif command.name == "find_program" and re.fullmatch(r"[a-z][\w.+-]*", arg):
             watch.add_program(arg)
     if command.name == "find_package":
@@ -145,7 +171,7 @@ def _watch_runner(watch: Watch, command: Command) -> None:
     at_build_time = command.name.startswith("add_")
     starts = [after for word, after in pairwise(args) if word == "WORKING_DIRECTORY"]
     words = {*args, *re.split(r"""[\s"'=,()<>|&]+""", text)} - {*starts, "."}
-    starts = [*starts, str(watch.job.folder), *[command.folder] * at_build_time]
+    starts = [*starts, str(watch.job.binary), *[command.folder] * at_build_time]
     _watch_named(watch, sorted(words), starts)
 
     plain_only = True

@@ -3,7 +3,7 @@
 import json
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ... import files
@@ -18,7 +18,7 @@ def collect(
     job: Job, project: Project, left: Leavings, own_build: Iterable[Path]
 ) -> dict[str, Path]:
     """The files by their names in the result: under lib/, install/ and installer/."""
-    installed = job.folder / INSTALLED
+    installed = job.binary / INSTALLED
     made = {f"installer/{path.name}": path for path in left.installers}
     for path in map(Path, files.walk(installed) if installed.is_dir() else ()):
         if not path.is_file():
@@ -33,7 +33,7 @@ def collect(
     if not job.operator.packages:
         return made
 
-    top = [*own_build, *(path for path in job.folder.glob("[!.]*.so") if not path.is_dir())]
+    top = [*own_build, *(path for path in job.binary.glob("[!.]*.so") if not path.is_dir())]
     if not top and not made:
         top = [Path(path) for path in project.libraries if os.path.isfile(path)]
         top = [_link_name(path) for path in top]
@@ -75,9 +75,31 @@ def _with_needed(job: Job, top: list[Path], left: Leavings) -> dict[str, Path]:
     return {path.name: path for path in top if path.resolve() not in helpers} | needed
 
 
+def aliases(job: Job, made: Mapping[str, Path]) -> dict[str, str]:
+    """For each `libx.so` that gave way to a needed `libx.so.1`, that name."""
+    names = {path.resolve(): name[4:] for name, path in made.items() if name.startswith("lib/")}
+    links = (path for path in job.binary.glob("*.so") if f"lib/{path.name}" not in made)
+    return {link.name: names[link.resolve()] for link in links if link.resolve() in names}
+
+
+def package_files(job: Job, watched: Iterable[str]) -> dict[str, Path]:
+    """The packages' files that the build may have written, as they are for this SOC."""
+    observer, python = job.toolchain.observer, job.operator.folder / "python"
+    facts = [fact.partition(":") for fact in watched]
+    places = [observer.expand(subject) for kind, _, subject in facts if kind in ("file", "folder")]
+    places = [p for p in places if files.is_inside(p, python) or files.is_inside(str(python), p)]
+    folders = (python / package for package in job.operator.packages)
+    return {
+        f"package/{os.path.relpath(path, python)}": Path(path)
+        for folder in filter(Path.is_dir, folders)
+        for path in observer.walk(str(folder))
+        if os.path.isfile(path) and any(files.is_inside(path, place) for place in places)
+    }
+
+
 def compile_commands(job: Job) -> list[dict[str, object]]:
     """The build's compilation database, in a form that suits any checkout."""
-    path = job.folder / "compile_commands.json"
+    path = job.binary / "compile_commands.json"
     portable = job.toolchain.observer.portable
     return [
         {

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from itertools import pairwise
+from pathlib import Path
 
 from ... import files
 from . import leavings
@@ -11,12 +12,14 @@ from .paths import real
 from .trace import Project
 from .watch import Watch
 
+_UNREPORTED = re.compile(r"""(incbin|__has_include)[\s(\\]*["<]([^"<>\\\n\0]+)""")
+
 
 def watch_compilers(
     watch: Watch, project: Project, left: leavings.Leavings, *, ninja: bool
 ) -> set[str]:
     """Add their facts. Gives those of the files that nothing but a compiler read."""
-    folder = watch.job.folder
+    folder = watch.job.binary
     if left.nested:
         watch.distrust("it has a nested project, whose reads are not reported")
     if silent := {f"{path}.d" for path in left.objects} - set(left.depfiles):
@@ -36,18 +39,31 @@ def watch_compilers(
     for depfile in left.depfiles:
         compiled.update(leavings.compiler_reads(depfile, folder, ninja=ninja))
     compiled = set(filter(os.path.isfile, compiled))
-    _watch_search_path(watch, [*project.includes, *_flagged_includes(watch, project)], compiled)
-    only_compiled = {
-        fact for path in compiled for fact in watch.facts_of("file", path)
-    } - watch.facts
-    watch.facts |= only_compiled
+    includes = [*project.includes, *_flagged_includes(watch, project)]
+    _watch_search_path(watch, includes, compiled)
+    for path in compiled:
+        if not watch.observer.is_installed(path):
+            _watch_unreported(watch, path, includes)
+    read = {path: watch.facts_of("file", path) for path in compiled}
+    alone = project.sources if watch.trial_compiles else compiled
+    only_compiled = {fact for path in alone for fact in read.get(path, ())} - watch.facts
+    watch.facts.update(*read.values())
     return only_compiled
+
+
+def _watch_unreported(watch: Watch, path: str, includes: list[str]) -> None:
+    """Compilers report neither the assembler's reads nor a header that was only asked after."""
+    text = os.fsdecode(Path(path).read_bytes())
+    for how, name in _UNREPORTED.findall(text):
+        for start in (os.path.dirname(path), str(watch.job.binary), *includes):
+            if not watch.observer.is_installed(start) or os.path.isabs(name):
+                watch.add("file" if how == "incbin" else "exists", real(name, start))
 
 
 def _flagged_includes(watch: Watch, project: Project) -> Iterable[str]:
     for flag, after in pairwise([*project.flags, ""]):
         if found := re.fullmatch(r"-(?:I|isystem|iquote|idirafter)(.*)", flag):
-            yield real(found[1] or after, watch.job.folder)
+            yield real(found[1] or after, watch.job.binary)
     for name in ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"):
         yield from map(real, filter(None, watch.job.toolchain.env.get(name, "").split(":")))
 
@@ -56,11 +72,12 @@ def _watch_search_path(watch: Watch, includes: list[str], compiled: set[str]) ->
     """A new header can hide one that was read, so watch the folders where it could appear."""
     folders = {os.path.dirname(path) for path in compiled}
     parts = {part for folder in folders for part in folder.split("/")}
+    own = str(watch.job.operator.folder)
     queue, seen = [*includes, *folders], set()
     for folder in queue:
-        covered = files.is_inside(folder, watch.job.operator.folder) or watch.observer.is_output(
-            folder
-        )
+        # The operator's own files are all watched already, but for the hidden ones.
+        covered = files.is_inside(folder, own) and "/." not in folder[len(own) :]
+        covered |= watch.observer.is_output(folder)
         if covered or watch.observer.is_installed(folder) or os.path.realpath(folder) in seen:
             continue
         seen.add(os.path.realpath(folder))

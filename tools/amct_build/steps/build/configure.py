@@ -7,9 +7,10 @@ from pathlib import Path
 from ... import files, process
 from ...elf import version_order
 from ...errors import ToolchainError
-from ...model import TOOL, Job
+from ...model import TOOL, Job, Tree
 from ...settings import GENERATORS
 from . import seed, trace
+from .habits import lay_out_view
 from .paths import is_awkward, plain
 from .workshop import LINK_READS, Workshop
 
@@ -50,24 +51,26 @@ def _configure(
             problem, fix="pip install ninja" if name == "ninja" else "install make"
         )
     tool = ["-G", generator, f"-DCMAKE_MAKE_PROGRAM={programs[name]}"]
-    command = [programs["cmake"], "-S", plain(job.operator.source), "-B", plain(job.folder), *tool]
+    command = [programs["cmake"], "-S", plain(job.operator.source), "-B", plain(job.binary), *tool]
     command += [_argument(*pair) for pair in _definitions(job, workshop).items()]
 
     def run(*, seeded: bool) -> tuple[process.Finished, list[trace.Command]]:
-        _empty(job)
+        _empty(job, workshop.order.tree)
         seeds = seed.sow(job, workshop, tool) if seeded else []
-        done = workshop.run(job, [*command, *seeds, *_QUIET, *trace.ask(job.folder)])
-        commands = trace.read_commands(job.folder)
+        done = workshop.run(job, [*command, *seeds, *_QUIET, *trace.ask(job.binary)])
+        commands = trace.read_commands(job.binary)
         return run(seeded=False) if seeds and seed.misleads(commands) else (done, commands)
 
     return run(seeded=True)
 
 
-def _empty(job: Job) -> None:
+def _empty(job: Job, tree: Tree) -> None:
     for path in job.folder.iterdir():
         if path != job.log:
             files.remove(path)
-    (job.folder / LINK_READS).mkdir()
+    if job.inner:
+        lay_out_view(job, tree)
+    (job.binary / LINK_READS).mkdir()
 
 
 def _has_ninja(job: Job) -> bool:
@@ -109,7 +112,7 @@ def _definitions(job: Job, workshop: Workshop) -> dict[str, str]:
         name = f"CMAKE_{language}_COMPILER_LAUNCHER"
         ours[name] = toolchain.env.get(name, toolchain.programs["ccache"])
     if settings.install or settings.source or settings.targets:
-        ours["CMAKE_INSTALL_PREFIX"] = f"{plain(job.folder)}/output"
+        ours["CMAKE_INSTALL_PREFIX"] = f"{plain(job.binary)}/output"
         # Else installing looks for the RUNPATH that CMake asked for, which link.sh has changed.
         ours["CMAKE_BUILD_WITH_INSTALL_RPATH"] = "ON"
         ours["CMAKE_INSTALL_RPATH_USE_LINK_PATH"] = "ON"
@@ -141,7 +144,7 @@ def _path_maps(job: Job, workshop: Workshop) -> list[str]:
         maps.append(f"{plain(root)}/={names[root]}")
         # ccache hands the compiler the paths below its base folder as relative ones.
         if files.is_inside(root, tree.home) and root != str(tree.build):
-            maps.append(f"{os.path.relpath(root, job.folder)}/={names[root]}")
+            maps.append(f"{os.path.relpath(root, job.binary)}/={names[root]}")
     return [pair for pair in maps if not is_awkward(pair)]
 
 

@@ -8,9 +8,9 @@ from ...memo import ABSENT
 from ...model import Job, Progress
 from ...process import Finished
 from ...store import Entry, gather, load_entry
-from . import leavings
-from .cmake_reads import mentions, watch_cmake
-from .collect import collect, compile_commands
+from . import habits, leavings
+from .cmake_reads import watch_cmake
+from .collect import aliases, collect, compile_commands, package_files
 from .compile_reads import watch_compilers
 from .configure import MAKE, NINJA, PROGRAMS, configure, first_generator
 from .failure import failure, ninja_rejected
@@ -24,6 +24,9 @@ from .workshop import Workshop
 _STATE = ".state"
 
 
+Configured = tuple[Job, str, list[Command]]  # with its generator, and the commands that CMake ran
+
+
 class _NinjaRejectedError(Exception):
     pass
 
@@ -35,20 +38,15 @@ def build_operator(job: Job, workshop: Workshop) -> Entry:
     job.folder.mkdir(parents=True, exist_ok=True)
     job.log.write_bytes(b"")
 
-    changes = state.changes(job.key, job.toolchain.observer) if state else []
-    generator = first_generator(job)
-    if state and not any(
-        fact.endswith((".txt", ".cmake", "GENERATOR", ".toml")) for fact in changes
-    ):
-        generator = state.notes["generator"]
-    try:
-        if state and generator == state.notes["generator"] and _can_continue(job, state, changes):
-            _drop_objects(job, changes, generator)
-            entry = _compile(job, workshop, generator, read_commands(job.folder))
-        else:
-            entry = _compile(job, workshop, generator, _configure(job, workshop, generator))
-    except _NinjaRejectedError:
-        entry = _compile(job, workshop, MAKE, _configure(job, workshop, MAKE))
+    # An operator's builds for several SOCs take turns, until one is known to keep to its folder.
+    with contextlib.ExitStack() as turn:
+        turn.enter_context(workshop.turn(job.operator.name))
+        try:
+            entry = _compile(*_prepare(job, workshop, state), workshop, turn)
+        except _NinjaRejectedError:
+            turn.close()
+            turn.enter_context(workshop.turn(job.operator.name))
+            entry = _compile(*_configure(job, workshop, MAKE), workshop, turn)
 
     seconds = max(workshop.seconds(job), job.seconds)  # a part built alone says little
     entry = entry._replace(notes={**entry.notes, "seconds": seconds})
@@ -56,6 +54,19 @@ def build_operator(job: Job, workshop: Workshop) -> Entry:
     if not entry.notes["doubt"] and UNSETTLED not in entry.reads.values():
         workshop.order.cache.add(entry)
     return entry
+
+
+def _prepare(job: Job, workshop: Workshop, state: Entry | None) -> Configured:
+    """Ready the build folder: drop the stale objects from it, or configure it anew."""
+    changes = state.changes(job.key, job.toolchain.observer) if state else []
+    cmake_changed = any(fact.endswith((".txt", ".cmake", "GENERATOR", ".toml")) for fact in changes)
+    if not state or cmake_changed:
+        return _configure(job, workshop, first_generator(job))
+    job, generator = job._replace(inner=state.notes["inner"]), state.notes["generator"]
+    if not _can_continue(job, state, changes):
+        return _configure(job, workshop, generator)
+    _drop_objects(job, changes, generator)
+    return job, generator, read_commands(job.binary)
 
 
 def _trusted_state(job: Job) -> Entry | None:
@@ -85,8 +96,8 @@ def _drop_objects(job: Job, changes: list[str], generator: str) -> None:
     """Ninja and Make go by timestamps, which an edit need not have moved forward."""
     watch = Watch(job)
     changed = set(changes)
-    for depfile in leavings.survey(job.folder).depfiles:
-        paths = leavings.compiler_reads(depfile, job.folder, ninja=generator == NINJA)
+    for depfile in leavings.survey(job.binary).depfiles:
+        paths = leavings.compiler_reads(depfile, job.binary, ninja=generator == NINJA)
         if any(changed.intersection(watch.facts_of("file", path)) for path in paths):
             files.remove(Path(depfile.removesuffix(".d")))
 
@@ -101,70 +112,78 @@ def _check_ninja(job: Job, generator: str, done: Finished) -> None:
         raise _NinjaRejectedError
 
 
-def _configure(job: Job, workshop: Workshop, generator: str) -> list[Command]:
+def _configure(job: Job, workshop: Workshop, generator: str) -> Configured:
     workshop.order.report(Progress(job, "configuring"))
     done, commands = configure(job, workshop, generator)
+    if not job.inner and habits.climbs_out(commands, job):
+        return _configure(habits.in_a_view(job), workshop, generator)
     _check_ninja(job, generator, done)
     if done.code:
         raise failure(job, "configure", done)
-    return commands
+    return job, generator, commands
 
 
-def _compile(job: Job, workshop: Workshop, generator: str, commands: list[Command]) -> Entry:
+def _compile(
+    job: Job,
+    generator: str,
+    commands: list[Command],
+    workshop: Workshop,
+    turn: contextlib.ExitStack,
+) -> Entry:
     workshop.order.report(Progress(job, "compiling"))
-    project = read_project(job.folder, commands)
-    # Under the script this was the build folder, and some operators spell it out.
+    project = read_project(job.binary, commands)
     own_build = job.operator.folder / "build"
-    writes_there = mentions(project, own_build) or any(
-        files.is_inside(path, own_build) for path in project.libraries
-    )
-    strays = not all(files.is_inside(path, job.folder) for path in project.libraries)
-    # Its builds for other SOCs write to the same place.
-    with workshop.turn(job.operator.name) if writes_there or strays else contextlib.nullcontext():
-        if writes_there:
-            own_build.mkdir(exist_ok=True)
-        for path in project.libraries if strays else ():
-            files.remove(Path(path))
-        before = {path: path.lstat().st_ctime_ns for path in own_build.glob("*.so")}
-        done = _run_targets(job, workshop, generator)
-        _check_ninja(job, generator, done)
+    strays = [path for path in project.libraries if not files.is_inside(path, job.folder)]
+    if spelt_out := habits.mentions(commands, own_build):
+        own_build.mkdir(exist_ok=True)
+    tidy = not (strays or spelt_out)
+    shares = not tidy or habits.may_write_sources(commands, job, workshop.order.tree)
+    if not shares:
+        turn.close()
+    for path in strays:
+        files.remove(Path(path))
+    before = _stamps(own_build)
 
-        left = leavings.survey(job.folder)
-        watch = Watch(job)
-        watch_cmake(watch, project)
-        only_compiled = watch_compilers(watch, project, left, ninja=generator == NINJA)
-        reads = watch.observe(workshop.order.started_ns)
-        if done.code >= 0 and b"No space left" not in done.output:
-            unsure = watch.doubt or writes_there or strays
-            notes = {
-                "generator": generator,
-                "place": _place(job),
-                "failed": bool(done.code and not unsure),
-                "only_compiled": [] if unsure else sorted(only_compiled),
-            }
-            Entry(job.folder / _STATE, job.key, reads, {}, notes).save()
-        if done.code:
-            raise failure(job, "build", done)
+    done = _run_targets(job, workshop, generator)
+    _check_ninja(job, generator, done)
+    left = leavings.survey(job.binary)
+    watch = Watch(job)
+    watch_cmake(watch, project)
+    only_compiled = watch_compilers(watch, project, left, ninja=generator == NINJA)
+    reads = watch.observe(workshop.order.started_ns)
+    if done.code >= 0 and b"No space left" not in done.output:
+        sure = tidy and not watch.doubt
+        notes = {
+            "generator": generator,
+            "inner": job.inner,
+            "place": _place(job),
+            "failed": bool(done.code and sure),
+            "only_compiled": sorted(only_compiled) if sure else [],
+        }
+        Entry(job.folder / _STATE, job.key, reads, {}, notes).save()
+    if done.code:
+        raise failure(job, "build", done)
 
-        # What the script, or a build for another SOC, left there is not ours to ship.
-        written = [
-            p for p in sorted(own_build.glob("*.so")) if p.lstat().st_ctime_ns != before.get(p)
-        ]
-        made = collect(job, project, left, written)
-        memo = job.toolchain.observer.memo
-        entry = gather(job.result, made, memo, link=not (writes_there or strays))
-
-    watch.facts.clear()
-    watch.add_places(map(entry.path, entry.digests))
+    # What the script, or a build for another SOC, left in <op>/build is not ours to ship.
+    made = collect(job, project, left, sorted(path for path, _ in _stamps(own_build) - before))
+    if shares:
+        made |= package_files(job, [*job.key, *reads, *(f"file:{path}" for path in strays)])
+    entry = gather(job.result, made, watch.observer.memo, link=not shares)
+    places = watch.places(map(entry.path, entry.digests))
     return entry._replace(
         key=job.key,
-        reads=reads | {fact: watch.observer[fact] for fact in sorted(watch.facts)},
+        reads=reads | {fact: watch.observer[fact] for fact in places},
         notes={
             "doubt": watch.doubt,
             "libraries": sorted(left.libraries),
+            "aliases": aliases(job, made),
             "compile_commands": compile_commands(job),
         },
     )
+
+
+def _stamps(folder: Path) -> set[tuple[Path, int]]:
+    return {(path, path.lstat().st_ctime_ns) for path in folder.glob("*.so")}
 
 
 def _run_targets(job: Job, workshop: Workshop, generator: str) -> Finished:
@@ -177,7 +196,7 @@ def _run_targets(job: Job, workshop: Workshop, generator: str) -> Finished:
             return done
     if settings.install:
         # DESTDIR also catches the files that have an absolute destination.
-        folder = plain(files.fresh_folder(job.folder / leavings.INSTALLED))
+        folder = plain(files.fresh_folder(job.binary / leavings.INSTALLED))
         command = [programs["cmake"], "--install", ".", "--prefix", "/"]
         done = workshop.run(job, command, DESTDIR=folder)
     return done

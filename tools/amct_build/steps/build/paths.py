@@ -12,6 +12,7 @@ from pathlib import Path
 from ... import files
 from ...store import default_cache_folder
 
+VIEW = ".view"  # in a job's folder: links that stand for the tree
 _LINKS = str(default_cache_folder() / "links")
 
 
@@ -38,6 +39,8 @@ def real(path: str, start: Path | str = "/") -> str:
         link, slash, rest = path[len(_LINKS) + 1 :].partition("/")
         with contextlib.suppress(OSError):
             path = os.readlink(f"{_LINKS}/{link}") + slash + rest
+    if f"/{VIEW}/" in path:
+        return os.path.realpath(path)
     if "/." not in path and "//" not in path and path[-1] != "/":
         return path
     normal = "/" + os.path.normpath(path).lstrip("/")

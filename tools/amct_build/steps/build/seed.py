@@ -45,8 +45,8 @@ def sow(job: Job, workshop: Workshop, generator: Sequence[str]) -> list[str]:
         except _UndetectedError:  # the operator's own run will say why
             return []
     for name, text in seed["files"].items():
-        (job.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (job.folder / name).write_text(text, "utf-8", "surrogateescape")
+        (job.binary / name).parent.mkdir(parents=True, exist_ok=True)
+        (job.binary / name).write_text(text, "utf-8", "surrogateescape")
     return [
         f"-D{entry}" for entry in (*seed["entries"], "CMAKE_PLATFORM_INFO_INITIALIZED:INTERNAL=1")
     ]
@@ -77,7 +77,7 @@ def _languages(text: str) -> str:
 
 
 def _detect(job: Job, workshop: Workshop, languages: str, generator: Sequence[str]) -> Any:
-    source = files.fresh_folder(job.folder / ".seed")
+    source = files.fresh_folder(job.binary / ".seed")
     text = f"cmake_minimum_required(VERSION 3.16)\nproject(seed LANGUAGES {languages})\n"
     (source / "CMakeLists.txt").write_text(text)
     folder = source / "build"

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from .paths import real
 
+RUNNERS = ("execute_process", "exec_program", "add_custom_command", "add_custom_target")
 _TRACE = ".trace"
 _API = ".cmake/api/v1"
 _QUERIES = ("codemodel-v2", "cmakeFiles-v1", "toolchains-v1")

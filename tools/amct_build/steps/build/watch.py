@@ -23,17 +23,38 @@ class Watch:
         self.doubt = "" if job.operator.settings.cache else "its op.toml says cache = false"
         # Texts in which a path may be spelt out, and so stay the same when the tree moves.
         self.literals = [*job.defines.values()]
+        # Whether configuring compiled something, and so may have read any header.
+        self.trial_compiles = False
         self._own_build = str(job.operator.folder / "build")
         self._ancestors: set[str] = set()
 
     def add(self, kind: str, path: str) -> None:
-        self.facts.update(self.facts_of(kind, path))
+        """Watch a path that the build may have read or written. `<op>/build` is for writing."""
+        if not files.is_inside(path, self._own_build):
+            self.facts.update(self.facts_of(kind, path))
+
+    def is_near(self, folder: str) -> bool:
+        """Whether a folder is the user's, and near enough the tree to be watched to any depth."""
+        beside = files.is_inside(folder, os.path.dirname(self.root))
+        return (
+            beside
+            and not files.is_inside(self.root, folder)
+            and not self.observer.is_installed(folder)
+        )
+
+    def add_search(self, folder: str) -> None:
+        """Watch a folder in which something was looked for, and may yet appear."""
+        if self.is_near(folder) and folder != str(self.job.operator.folder):
+            self.add("glob", f"{folder}/**/*")
+        elif not self.observer.is_installed(folder):
+            for place in ("", "/lib", "/lib64", "/include"):
+                self.add("names", folder + place)
 
     def facts_of(self, kind: str, path: str) -> list[str]:
-        if files.is_inside(path, self._own_build) or files.is_inside(
-            path, self.observer.roots["build"]
-        ):
-            return []
+        if files.is_inside(path, self.observer.roots["build"]):
+            ours = files.is_inside(path, self.job.folder) or "/.ops_build/" in path
+            if ours or kind != "file":
+                return []
         subject = self.observer.subject(path)
         if subject != path or self.observer.is_installed(path):
             return [f"{kind}:{subject}"]
@@ -57,20 +78,20 @@ class Watch:
     def distrust(self, reason: str) -> None:
         self.doubt = self.doubt or reason
 
-    def add_places(self, made: Iterable[Path]) -> None:
-        """Tie the result to each folder whose path it holds."""
+    def places(self, made: Iterable[Path]) -> list[str]:
+        """The facts that tie a result to each folder whose path it holds."""
         places = {f"{{{name}}}": root for name, root in self.observer.roots.items()}
         places |= {f"{{tree}}/{os.path.relpath(p, self.root)}": p for p in self._ancestors}
         needles = {os.fsencode(plain(root)): subject for subject, root in places.items()}
         overlap = max(map(len, needles))
+        held: set[str] = set()
         for path in made:
             with path.open("rb") as stream:
                 tail = b""
                 for chunk in files.chunks(stream):
                     window, tail = tail + chunk, chunk[-overlap:]
-                    self.facts.update(
-                        f"place:{s}" for needle, s in needles.items() if needle in window
-                    )
+                    held.update(subject for needle, subject in needles.items() if needle in window)
+        return [f"place:{subject}" for subject in sorted(held)]
 
     def observe(self, started_ns: int) -> dict[str, str]:
         """Each fact with its value. One that moved during the run can never hold again."""

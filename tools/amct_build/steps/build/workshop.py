@@ -45,7 +45,7 @@ class Workshop:
 
     def run(self, job: Job, command: process.Command, **variables: str) -> process.Finished:
         """Run a command in the job's folder, into its log."""
-        folder = plain(job.folder)
+        folder = plain(job.binary)
         env = {
             **self._envs[job.soc.is_cpu],
             "PWD": folder,
@@ -55,7 +55,7 @@ class Workshop:
         with self._server.token():
             if not self.stopped.is_set():
                 start = time.monotonic()
-                done = process.run_logged(command, job.log, env, job.folder, self._server.fds)
+                done = process.run_logged(command, job.log, env, job.binary, self._server.fds)
                 self._seconds[job.folder] = self.seconds(job) + time.monotonic() - start
         if self.stopped.is_set():
             raise BuildError("interrupted")
