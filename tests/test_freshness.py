@@ -250,6 +250,9 @@ def test_assemblers_reads_and_templates_variables_are_watched(tree):
         tree.build("a", env={"KNOB": knob})
         assert tree.value("a") == knob
         assert blob.encode() in (tree / "staging/amct_ops/a/liba.so").read_bytes()
+    tree.write("a/a.c", returning("WORD", assembly.replace('\\"/', '\\"" "/')))
+    tree.build("a")
+    assert ".incbin of a computed name" in tree.run("--dry-run").stdout
 
 
 def test_library_that_the_linker_read_is_watched(tree, tmp_path):

@@ -54,7 +54,13 @@ def watch_compilers(
 def _watch_unreported(watch: Watch, path: str, includes: list[str]) -> None:
     """Compilers report neither the assembler's reads nor a header that was only asked after."""
     text = os.fsdecode(Path(path).read_bytes())
-    for how, name in _UNREPORTED.findall(text):
+    found = _UNREPORTED.findall(text)
+    unnamed = text.count(".incbin") > sum(how == "incbin" for how, _ in found)
+    if unnamed and not watch.job.operator.settings.inputs:
+        watch.distrust(
+            "it has an .incbin of a computed name; list the file under inputs in op.toml"
+        )
+    for how, name in found:
         for start in (os.path.dirname(path), str(watch.job.binary), *includes):
             if not watch.observer.is_installed(start) or os.path.isabs(name):
                 watch.add("file" if how == "incbin" else "exists", real(name, start))
