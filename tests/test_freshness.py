@@ -232,7 +232,8 @@ def test_file_that_appears_is_noticed(tree, what):
 
 def test_header_that_a_trial_compile_read_is_not_left_to_ninja(tree):
     check = "include(CheckSymbolExists)\ncheck_symbol_exists(FAST ${CMAKE_SOURCE_DIR}/config.h has)"
-    tree.add("a", check + "\nset(word <${has}>)" + DEFINE)
+    check += '\ncheck_c_source_compiles("/** No pattern. */ int main(void) {}" compiles)'
+    tree.add("a", "include(CheckCSourceCompiles)\n" + check + "\nset(word <${has}>)" + DEFINE)
     tree.write("a/a.c", returning("WORD", '#include "config.h"'))
     for text, word in (("", "<>"), ("#define FAST 1", "<1>")):
         tree.write("a/config.h", text)

@@ -2,12 +2,12 @@
 
 import os
 import re
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise, takewhile
 from pathlib import Path
 
-from .paths import plain, real
+from .paths import real
+from .runner_reads import watch_runner
 from .trace import RUNNERS, Command, Project
 from .watch import Watch
 
@@ -16,18 +16,13 @@ _TRIALS = re.compile(r"try_(compile|run)|check_\w*(source|include|symbol|type|st
 _FINDERS = ("find_file", "find_library", "find_package", "find_path", "find_program")
 _TESTS = re.compile(r"EXISTS|IS_(DIRECTORY|SYMLINK|READABLE|WRITABLE|EXECUTABLE)")
 _FILE_MODES_WITHOUT_READS = re.compile(r"TO_\w+|\w+_PATH|MAKE_DIRECTORY|REMOVE\w*|LOCK|CHMOD\w*")
-# Programs that read only what their arguments name.
-_PLAIN = re.compile(
-    r"ar|cat|chmod|cp|echo|install|ld|ln|ls|mkdir|mv|objcopy|patchelf|printf|rm|sleep|strip|touch|true"
-)
-_NESTED = re.compile(r"g?make|\$\(MAKE\)|ninja|meson|cargo|bazel|scons|git")
 
 
 def watch_cmake(watch: Watch, project: Project) -> None:
     """Add the facts that configuring depended on, and those of the project's custom commands."""
+    watch.add("file", project.cmake)
     for path in dict.fromkeys([*project.inputs, *(command.file for command in project.commands)]):
-        if path != project.inputs[0]:
-            _watch_text(watch, path)
+        _watch_text(watch, path)
         watch.add("file", path)
     for path in project.compilers:
         watch.facts.add(f"file:{watch.observer.subject(path)}")
@@ -36,7 +31,7 @@ def watch_cmake(watch: Watch, project: Project) -> None:
     settings = watch.job.operator.settings
     for command in project.commands:
         if command.name in RUNNERS:
-            _watch_runner(watch, command)
+            watch_runner(watch, command)
         elif command.name in _FINDERS:
             _watch_finder(watch, command)
         elif command.name == "file" and command.args:
@@ -54,14 +49,14 @@ def watch_cmake(watch: Watch, project: Project) -> None:
         elif _TRIALS.fullmatch(command.name) and not watch.observer.is_installed(command.file):
             _watch_trial(watch, command, project.commands)
         elif command.name == "install" and (settings.install or settings.targets):
-            _watch_named(watch, command.args, [command.folder])
+            watch.add_named(command.args, [command.folder])
         elif command.name.startswith("set_") and any(a.endswith("_DEPENDS") for a in command.args):
             listed = takewhile(lambda arg: not arg.endswith("_DEPENDS"), reversed(command.args))
-            _watch_named(watch, list(listed), [command.folder])
+            watch.add_named(listed, [command.folder])
         elif command.name == "externalproject_add":
             watch.distrust("it has a nested project, whose reads are not reported")
     if settings.source or settings.install or settings.targets:
-        _watch_everything(watch)
+        watch.add_operator()
 
 
 def _watch_text(watch: Watch, path: str) -> None:
@@ -84,29 +79,6 @@ def _watch_text(watch: Watch, path: str) -> None:
             watch.facts.add("place:{tree}")
 
 
-def _watch_everything(watch: Watch) -> None:
-    operator = watch.job.operator
-    for folder in {operator.folder, operator.source or operator.folder}:
-        watch.add("folder", str(folder))
-
-
-def _watch_named(watch: Watch, words: Sequence[str], starts: Sequence[str]) -> None:
-    """Watch each word that is the path of a file, or of a folder near the tree."""
-    for path in {real(word, start) for word in words if word for start in starts}:
-        if os.path.isfile(path):
-            watch.add("file", path)
-        elif os.path.isdir(path) and watch.is_near(path):
-            watch.add("folder", path)
-        elif "*" in os.path.basename(path) and os.path.isdir(os.path.dirname(path)):
-            _watch_matches(watch, path)
-
-
-def _watch_matches(watch: Watch, pattern: str) -> None:
-    watch.add("glob", pattern)
-    for path in watch.observer.matches(watch.observer.subject(pattern)):
-        watch.add("file", path)
-
-
 def _watch_search_paths(watch: Watch, commands: Sequence[Command]) -> None:
     """CMake's own modules look in these folders, and report only what they find."""
     given = {**watch.job.toolchain.env, **watch.job.defines}
@@ -120,7 +92,7 @@ def _watch_search_paths(watch: Watch, commands: Sequence[Command]) -> None:
     for folder in {real(path) for paths in lists for path in paths if os.path.isabs(path)}:
         watch.add_search(folder)
         for place in ("", "/lib*/pkgconfig", "/share/pkgconfig") if asks_pkg_config else ():
-            _watch_matches(watch, f"{folder}{place}/*.pc")
+            watch.add_matches(f"{folder}{place}/*.pc")
 
 
 def _watch_trial(watch: Watch, command: Command, commands: Sequence[Command]) -> None:
@@ -129,7 +101,7 @@ def _watch_trial(watch: Watch, command: Command, commands: Sequence[Command]) ->
     required = (other.args for other in commands if "CMAKE_REQUIRED_" in " ".join(other.args[:2]))
     text = " ".join(arg for args in (command.args, *required) for arg in args)
     paths = re.split(r"""[\s"'<>=]+|(?<!\S)-I""", text)
-    _watch_named(watch, [path for path in paths if path != "."], [command.folder])
+    watch.add_named([path for path in paths if path != "."], [command.folder])
     for path in filter(os.path.isabs, paths):
         watch.add("exists", real(path))
 
@@ -139,18 +111,16 @@ def _watch_file_command(watch: Watch, command: Command) -> None:
     if mode.startswith("GLOB"):
         for pattern in (arg for arg in args[1:] if re.search(r"[*?[.]", arg)):
             folder, name = os.path.split(real(pattern, command.folder))
-            watch.add(
-                "glob", f"{folder}/**/{name}" if mode == "GLOB_RECURSE" else f"{folder}/{name}"
-            )
+            watch.add("glob", f"{folder}{'/**' * (mode == 'GLOB_RECURSE')}/{name}")
     elif mode == "DOWNLOAD" and not any(arg.startswith("EXPECTED_") for arg in args):
         watch.distrust("it downloads a file without a checksum")
     elif mode in ("WRITE", "APPEND", "READ", "STRINGS"):
         watch.add("file", real(args[0], command.folder))
     elif not _FILE_MODES_WITHOUT_READS.fullmatch(mode):
         sources = list(takewhile(lambda arg: arg != "DESTINATION", args))
-        _watch_named(watch, sources, [command.folder])
+        watch.add_named(sources, [command.folder])
         for destination in args[len(sources) + 1 : len(sources) + 2]:
-            _watch_named(watch, [destination], [str(watch.job.binary)])
+            watch.add_named([destination], [str(watch.job.binary)])
 
 
 def _watch_finder(watch: Watch, command: Command) -> None:
@@ -164,56 +134,3 @@ def _watch_finder(watch: Watch, command: Command) -> None:
         for name in {command.args[0], command.args[0].upper()}:
             watch.add_variable(f"{name}_ROOT")
             watch.add_variable(f"{name}_DIR")
-
-
-def _watch_runner(watch: Watch, command: Command) -> None:
-    args, text = command.args, " ".join(command.args)
-    at_build_time = command.name.startswith("add_")
-    starts = [after for word, after in pairwise(args) if word == "WORKING_DIRECTORY"]
-    words = {*args, *re.split(r"""[\s"'=,()<>|&]+""", text)} - {*starts, "."}
-    starts = [*starts, str(watch.job.binary), *[command.folder] * at_build_time]
-    _watch_named(watch, sorted(words), starts)
-
-    plain_only = True
-    for program, rest in _programs(command):
-        name = os.path.basename(program)
-        if program == name:
-            watch.add_program(name)
-        if _NESTED.fullmatch(name) or (name == "cmake" and rest[:1] not in (["-E"], ["-P"])):
-            if rest != ["--version"]:
-                watch.distrust(f"it runs {name}, whose reads are not reported")
-        elif (
-            name == "cmake" and rest[0] == "-E" and rest[1:2] not in (["env"], ["chdir"], ["time"])
-        ):
-            continue
-        plain_only &= bool(_PLAIN.fullmatch(name)) and not re.search(r"[*`]|&&|\$\(", text)
-    if plain_only:
-        return
-
-    for name in re.findall(
-        r"""(?:\$[{(]?|environ(?:\.get)?[\[(]['"]|getenv\(['"])([A-Za-z_]\w*)""", text
-    ):
-        watch.add_variable(name)
-    if "python" in text.lower():
-        for name in set(re.findall(r"\b[A-Za-z_]\w*", re.sub(r"/\S*", "", text))):
-            if name not in sys.stdlib_module_names and not name.isupper():
-                watch.facts.add(f"module:{name}")
-    # Any other program may read the operator's Python files too, once it can find them.
-    in_reach = plain(watch.root) in text.replace(plain(watch.observer.roots["build"]), "")
-    outside_tools = text.replace(watch.job.toolchain.python.executable, "")
-    if at_build_time or (in_reach and plain(watch.root) in outside_tools) or "../" in text:
-        _watch_everything(watch)
-
-
-def _programs(command: Command) -> Iterator[tuple[str, list[str]]]:
-    """Each program that a command starts, with its arguments."""
-    args = command.args
-    if command.name == "exec_program":
-        args = ["COMMAND", *args]
-    elif command.name == "add_custom_target":  # its first command needs no keyword
-        first = args[2:] if args[1:2] == ["ALL"] else args[1:]
-        args = ["COMMAND", *first] if first and not re.fullmatch("[A-Z_]+", first[0]) else first
-    for index, (word, program) in enumerate(pairwise(args)):
-        if word in ("COMMAND", "&&", "||", "|"):
-            keyword = re.compile(r"[A-Z_]{4,}").fullmatch
-            yield program, list(takewhile(lambda arg: not keyword(arg), args[index + 2 :]))  # noqa: B023

@@ -28,7 +28,8 @@ class Command(NamedTuple):
 
 class Project(NamedTuple):
     commands: list[Command]
-    inputs: list[str]  # CMake itself, and every file that it read but its own modules
+    cmake: str
+    inputs: list[str]  # every file that it read, but its own modules
     compilers: list[str]
     sources: list[str]
     includes: list[str]
@@ -67,7 +68,7 @@ def read_project(folder: Path, commands: list[Command]) -> Project:
         _parse((replies / index["reply"][q]["jsonFile"]).read_bytes()) for q in _QUERIES
     )
     source = model["paths"]["source"]
-    project = Project(commands, [index["cmake"]["paths"]["cmake"]], [], [], [], [], [])
+    project = Project(commands, index["cmake"]["paths"]["cmake"], [], [], [], [], [], [])
     project.inputs.extend(real(f["path"], source) for f in files["inputs"] if not f.get("isCMake"))
     project.compilers.extend(
         filter(None, (t["compiler"].get("path") for t in toolchains["toolchains"]))

@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ... import files
 from ...model import Job
-from .paths import plain
+from .paths import plain, real
 
 UNSETTLED = "changed while it was being built"
 
@@ -35,12 +35,31 @@ class Watch:
 
     def is_near(self, folder: str) -> bool:
         """Whether a folder is the user's, and near enough the tree to be watched to any depth."""
-        beside = files.is_inside(folder, os.path.dirname(self.root))
-        return (
-            beside
-            and not files.is_inside(self.root, folder)
-            and not self.observer.is_installed(folder)
-        )
+        if self.observer.is_installed(folder) or files.is_inside(self.root, folder):
+            return False
+        return files.is_inside(folder, os.path.dirname(self.root).rstrip("/"))
+
+    def add_operator(self) -> None:
+        """Watch all of the operator, its Python files included."""
+        operator = self.job.operator
+        for folder in (operator.folder, operator.source or operator.folder):
+            self.add("folder", str(folder))
+
+    def add_named(self, words: Iterable[str], starts: Sequence[str]) -> None:
+        """Watch each word that is the path of a file, or of a folder or a pattern near the tree."""
+        for path in {real(word, start) for word in words if word for start in starts}:
+            folder, name = os.path.split(path)
+            if os.path.isfile(path):
+                self.add("file", path)
+            elif os.path.isdir(path) and self.is_near(path):
+                self.add("folder", path)
+            elif "*" in name and (folder == self.root or self.is_near(folder)):
+                self.add_matches(path)
+
+    def add_matches(self, pattern: str) -> None:
+        self.add("glob", pattern)
+        for path in self.observer.matches(self.observer.subject(pattern)):
+            self.add("file", path)
 
     def add_search(self, folder: str) -> None:
         """Watch a folder in which something was looked for, and may yet appear."""

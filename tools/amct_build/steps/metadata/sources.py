@@ -15,6 +15,9 @@ from ...lock import tag_of
 from ...model import PACKAGE, TOOL, Toolchain, Tree
 from ...toml import read_text, read_toml
 
+_EMPTY_SETUP = b"__import__('setuptools').setup(packages=[])"
+_LICENCES = ("LICEN[CS]E*", "COPYING*", "NOTICE*", "AUTHORS*")  # which setuptools adds unasked
+
 # The files of the .dist-info folder, and the facts behind them: None if those are unknown.
 Found = tuple[dict[str, bytes], set[str] | None]
 
@@ -37,12 +40,10 @@ def _from_project(tree: Tree, toolchain: Toolchain, document: Mapping[str, Any])
     from pyproject_metadata.constants import KNOWN_PROJECT_FIELDS
 
     where = tree.root / "pyproject.toml"
+    if isinstance(document["project"], dict) and (unknown := extras_project(document)):
+        fix = f"did you mean {nearest(min(unknown), KNOWN_PROJECT_FIELDS)}?"
+        raise SettingsError(f"unknown key {min(unknown)!r} in [project]", where=where, fix=fix)
     try:
-        for key in (
-            sorted(extras_project(document)) if isinstance(document["project"], dict) else ()
-        ):
-            fix = f"did you mean {nearest(key, KNOWN_PROJECT_FIELDS)}?"
-            raise SettingsError(f"unknown key {key!r} in [project]", where=where, fix=fix)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             project = StandardMetadata.from_pyproject(document, tree.root, allow_extra_keys=True)
@@ -104,19 +105,19 @@ def _ask_back_end(tree: Tree, toolchain: Toolchain, scratch: Path) -> Found:
                 break
         else:
             if folder:
-                found = {
-                    os.path.relpath(p, folder): Path(p).read_bytes() for p in files.walk(folder)
-                }
-                made = {
-                    name: data for name, data in found.items() if name not in ("WHEEL", "RECORD")
-                }
-                return made, _setup_facts(tree, toolchain, twin, json.loads(report.read_text()))
+                seen = json.loads(report.read_text())
+                return _read_folder(folder), _setup_facts(tree, toolchain, twin, seen)
             problem = "the tree's build back end cannot give metadata without building"
     source = "setup.py" if (tree.root / "setup.py").is_file() else "pyproject.toml"
     output = "\n".join(problem.splitlines()[-12:]).replace(str(twin), str(tree.root))
     raise TreeError(
         f"cannot read the metadata from {source}", output=output, where=tree.root / source
     )
+
+
+def _read_folder(folder: str) -> dict[str, bytes]:
+    paths = files.walk(folder, lambda entry: entry.name in ("WHEEL", "RECORD"))
+    return {os.path.relpath(path, folder): Path(path).read_bytes() for path in paths}
 
 
 def _lay_out_twin(tree: Tree, twin: Path) -> Path:
@@ -129,19 +130,19 @@ def _lay_out_twin(tree: Tree, twin: Path) -> Path:
             kept_apart = real == tree.root and name in ("build", "dist", "staging")
             if not (kept_apart or name.endswith(".egg-info") or os.path.lexists(stand_in / name)):
                 (stand_in / name).symlink_to(real / name)
-    if (tree.root / "setup.py").is_file():
-        files.write_atomically(twin / "setup.py", (tree.root / "setup.py").read_bytes())
-    else:  # or setuptools would take the operators for packages, and give up
-        files.write_atomically(twin / "setup.py", b"__import__('setuptools').setup(packages=[])")
-    if (tree.root / "pyproject.toml").is_file():
-        text = read_text(tree.root / "pyproject.toml").replace(
-            "amct_build.backend", "setuptools.build_meta"
-        )
-        files.write_atomically(twin / "pyproject.toml", text.encode())
-    init = tree.root / "ops_init.py"
-    files.write_atomically(
-        twin / "staging" / PACKAGE / "__init__.py", init.read_bytes() if init.is_file() else b""
+    setup, init, project = (
+        tree.root / name for name in ("setup.py", "ops_init.py", "pyproject.toml")
     )
+    copies = {
+        # With no setup.py, setuptools would take the operators for packages, and give up.
+        setup.name: setup.read_bytes() if setup.is_file() else _EMPTY_SETUP,
+        f"staging/{PACKAGE}/__init__.py": init.read_bytes() if init.is_file() else b"",
+    }
+    if project.is_file():
+        text = read_text(project).replace("amct_build.backend", "setuptools.build_meta")
+        copies[project.name] = text.encode()
+    for name, data in copies.items():
+        files.write_atomically(twin / name, data)
     return twin
 
 
@@ -150,9 +151,7 @@ def _setup_facts(
 ) -> set[str] | None:
     observer = toolchain.observer
     facts = {f"env:{name}" for name in seen["env"]}
-    facts |= {
-        f"glob:{{tree}}/{pattern}" for pattern in ("LICEN[CS]E*", "COPYING*", "NOTICE*", "AUTHORS*")
-    }
+    facts |= {f"glob:{{tree}}/{pattern}" for pattern in _LICENCES}
     facts |= {"module:setuptools", "module:torch", "module:torch_npu"}
     for kind in ("file", "names", "exists"):
         for path in seen[kind]:
@@ -163,9 +162,9 @@ def _setup_facts(
                     facts.add(f"{kind}:{{tree}}/{os.path.relpath(path, twin)}".removesuffix("/."))
                 if kind == "file" and path.endswith(".py") and _reads_the_clock(path):
                     return None
-            elif not (observer.is_installed(path) or observer.is_output(path)) and os.path.exists(
-                path
-            ):
+            elif observer.is_installed(path) or observer.is_output(path):
+                continue
+            elif os.path.exists(path):
                 facts.add(f"{kind}:{observer.subject(path)}")
     uses_git = re.search(r"setuptools.scm|versioneer", " ".join(_texts(tree.root)))
     return None if seen["doubt"] or uses_git else facts
