@@ -80,6 +80,11 @@ def write_wheel(
     return spans
 
 
+def record_hash(digest: str) -> str:
+    """A SHA-256 as a RECORD spells it."""
+    return "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(digest)).decode().rstrip("=")
+
+
 def _record(members: Sequence[Member]) -> Member:
     name = members[-1].name.partition("/")[0] + "/RECORD"
     rows = []
@@ -89,8 +94,7 @@ def _record(members: Sequence[Member]) -> Member:
             if {",", '"'} & set(member.name)
             else member.name
         )
-        digest = base64.urlsafe_b64encode(bytes.fromhex(member.digest)).rstrip(b"=").decode()
-        rows.append(f"{quoted},sha256={digest},{member.size}\n")
+        rows.append(f"{quoted},{record_hash(member.digest)},{member.size}\n")
     return Member.of(name, "".join([*rows, f"{name},,\n"]).encode())
 
 

@@ -115,13 +115,13 @@ class Observer:
         return files.walk(folder, skip)
 
     def _is_noise(self, entry: os.DirEntry[str]) -> bool:
-        if entry.name == "build" and os.path.isfile(
-            f"{os.path.dirname(entry.path)}/CMakeLists.txt"
-        ):
-            return os.path.dirname(os.path.dirname(entry.path)) == self.roots["tree"] or (
-                entry.path in self._outputs
-            )
-        return files.is_litter(entry.name) or entry.path in self._outputs
+        if files.is_litter(entry.name) or entry.path in self._outputs:
+            return True
+        if entry.name != "build":
+            return False
+        parent = os.path.dirname(entry.path)  # <op>/build is what the script built in
+        in_tree = os.path.dirname(parent) == self.roots["tree"]
+        return in_tree and os.path.isfile(f"{parent}/CMakeLists.txt")
 
     def _exists(self, subject: str) -> str:
         path = self.expand(subject)

@@ -32,7 +32,7 @@ def locked(tree: Tree, report: Report) -> Iterator[int]:
                 continue
             if status.st_size:  # the last holder was killed, and its compilers may live on
                 process.end_tagged(tag_of(tree))
-                files.remove(tree.private / "scratch")
+                files.remove(tree.scratch)
             lock.truncate(1)
             os.utime(lock.fileno())
             try:

@@ -45,6 +45,14 @@ class Tree(NamedTuple):
         return self.build / ".ops_build"
 
     @property
+    def memo(self) -> Path:
+        return self.private / "memo"
+
+    @property
+    def scratch(self) -> Path:
+        return self.private / "scratch"
+
+    @property
     def staging(self) -> Path:
         return self.home / "staging" / PACKAGE
 

@@ -56,7 +56,7 @@ def make_wheel(request: Request, report: Report) -> Outcome:
     tree, settings, clean = request.tree, request.settings, request.clean
     cache = Cache(settings.cache_dir, settings.cache_size)
     with file_errors(tree.build), locked(tree, report) as started_ns:
-        memo = Memo(tree.private / "memo", forget=clean)
+        memo = Memo(tree.memo, forget=clean)
         toolchains = find_toolchains(request, memo)
         jobs = _plan(request, toolchains, cache, report)
         first = next(iter(toolchains.values()))
@@ -82,7 +82,7 @@ def make_wheel(request: Request, report: Report) -> Outcome:
 
 def preview(request: Request, report: Report) -> Outcome:
     """What `make_wheel` would do. Nothing is written."""
-    toolchains = find_toolchains(request, Memo(request.tree.private / "memo"))
+    toolchains = find_toolchains(request, Memo(request.tree.memo))
     cache = Cache(request.settings.cache_dir, request.settings.cache_size)
     return Outcome(tuple(toolchains), _plan(request, toolchains, cache, report))
 

@@ -36,7 +36,7 @@ def write_sdist(request: Request, folder: Path, report: Report) -> Path:
         )
         information = information.replace(b"Metadata-Version: 2.1\n", b"Metadata-Version: 2.2\n", 1)
 
-        draft = files.fresh_folder(tree.private / "scratch") / f"{stem}.tar.gz"
+        draft = files.fresh_folder(tree.scratch) / f"{stem}.tar.gz"
         with (
             gzip.GzipFile(draft, "wb", mtime=0) as packed,
             tarfile.open(fileobj=packed, mode="w") as archive,

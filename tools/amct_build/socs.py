@@ -46,5 +46,9 @@ def find_soc(word: str, known: Sequence[Soc]) -> Soc:
     raise SettingsError(problem, fix=choices(known))
 
 
+def soc_of_chip(chip: str, known: Sequence[Soc]) -> Soc | None:
+    return next((soc for soc in known if soc.has_chip(chip)), None)
+
+
 def choices(known: Sequence[Soc]) -> str:
     return "choose from " + ", ".join(soc.name for soc in known)

@@ -13,7 +13,7 @@ from ..errors import Error
 from ..memo import Memo
 from ..model import Python, Toolchain, Toolkit, Tree
 from ..settings import Settings
-from ..socs import Soc
+from ..socs import Soc, soc_of_chip
 from ..steps.target import ask_chip, find_python, find_socs
 from ..steps.toolchain import compiler_command, find_toolchain
 from ..steps.toolkit import find_toolkit
@@ -178,7 +178,7 @@ def _release(version: str) -> str:
 
 
 def _check_chip(chip: str, chosen: Sequence[Soc], known: Sequence[Soc]) -> Check:
-    soc = next((soc for soc in known if soc.has_chip(chip)), None)
+    soc = soc_of_chip(chip, known)
     if not chip:
         return Check(
             "chip", "warning", "none found", "nothing, to build; to run, check `npu-smi info`"

@@ -1,6 +1,5 @@
 """`ops_build inspect`: the audit's report on any wheel."""
 
-import base64
 import csv
 import errno
 import hashlib
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import elf, files
+from ..archive import record_hash
 from ..errors import DamagedError, Error
 from ..memo import Memo
 from ..model import MANIFEST, MANIFEST_FORMAT, PACKAGE, Finding, Member
@@ -164,7 +164,7 @@ def _unpack(archive: zipfile.ZipFile, info: zipfile.ZipInfo, path: Path, recorde
             for chunk in files.chunks(source):
                 digest.update(chunk)
                 target.write(chunk)
-    seen = "sha256=" + base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
+    seen = record_hash(digest.hexdigest())
     if recorded.startswith("sha256=") and recorded.rstrip("=") not in (
         seen,
         f"sha256={digest.hexdigest()}",

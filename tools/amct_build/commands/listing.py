@@ -1,5 +1,7 @@
 """`ops_build list`: each operator's state, which needs no toolkit to tell."""
 
+import functools
+
 from ..errors import ToolchainError
 from ..memo import Memo
 from ..model import Job, Note, Report, Selection
@@ -13,11 +15,12 @@ from ..store import Cache
 
 def list_operators(request: Request, report: Report) -> tuple[Job, ...]:
     tree, settings = request.tree, request.settings
-    python, memo = find_python(settings.python), Memo(tree.private / "memo")
+    python, memo = find_python(settings.python), Memo(tree.memo)
+    load_toolkit = functools.cache(lambda: find_toolkit(python.machine))
     toolchains = {}
-    for soc in find_socs(settings, lambda: find_toolkit(python.machine)):
+    for soc in find_socs(settings, load_toolkit):
         try:
-            toolkit = None if soc.is_cpu else find_toolkit(python.machine)
+            toolkit = None if soc.is_cpu else load_toolkit()
         except ToolchainError:
             report(Note(f"there is no usable toolkit for {soc.name}; see `ops_build doctor`"))
             toolkit = None

@@ -22,7 +22,7 @@ def pack(
 ) -> Wheel:
     folder = out or tree.dist
     wheel = folder / contents.file_name
-    record, scratch = tree.private / "packed", tree.private / "scratch"
+    record, scratch = tree.private / "packed", tree.scratch
     last: dict[str, Any] = (not clean and files.read_record(record)) or {}
     staged = [member for member in contents.members if member.name.startswith(f"{PACKAGE}/")]
     try:

@@ -14,7 +14,7 @@ from ..errors import SettingsError, ToolchainError
 from ..model import BUNDLED, PACKAGE, Distribution, Python, Toolkit
 from ..scripts import describe_python
 from ..settings import Settings
-from ..socs import Soc, choices, find_soc
+from ..socs import Soc, choices, find_soc, soc_of_chip
 
 _MACHINES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 _OLDEST_PYTHON = [3, 9]
@@ -41,9 +41,8 @@ def ask_chip(toolkit: Toolkit) -> str:
 
 
 def _soc_of(chip: str, known: Sequence[Soc]) -> Soc:
-    for soc in known:
-        if soc.has_chip(chip):
-            return soc
+    if soc := soc_of_chip(chip, known):
+        return soc
     problem = f"does not know the chip {chip}" if chip else "found no NPU on this machine"
     raise SettingsError(f"--soc auto {problem}", fix=f"name the SOC: {choices(known)}")
 

@@ -73,7 +73,7 @@ def _from_project(tree: Tree, toolchain: Toolchain, document: Mapping[str, Any])
 
 
 def _from_setuptools(tree: Tree, toolchain: Toolchain) -> Found:
-    scratch = files.fresh_folder(tree.private / "scratch/metadata")
+    scratch = files.fresh_folder(tree.scratch / "metadata")
     try:
         return _ask_back_end(tree, toolchain, scratch)
     finally:
