@@ -25,7 +25,7 @@ def chip_name() -> str:
     return ""
 
 
-def chip_name_from_afar() -> str:
+def chip_name_in_subprocess() -> str:
     """`chip_name`, without loading CANN's libraries into this process."""
     import subprocess
 

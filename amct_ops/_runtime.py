@@ -57,8 +57,8 @@ def detect(manifest: Record) -> tuple[str, Record | None]:
     given = os.environ.get(SOC_VARIABLE, "").strip()
     if not given:
         socs = manifest["socs"]
-        afar = len(socs) > 1 and any(soc["vendors"] for soc in socs)
-        chip = _chip.chip_name_from_afar() if afar else _chip.chip_name()
+        in_subprocess = len(socs) > 1 and any(soc["vendors"] for soc in socs)
+        chip = _chip.chip_name_in_subprocess() if in_subprocess else _chip.chip_name()
         return chip, next((soc for soc in known if _has_chip(soc, chip.lower())), None)
     word = given.lower()
     for soc in known:

@@ -10,22 +10,17 @@ from amct_build.cli.grammar import commands
 from trees import REPOSITORY
 
 PACKAGE = REPOSITORY / "tools/amct_build"
-# A module may import those in earlier rows only, and its own parts.
+# A module may import those in earlier rows, and the others of its own row.
 LAYERS = [
-    {"__init__", "errors", "files", "process", "scripts", "jobs"},
-    {"memo", "signals", "socs", "swap", "toml"},
-    {"elf", "facts", "settings"},
-    {"store"},
-    {"model"},
-    {"archive", "lock"},
-    {"steps"},
-    {"pipeline"},
-    {"commands", "sdist"},
+    {"__init__", "errors", "resources"},
+    {"system", "socs", "toml", "settings", "model", "cache"},
+    {"project", "toolchain", "cmake_build", "wheel", "pipeline"},
+    {"commands"},
     {"console"},
     {"cli", "backend"},
     {"__main__"},
 ]
-SOLE_USERS = {"subprocess": "process", "rich": "console", "click": "cli", "elftools": "elf"}
+SOLE_USERS = {"subprocess": "system", "rich": "console", "click": "cli", "elftools": "system"}
 MODULES = sorted(path for path in PACKAGE.rglob("*.py") if "templates" not in path.parts)
 
 
@@ -43,18 +38,16 @@ def imports(path, parts):
 def test_module_keeps_to_its_layer(path):
     parts = path.relative_to(PACKAGE).with_suffix("").parts
     (row,) = (number for number, layer in enumerate(LAYERS) if parts[0] in layer)
-    below = {"__version__"}.union(*LAYERS[:row])
+    below = {"__version__"}.union(*LAYERS[: row + 1])
     for name, internal in imports(path, parts):
         if not internal:
             assert SOLE_USERS.get(name[0], parts[0]) == parts[0], name
-        elif parts[0] == name[0] == "steps":
-            assert parts[1] == name[1], "a step imports another"
         else:
             assert name[0] in {parts[0], *below}, name
 
 
 def test_run_time_code_needs_only_the_standard_library():
-    paths = [*(REPOSITORY / "amct_ops").glob("*.py"), *(PACKAGE / "scripts").glob("*.py")]
+    paths = [*(REPOSITORY / "amct_ops").glob("*.py"), *(PACKAGE / "resources").glob("*.py")]
     names = {name[0] for path in paths for name, internal in imports(path, ()) if not internal}
     assert names <= sys.stdlib_module_names
 

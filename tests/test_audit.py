@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from amct_build.elf import read_binary
+from amct_build.system.elf import read_binary
 from trees import device_code, embedding, members, returning, run
 
 DAV_2201, DAV_3510 = 0x940000, 0x9A0000

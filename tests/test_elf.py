@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from amct_build.elf import read_binary, read_symbols
 from amct_build.errors import DamagedError
-from amct_build.files import CHUNK
+from amct_build.system.elf import read_binary, read_symbols
+from amct_build.system.files import CHUNK
 from trees import device_code, run
 
 SEEDED = settings(derandomize=True, max_examples=400, deadline=None, database=None)

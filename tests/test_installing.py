@@ -15,7 +15,7 @@ from trees import REPOSITORY, SETUP_PY, Tree, index_environment, members, return
 
 pytestmark = pytest.mark.slow
 
-PYPROJECT = (REPOSITORY / "tools/amct_build/templates/tree/pyproject.toml").read_text()
+PYPROJECT = (REPOSITORY / "tools/amct_build/resources/templates/tree/pyproject.toml").read_text()
 PIP = [sys.executable, "-m", "pip"]
 SHOW = "from amct_ops import a; print(a.value())"
 

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import pytest
 
-from amct_build.jobs import default_jobs
+from amct_build.system.jobserver import default_jobs
 from trees import script
 
 NESTED = "add_custom_target(nested ALL COMMAND make -f ${CMAKE_SOURCE_DIR}/Makefile CC=$ENV{CC})"

@@ -6,8 +6,8 @@ import zipfile
 
 import pytest
 
-from amct_build import archive
 from amct_build.model import Member
+from amct_build.wheel import zip as archive
 from trees import SETUP_PY, returning, run
 
 

@@ -9,13 +9,14 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from . import pipeline, signals
-from .archive import write_wheel
+from . import pipeline
 from .console import Console
 from .errors import Error, Interrupted, TreeError, file_errors
 from .model import PACKAGE, TOOL, Member, Wheel
 from .pipeline import Request
-from .sdist import write_sdist
+from .system import signals
+from .wheel.sdist import write_sdist
+from .wheel.zip import write_wheel
 
 __all__ = ["build_editable", "build_sdist", "build_wheel"]
 
@@ -42,7 +43,7 @@ def build_editable(
         module, tree = f"_{PACKAGE}_editable", request.tree
         line = f"import {module}; {module}.install({str(tree.root)!a}, {str(tree.staging)!a})\n"
         members = [
-            Member.of(f"{module}.py", (TOOL / "scripts/editable.py").read_bytes()),
+            Member.of(f"{module}.py", (TOOL / "resources/editable.py").read_bytes()),
             Member.of(f"{module}.pth", line.encode()),
             *(member for member in contents.members if not member.name.startswith(f"{PACKAGE}/")),
         ]

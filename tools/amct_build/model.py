@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from .elf import Binary
+from .cache.inputs import Observer
+from .cache.store import Entry
 from .errors import Error
-from .facts import Observer
 from .settings import OperatorSettings
 from .socs import Soc
-from .store import Entry
+from .system.elf import Binary
 
 TOOL = Path(__file__).resolve().parent
 # An installed tool carries amct_ops/ and ops/ inside itself; a checkout has them at its root.
@@ -45,8 +45,8 @@ class Tree(NamedTuple):
         return self.build / ".ops_build"
 
     @property
-    def memo(self) -> Path:
-        return self.private / "memo"
+    def digest_cache(self) -> Path:
+        return self.private / "digest_cache"
 
     @property
     def scratch(self) -> Path:
@@ -144,7 +144,7 @@ class Job(NamedTuple):
     inner: str = ""  # where in its folder CMake builds, if not at the top
 
     @property
-    def binary(self) -> Path:
+    def build_dir(self) -> Path:
         return self.folder / self.inner
 
     @property

@@ -6,25 +6,25 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from .cache.digests import DigestCache
+from .cache.plan import plan
+from .cache.store import Cache
+from .cmake_build.schedule import BuildContext, build
 from .errors import file_errors
-from .jobs import Task
-from .lock import locked
-from .memo import Memo
 from .model import Job, Note, Outcome, Planned, Report, Toolchain, Tree
+from .project.discover import check_outputs, discover, locate, select
+from .project.metadata import read_metadata
 from .settings import COMMAND_LINE, Settings, load_settings
 from .socs import Soc
-from .steps.audit import audit, errors_of
-from .steps.build import Order, build
-from .steps.describe import describe
-from .steps.discover import check_outputs, discover, locate, select
-from .steps.metadata import read_metadata
-from .steps.pack import pack, write_compile_commands
-from .steps.plan import plan
-from .steps.stage import stage
-from .steps.target import find_python, find_socs
-from .steps.toolchain import find_toolchain
-from .steps.toolkit import find_toolkit
-from .store import Cache
+from .system.jobserver import Task
+from .system.lock import locked
+from .toolchain.cann import find_toolkit
+from .toolchain.programs import find_toolchain
+from .toolchain.python import find_python, find_socs
+from .wheel.audit import audit, errors_of
+from .wheel.manifest import describe
+from .wheel.pack import pack, write_compile_commands
+from .wheel.stage import stage
 
 
 class Request(NamedTuple):
@@ -56,12 +56,12 @@ def make_wheel(request: Request, report: Report) -> Outcome:
     tree, settings, clean = request.tree, request.settings, request.clean
     cache = Cache(settings.cache_dir, settings.cache_size)
     with file_errors(tree.build), locked(tree, report) as started_ns:
-        memo = Memo(tree.memo, forget=clean)
-        toolchains = find_toolchains(request, memo)
+        digest_cache = DigestCache(tree.digest_cache, forget=clean)
+        toolchains = find_toolchains(request, digest_cache)
         jobs = _plan(request, toolchains, cache, report)
         first = next(iter(toolchains.values()))
         metadata = Task(lambda: read_metadata(tree, first, cache, clean=clean))
-        jobs = build(jobs, Order(tree, settings, cache, clean, started_ns, report))
+        jobs = build(jobs, BuildContext(tree, settings, cache, clean, started_ns, report))
         outcome = Outcome(tuple(toolchains), jobs, errors=tuple(j.error for j in jobs if j.error))
         metadata.finished.wait()
         if not outcome.errors:
@@ -71,9 +71,11 @@ def make_wheel(request: Request, report: Report) -> Outcome:
         if not outcome.errors:
             contents = describe(tree, variants, metadata.result(), settings)
             write_compile_commands(tree, variants[0])
-            outcome = outcome._replace(wheel=pack(contents, tree, settings.out, memo, clean=clean))
+            outcome = outcome._replace(
+                wheel=pack(contents, tree, settings.out, digest_cache, clean=clean)
+            )
         with contextlib.suppress(OSError):
-            memo.save()
+            digest_cache.save()
     cache.trim()
     if cache.problem:
         report(Note(f"the cache in {cache.folder} cannot be written: {cache.problem.strerror}"))
@@ -82,18 +84,18 @@ def make_wheel(request: Request, report: Report) -> Outcome:
 
 def preview(request: Request, report: Report) -> Outcome:
     """What `make_wheel` would do. Nothing is written."""
-    toolchains = find_toolchains(request, Memo(request.tree.memo))
+    toolchains = find_toolchains(request, DigestCache(request.tree.digest_cache))
     cache = Cache(request.settings.cache_dir, request.settings.cache_size)
     return Outcome(tuple(toolchains), _plan(request, toolchains, cache, report))
 
 
-def find_toolchains(request: Request, memo: Memo) -> dict[Soc, Toolchain]:
+def find_toolchains(request: Request, digest_cache: DigestCache) -> dict[Soc, Toolchain]:
     """The chosen SOCs. `cpu` never sees the toolkit, so its results are the same without one."""
     tree, settings = request.tree, request.settings
     python = find_python(settings.python)
     toolkit = functools.cache(lambda: find_toolkit(python.machine))
     toolchain = functools.cache(
-        lambda cpu: find_toolchain(tree, python, None if cpu else toolkit(), settings, memo)
+        lambda cpu: find_toolchain(tree, python, None if cpu else toolkit(), settings, digest_cache)
     )
     return {soc: toolchain(soc.is_cpu) for soc in find_socs(settings, toolkit)}
 

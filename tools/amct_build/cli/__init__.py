@@ -5,10 +5,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .. import signals
 from ..console import views
 from ..errors import Error, Interrupted, file_errors
 from ..model import Outcome
+from ..system import signals
 from . import actions
 from .actions import Session
 

@@ -61,11 +61,11 @@ def build(session: Session, options: Options) -> int:
 
 
 def list_operators(session: Session, options: Options, commands: Sequence[str]) -> int:
-    from ..commands import listing
+    from ..commands.list import plan_all
 
     session.blank = {"tree": None, "operators": []}
     request = session.request(options)
-    jobs = listing.list_operators(request, session.console.report)
+    jobs = plan_all(request, session.console.report)
     session.console.result(views.list_data(request.tree.root, jobs), views.listing(jobs))
     for name in (operator.name for operator in request.tree.operators):
         if name in commands:
@@ -84,7 +84,7 @@ def new(session: Session, name: str, folder: Path | None) -> int:
 
 
 def test(session: Session, options: Options, arguments: Sequence[str]) -> int:
-    from ..commands.testing import run_tests, verdict
+    from ..commands.test import run_tests, verdict
 
     console = session.console
     session.blank = {**views.build_data(Outcome()), "pytest": None}

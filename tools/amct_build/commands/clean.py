@@ -4,12 +4,12 @@ import contextlib
 import os
 from pathlib import Path
 
-from .. import files
-from ..lock import locked
 from ..model import Report
 from ..pipeline import Request
-from ..steps.target import find_socs
-from ..steps.toolkit import find_toolkit
+from ..system import files
+from ..system.lock import locked
+from ..toolchain.cann import find_toolkit
+from ..toolchain.python import find_socs
 
 
 def clean(request: Request, report: Report, *, every_soc: bool) -> list[Path]:

@@ -7,16 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from .. import process
-from ..elf import version_order
+from ..cache.digests import DigestCache
 from ..errors import Error
-from ..memo import Memo
 from ..model import Python, Toolchain, Toolkit, Tree
 from ..settings import Settings
 from ..socs import Soc, soc_of_chip
-from ..steps.target import ask_chip, find_python, find_socs
-from ..steps.toolchain import compiler_command, find_toolchain
-from ..steps.toolkit import find_toolkit
+from ..system import process
+from ..system.elf import version_order
+from ..toolchain.cann import find_toolkit
+from ..toolchain.programs import compiler_command, find_toolchain
+from ..toolchain.python import ask_chip, find_python, find_socs
 
 _NEEDS = {
     "torch": r"(?i)torch",
@@ -58,7 +58,7 @@ def examine(tree: Tree, settings: Settings) -> Diagnosis:
             checks.append(
                 Check("toolkit", "problem", f"{error.message} {error.where}".strip(), error.fix)
             )
-    toolchain = find_toolchain(tree, python, toolkit, settings, Memo())
+    toolchain = find_toolchain(tree, python, toolkit, settings, DigestCache())
     checks += [*_check_programs(toolchain), *_check_python(python, needs, for_npu=for_npu)]
     if toolkit:
         checks.append(_check_chip(ask_chip(toolkit), socs, settings.socs))

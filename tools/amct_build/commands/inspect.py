@@ -12,14 +12,14 @@ import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import elf, files
-from ..archive import record_hash
+from ..cache.digests import DigestCache
 from ..errors import DamagedError, Error
-from ..memo import Memo
 from ..model import MANIFEST, MANIFEST_FORMAT, PACKAGE, Finding, Member
 from ..socs import Soc
-from ..steps.audit import Expectation, errors_of, examine
-from ..steps.target import find_python
+from ..system import elf, files
+from ..toolchain.python import find_python
+from ..wheel.audit import Expectation, errors_of, examine
+from ..wheel.zip import record_hash
 
 MOST_MEMBERS = 100_000
 MOST_BYTES = 32 << 30  # unpacked
@@ -65,14 +65,16 @@ def inspect(path: Path, interpreter: str | None) -> Inspection:
             ],
             frameworks=python.frameworks if same else {},
         )
-        findings = [] if socs else list(examine(members, expected, Memo()))
+        findings = [] if socs else list(examine(members, expected, DigestCache()))
         for soc in socs:
             own = [
                 m
                 for m in members
                 if files.is_inside(m.name, os.path.normpath(f"{PACKAGE}/{soc['folder']}"))
             ]
-            findings += examine(own, expected._replace(soc=Soc(soc["name"], soc["arch"])), Memo())
+            findings += examine(
+                own, expected._replace(soc=Soc(soc["name"], soc["arch"])), DigestCache()
+            )
     if manifest and not socs:
         message = (
             f"its manifest has format {manifest['format']}, which is newer than this ops_build"

@@ -5,12 +5,12 @@ import os
 import re
 from pathlib import Path
 
-from .. import files
 from ..errors import TreeError
 from ..model import BUNDLED, TOOL
-from ..steps.discover import find_root
+from ..project.discover import find_root
+from ..system import files
 
-_TEMPLATES = TOOL / "templates"
+_TEMPLATES = TOOL / "resources/templates"
 _PLACEHOLDER = "my_op"
 _TAKEN = ("build", "dist", "staging", "ops", "amct_ops", "python", "torch")
 

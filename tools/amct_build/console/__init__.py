@@ -6,9 +6,9 @@ import threading
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from .. import process
 from ..errors import Error
 from ..model import Finding, Job, Note, Outcome, Planned, Progress
+from ..system import process
 from .stream import Part, Stream, on_github, short
 
 if TYPE_CHECKING:

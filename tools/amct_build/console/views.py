@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..elf import is_library_name
 from ..errors import Error
 from ..model import PACKAGE, Job, Member, Outcome, Python, Wheel
+from ..system.elf import is_library_name
 from .stream import Part, short, size
 
 if TYPE_CHECKING:

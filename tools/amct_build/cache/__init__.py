@@ -1,0 +1,1 @@
+"""What a result depends on, and whether a kept result can be used again."""

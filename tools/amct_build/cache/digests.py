@@ -1,0 +1,80 @@
+"""What one run works out and the next need not: file digests, and answers keyed by digests."""
+
+import os
+import stat
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..system import files
+
+ABSENT = "absent"
+FOLDER = "folder"
+
+_FORMAT = 1
+_DIGEST_LENGTH = 64
+_TICK_NS = 20_000_000
+_COARSE_TICK_NS = 2_000_000_000
+_SPARE_ENTRIES = 5000
+
+
+def signature(status: os.stat_result) -> str:
+    """Changes whenever the file does: `touch` can set the mtime back, but not the ctime."""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+class DigestCache:
+    def __init__(self, path: Path | None = None, *, forget: bool = False) -> None:
+        self._path = path
+        kept = files.read_record(path) if path and not forget else None
+        self._known: dict[str, Any] = (
+            kept[1] if isinstance(kept, list) and kept[0] == _FORMAT else {}
+        )
+        self._used: set[str] = set()
+        self._dirty = False
+
+    def digest(self, path: Path | str, *, ours: bool = False) -> str:
+        """A file's SHA-256, or ABSENT or FOLDER. `ours`: nobody else can be writing it."""
+        name = str(path)
+        try:
+            status = os.stat(name)
+        except (OSError, ValueError):
+            return ABSENT
+        self._used.add(name)
+        mark = signature(status)
+        known: str = self._known.get(name, "")
+        if known[_DIGEST_LENGTH:] == mark:
+            return known[:_DIGEST_LENGTH]
+        if not stat.S_ISREG(status.st_mode):
+            return FOLDER if stat.S_ISDIR(status.st_mode) else ABSENT
+        # A second write within the clock tick of the first would leave the same signature.
+        tick = _TICK_NS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
+        settled = time.time_ns() - status.st_ctime_ns > tick
+        digest = files.hash_file(name)
+        if settled or ours:
+            self._known[name] = digest + mark
+            self._dirty = True
+        return digest
+
+    def note(self, path: Path, digest: str) -> None:
+        """Take the digest of a file that we have just written."""
+        self._known[str(path)] = digest + signature(path.stat())
+        self._used.add(str(path))
+        self._dirty = True
+
+    def answer(self, question: object, work_out: Callable[[], object]) -> Any:
+        """The result of `work_out`, which JSON must hold and `question` must determine."""
+        key = files.hash_value(question)
+        self._used.add(key)
+        if key not in self._known:
+            self._known[key] = work_out()
+            self._dirty = True
+        return self._known[key]
+
+    def save(self) -> None:
+        if self._path and self._dirty:
+            known = dict(self._known)
+            if len(known) > 2 * len(self._used) + _SPARE_ENTRIES:
+                known = {key: value for key, value in known.items() if key in self._used}
+            files.write_record(self._path, [_FORMAT, known])

@@ -1,0 +1,1 @@
+"""Running the operators' own CMake builds."""

@@ -1,0 +1,68 @@
+"""Settings for ccache, and through it for a shared Redis cache and for distcc."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..model import Note, Toolchain
+from ..system import files
+from .paths import cmake_safe
+
+if TYPE_CHECKING:
+    from .schedule import BuildContext
+
+_PATIENCE_SECONDS = 0.5
+
+
+def ccache_environment(toolchain: Toolchain, context: "BuildContext") -> dict[str, str]:
+    """The variables to add; none if ccache is not to be used."""
+    env = toolchain.env
+    if "ccache" not in toolchain.programs:
+        return {}
+    if not _can_write(env.get("CCACHE_DIR") or env.get("XDG_CACHE_HOME") or "~/.cache"):
+        context.report(Note("ccache is not used: its folder cannot be written"))
+        return {}
+    compilers = [value for fact, value in toolchain.identity.items() if "compiler" in fact]
+    namespace = files.hash_value([*compilers, toolchain.identity["program:as"]])[:16]
+    settings = {
+        # Direct mode would miss a new header that hides an old one further down the path.
+        "CCACHE_NODIRECT": "1",
+        "CCACHE_COMPILERCHECK": "content",
+        "CCACHE_NAMESPACE": f"{env.get('CCACHE_NAMESPACE', 'ops_build')}-{namespace}",
+    }
+    tree = context.tree
+    if cmake_safe(tree.home) == str(tree.home):
+        settings["CCACHE_BASEDIR"] = str(tree.home)
+    if context.clean:
+        settings["CCACHE_RECACHE"] = "1"
+    if env.get("DISTCC_HOSTS") and shutil.which("distcc", path=env.get("PATH")):
+        settings["CCACHE_PREFIX"] = env.get("CCACHE_PREFIX", "distcc")
+    if stores := env.get("CCACHE_REMOTE_STORAGE", "").split():
+        alive = list(filter(_answers, stores))
+        if alive != stores:
+            context.report(Note("a Redis server for ccache does not answer; going on without it"))
+            settings["CCACHE_REMOTE_STORAGE"] = " ".join(alive)
+    return settings
+
+
+def _can_write(folder: str) -> bool:
+    path = Path(os.path.expanduser(folder)).absolute()
+    nearest = next(filter(os.path.exists, (path, *path.parents)))
+    return nearest.is_dir() and os.access(nearest, os.W_OK)
+
+
+def _answers(store: str) -> bool:
+    """Ask a Redis server once, since ccache would wait ten seconds for it at every file."""
+    if not store.startswith("redis://"):
+        return True
+    import socket
+    from urllib.parse import urlsplit
+
+    try:
+        url = urlsplit(store.partition("|")[0])
+        with socket.create_connection((url.hostname, url.port or 6379), _PATIENCE_SECONDS) as link:
+            link.sendall(b"PING\r\n")
+            return bool(link.recv(1))  # a demand for the password is an answer too
+    except (OSError, ValueError):
+        return False

@@ -1,0 +1,1 @@
+"""The user's tree: its operators and its metadata."""

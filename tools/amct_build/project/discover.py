@@ -1,0 +1,178 @@
+"""Find the tree, its operators, and the ones that this build is for."""
+
+import ast
+import os
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+
+from ..errors import SettingsError, TreeError, nearest
+from ..model import BUNDLED, PACKAGE, Operator, Selection, Tree
+from ..settings import load_operator_settings
+from ..socs import Soc, find_soc
+from ..system import files
+
+_OUTPUT_NAMES = ("build", "dist", "staging")
+_LAYOUT = """\
+ops_init.py             becomes amct_ops/__init__.py
+<op>/CMakeLists.txt     builds the operator's library
+<op>/python/<pkg>/      becomes amct_ops.<pkg>"""
+
+
+def locate(start: Path, *, bundled: bool = False, fallback: Path | None = None) -> Tree:
+    """The tree that is meant from the folder `start`, without its operators."""
+    if not start.is_dir():
+        raise TreeError(f"{start} is not a folder", fix="give -C the folder of the operators")
+    start = start.resolve()
+    if bundled:
+        return Tree(BUNDLED / "ops", start)
+    root = find_root(start) or (fallback and find_root(fallback))
+    if not root:
+        raise _no_operators(start)
+    return Tree(root, root.parent if root.name == "ops" else root)
+
+
+def find_root(start: Path) -> Path | None:
+    near = (start, start / "ops")
+    roots = chain(
+        (folder for folder in near if os.path.isfile(folder / "ops_init.py")),
+        (folder for folder in near if any(map(_is_full_operator, _subfolders(folder)))),
+        (folder for folder in start.parents if os.path.isfile(folder / "ops_init.py")),
+    )
+    return next(roots, None)
+
+
+def discover(tree: Tree, known: Sequence[Soc]) -> Tree:
+    """The tree with its operators."""
+    found = (_read_operator(folder, known) for folder in _subfolders(tree.root))
+    operators = tuple(operator for operator in found if operator)
+    if not operators:
+        raise _no_operators(tree.root)
+    names = [operator.name for operator in operators]
+    for operator in operators:
+        for needed in set(operator.settings.needs) - set(names):
+            raise SettingsError(
+                f"{operator.name} needs {needed!r}, which is no operator of this tree",
+                where=operator.folder / "op.toml",
+                fix=f"did you mean {nearest(needed, names)}?",
+            )
+    return tree._replace(operators=operators)
+
+
+def check_outputs(tree: Tree, outputs: Sequence[Path | None]) -> None:
+    """An output inside an operator would be an input of the next build."""
+    for output in filter(None, outputs):
+        for folder in (tree.staging, *(operator.folder for operator in tree.operators)):
+            if files.is_inside(os.path.realpath(output), folder):
+                problem = f"output cannot go inside {os.path.relpath(folder, tree.home)}"
+                raise SettingsError(problem, where=output, fix="choose a folder outside it")
+
+
+def select(tree: Tree, words: Sequence[str]) -> Selection:
+    """The operators that `words` name (all, if none), and those that they cannot do without."""
+    owners = {package: op.name for op in tree.operators for package in op.packages}
+    imported = [owners[name] for name in _imports(tree.root / "ops_init.py") if name in owners]
+    named = [find_operator(tree, word).name for word in words]
+    wanted = dict.fromkeys(named or [operator.name for operator in tree.operators], "")
+    for name in imported:
+        wanted.setdefault(name, "ops_init.py imports it")
+    needs = {operator.name: operator.settings.needs for operator in tree.operators}
+    queue = list(wanted)
+    for name in queue:
+        for needed in needs[name]:
+            if needed not in wanted:
+                wanted[needed] = f"{name} needs it"
+                queue.append(needed)
+    return Selection(wanted, frozenset(named), frozenset(imported))
+
+
+def find_operator(tree: Tree, word: str) -> Operator:
+    """The operator that a name or a path means."""
+    by_folder = {operator.folder: operator for operator in tree.operators}
+    for start in (tree.root, Path.cwd(), tree.home) if word else ():
+        if operator := by_folder.get(Path(os.path.normpath(start / word))):
+            return operator
+    names = [operator.name for operator in tree.operators]
+    fix = f"did you mean {nearest(Path(word).name, names)}? `ops_build list` shows them all"
+    raise TreeError(f"there is no operator {word!r}", where=tree.root, fix=fix)
+
+
+def _no_operators(folder: Path) -> TreeError:
+    return TreeError(
+        "found no operators; a tree of them looks like this:",
+        output=_LAYOUT,
+        where=folder,
+        fix="start one with `ops_build new NAME`, or build the tool's own with --bundled",
+    )
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        return []
+    names = sorted(name for name in os.listdir(folder) if not files.is_litter(name))
+    return [folder / name for name in names if os.path.isdir(folder / name)]
+
+
+def _is_full_operator(folder: Path) -> bool:
+    return os.path.isfile(folder / "CMakeLists.txt") and os.path.isdir(folder / "python")
+
+
+def _read_operator(folder: Path, known: Sequence[Soc]) -> Operator | None:
+    if folder.name in _OUTPUT_NAMES and not _is_full_operator(folder):
+        return None
+    settings = load_operator_settings(folder)
+    try:
+        socs = settings.socs and tuple(find_soc(word, known).name for word in settings.socs)
+    except SettingsError as error:
+        error.where = folder / "op.toml"
+        raise
+    source: Path | None = settings.source or folder
+    if source and not os.path.isfile(source / "CMakeLists.txt"):
+        if settings.source:
+            problem = f"the source of {folder.name}, {source}, has no CMakeLists.txt"
+            raise SettingsError(problem, where=folder / "op.toml")
+        source = None
+    packages = tuple(_packages(folder / "python"))
+    if not packages and not source:
+        return None
+    if not packages and settings.install:
+        packages = (folder.name,)
+    return Operator(folder.name, folder, packages, source, settings._replace(socs=socs))
+
+
+def _packages(python: Path) -> Iterator[str]:
+    for name in sorted(os.listdir(python)) if os.path.isdir(python) else ():
+        folder = python / name
+        if name.startswith("_") or files.is_litter(name):
+            continue
+        if os.path.islink(folder) and not os.path.exists(folder):
+            raise TreeError(f"the link {name} leads nowhere", where=folder, fix="mend or remove it")
+        if not folder.is_dir():
+            continue
+        leftover = name in ("build", "dist") and not (folder / "__init__.py").is_file()
+        # Git leaves a folder behind for its __pycache__ when a package is renamed.
+        if not leftover and os.listdir(folder) != ["__pycache__"]:
+            yield name
+
+
+def _imports(path: Path) -> Iterator[str]:
+    """The packages of the wheel that `path` imports whatever happens."""
+    if not path.is_file():
+        return
+    try:
+        module = ast.parse(path.read_bytes(), path.name)
+    except (SyntaxError, ValueError) as error:
+        raise TreeError(f"ops_init.py is not valid Python: {error}", where=path) from None
+    for statement in module.body:
+        names = []
+        if isinstance(statement, ast.Import):
+            names = [alias.name for alias in statement.names]
+        elif isinstance(statement, ast.ImportFrom):
+            base = ".".join(filter(None, [PACKAGE * (statement.level == 1), statement.module]))
+            names = [f"{base}.{alias.name}" for alias in statement.names]
+        elif isinstance(statement, ast.Expr | ast.Assign) and isinstance(statement.value, ast.Call):
+            call = statement.value
+            if ast.unparse(call.func).endswith("import_module") and call.args:
+                name = str(getattr(call.args[0], "value", ""))
+                names = [PACKAGE * name.startswith(".") + name]
+        yield from (name.split(".")[1] for name in names if name.startswith(f"{PACKAGE}."))

@@ -1,1 +1,0 @@
-"""The steps of a build. None imports another: `pipeline` passes their results along."""

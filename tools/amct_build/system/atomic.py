@@ -1,0 +1,69 @@
+"""Put finished files and folders in their places: all of them, or none."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..errors import file_errors
+from . import files
+
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
+
+
+def put_in_place(drafts: Mapping[Path, Path]) -> None:
+    """Swap each draft with what is at its destination, and all back again if one fails."""
+    with contextlib.ExitStack() as tidy, contextlib.ExitStack() as undo:
+        for target, draft in drafts.items():
+            with file_errors(target):
+                for parent in reversed([p for p in target.parents if not p.exists()]):
+                    parent.mkdir()
+                    undo.callback(parent.rmdir)
+                near = _beside(draft, target, tidy)
+                if os.path.lexists(target):
+                    _swap(near, target)
+                    undo.callback(_swap, near, target)
+                else:
+                    near.rename(target)
+                    undo.callback(target.rename, near)
+        undo.pop_all()
+
+
+def _beside(draft: Path, target: Path, tidy: contextlib.ExitStack) -> Path:
+    """The draft, somewhere that a rename to `target` works from."""
+    probe = target.with_name(f".{target.name}.draft")
+    files.remove(probe)
+    try:
+        # Bind mounts share a device number, so only trying tells.
+        os.rename(draft.with_name("nothing"), probe)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            return draft
+    for leftover in (probe, probe.with_name(f"{probe.name}.old")):
+        tidy.callback(files.remove, leftover)
+    for path in map(Path, files.walk(draft) if draft.is_dir() else [draft]):
+        files.copy(path, probe / path.relative_to(draft))
+    return probe
+
+
+def _swap(one: Path, other: Path) -> None:
+    aside = one.with_name(f"{one.name}.old")
+    if one.is_file() and other.is_file():
+        files.copy(other, aside, link=True)
+    elif _exchange(one, other):
+        return
+    else:  # on NFS or an old C library, the folder is missing for a moment
+        other.rename(aside)
+    one.replace(other)
+    aside.rename(one)
+
+
+def _exchange(one: Path, other: Path) -> bool:
+    import ctypes
+
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    return bool(
+        rename and not rename(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE)
+    )

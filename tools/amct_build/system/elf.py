@@ -1,0 +1,185 @@
+"""Facts about an ELF file, read without loading it. What they mean is the audit's business."""
+
+import os
+import re
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from ..cache.digests import DigestCache
+from ..errors import DamagedError
+from .files import CHUNK
+
+MAGIC = b"\x7fELF"
+DEVICE = "ascend"
+
+_MACHINES = {3: "i686", 40: "arm", 62: "x86_64", 183: "aarch64", 0x1029: DEVICE}
+# These come from 919 public files and from no specification, so any other value is "unknown".
+_ARCHS = {0x930000: "dav-2201", 0x940000: "dav-2201", 0x990000: "dav-3510", 0x9A0000: "dav-3510"}
+_DEVICE_SECTIONS = (".aicore_binary", "__aicore_rel_binary", ".ascend.kernel.")
+_HEADER_SIZE = 52
+_WEAK = 2
+
+
+class Binary(NamedTuple):
+    machine: str
+    archs: list[str]  # of the device code that it is or embeds
+    needed: list[str]
+    soname: str = ""
+    runpath: str = ""
+    old_rpath: bool = False  # DT_RPATH, not DT_RUNPATH
+    glibc: str = ""  # the lowest version that can load it
+
+    @property
+    def search_path(self) -> list[str]:
+        return self.runpath.split(":") if self.runpath else []
+
+
+class Symbols(NamedTuple):
+    defined: set[bytes]
+    required: set[bytes]
+
+
+def is_library_name(name: str) -> bool:
+    return bool(re.search(r"\.so(\.\d+)*$", name))
+
+
+def is_known(arch: str) -> bool:
+    return arch in _ARCHS.values()
+
+
+def prepare() -> None:
+    """Import pyelftools now, at a moment when the 50 ms that it takes are not missed."""
+    import elftools.elf.elffile  # noqa: F401
+
+
+def read_binary(path: Path, name: str) -> Binary | None:
+    """The facts of the file that users know as `name`; None if it is not ELF and need not be."""
+    with path.open("rb") as stream:
+        if stream.read(len(MAGIC)) != MAGIC:
+            if is_library_name(name):
+                raise _damaged(name, "is not an ELF library")
+            return None
+        try:
+            return _parse(stream)
+        except Exception as error:  # pyelftools raises all kinds on damaged input
+            if is_library_name(name) or name.endswith(".o"):
+                raise _damaged(
+                    name, f"is a truncated or damaged ELF file ({error!s:.80})"
+                ) from error
+            return None
+
+
+def recall_binary(path: Path, name: str, digest: str, digest_cache: DigestCache) -> Binary | None:
+    """`read_binary`, which is slow to import and to run, once for each content."""
+    question = ["binary", digest, os.path.basename(name), digest_cache.digest(__file__)]
+    fields = digest_cache.answer(question, lambda: read_binary(path, name))
+    return Binary(*fields) if fields else None
+
+
+def read_symbols(path: Path) -> Symbols:
+    """A library's dynamic symbols. A weak reference is not required."""
+    from elftools.elf.elffile import ELFFile
+
+    symbols = Symbols(set(), set())
+    try:
+        with path.open("rb") as stream:
+            elf: Any = ELFFile(stream)
+            # pyelftools takes seconds over torch's symbols, one object each; struct does not.
+            layout = "<>"[not elf.little_endian] + ("IBxH16x" if elf.elfclass == 64 else "I8xBxH")
+            for table in elf.iter_sections("SHT_DYNSYM"):
+                names = table.stringtable.data()
+                for start, info, section in struct.iter_unpack(layout, table.data()):
+                    name = names[start : names.index(0, start)]
+                    if section:
+                        symbols.defined.add(name)
+                    elif name and info >> 4 != _WEAK:
+                        symbols.required.add(name)
+    except Exception as error:
+        raise _damaged(str(path), f"has a damaged symbol table ({error!s:.80})") from error
+    return symbols
+
+
+def _damaged(name: str, problem: str) -> DamagedError:
+    fix = "rebuild or replace the file (if it is kept in Git LFS, run git lfs pull)"
+    return DamagedError(f"{os.path.basename(name)} {problem}", where=name, fix=fix)
+
+
+def _parse(stream: IO[bytes]) -> Binary:
+    from elftools.elf.elffile import ELFFile
+
+    size = stream.seek(0, os.SEEK_END)
+    stream.seek(0)
+    machine, arch = _identify(stream.read(_HEADER_SIZE))
+    elf: Any = ELFFile(stream)
+    if elf["e_shoff"] + elf.num_sections() * max(elf["e_shentsize"], 1) > size:
+        raise ValueError("its section table lies past its end")
+    if machine == DEVICE:
+        return Binary(machine, [arch], [])
+
+    # Each pass over the sections costs milliseconds, and a dynamic segment makes one of its own.
+    sections = list(elf.iter_sections())
+    dynamic = [section for section in sections if section["sh_type"] == "SHT_DYNAMIC"]
+    for segment in () if sections else elf.iter_segments():
+        if segment["p_offset"] + segment["p_filesz"] > size:
+            raise ValueError("a segment lies past its end")
+        dynamic += [segment] * (segment["p_type"] == "PT_DYNAMIC")
+    tags: dict[str, list[str]] = {"needed": [], "soname": [], "runpath": [], "rpath": []}
+    for tag in (tag for table in dynamic[:1] for tag in table.iter_tags()):
+        if (kind := str(tag["d_tag"]).removeprefix("DT_").lower()) in tags:
+            tags[kind].append(getattr(tag, kind))
+
+    archs: set[str] = set()
+    versions: list[str] = []
+    budget = size  # overlapping sections must not make a small file slow to scan
+    for section in sections:
+        if section["sh_type"] != "SHT_NOBITS" and section["sh_offset"] + section["sh_size"] > size:
+            raise ValueError("a section lies past its end")
+        if section.name.startswith(_DEVICE_SECTIONS) and section["sh_type"] != "SHT_NOBITS":
+            budget -= section["sh_size"]
+            if budget < 0:
+                raise ValueError("its sections of device code overlap")
+            archs.update(_embedded_archs(stream, section["sh_offset"], section["sh_size"]))
+        elif section["sh_type"] == "SHT_GNU_verneed":
+            versions = _required_versions(section)
+    glibcs = [found[1] for name in versions if (found := re.fullmatch(r"GLIBC_([\d.]+)", name))]
+    return Binary(
+        machine,
+        sorted(archs),
+        tags["needed"],
+        "".join(tags["soname"]),
+        ":".join(tags["runpath"] or tags["rpath"]),
+        old_rpath=bool(tags["rpath"] and not tags["runpath"]),
+        glibc=max(glibcs, key=version_order, default=""),
+    )
+
+
+def version_order(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
+
+
+def _required_versions(section: Any) -> list[str]:
+    from itertools import islice
+
+    most = min(section["sh_size"] // 16, 1024)  # a damaged count would go on for hours
+    names = (need.name for _, needs in islice(section.iter_versions(), most) for need in needs)
+    return list(islice(names, most))
+
+
+def _identify(header: bytes) -> tuple[str, str]:
+    """The machine in an ELF header, and the arch that its flags would mean for device code."""
+    order = ">" if header[5] == 2 else "<"
+    (machine,) = struct.unpack_from(f"{order}H", header, 18)
+    (flags,) = struct.unpack_from(f"{order}I", header, 48 if header[4] == 2 else 36)
+    return _MACHINES.get(machine, f"machine {machine}"), _ARCHS.get(flags, f"unknown ({flags:#x})")
+
+
+def _embedded_archs(stream: IO[bytes], start: int, size: int) -> Iterator[str]:
+    for offset in range(0, size, CHUNK):
+        stream.seek(start + offset)
+        data = stream.read(min(CHUNK + _HEADER_SIZE - 1, size - offset))
+        for found in re.finditer(rb"\x7fELF(?=[\x01\x02]{2}.{46})", data, re.DOTALL):
+            machine, arch = _identify(data[found.start() : found.start() + _HEADER_SIZE])
+            if machine == DEVICE:
+                yield arch

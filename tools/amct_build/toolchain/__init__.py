@@ -1,0 +1,1 @@
+"""What this machine builds with: the interpreter, the CANN toolkit and the programs."""

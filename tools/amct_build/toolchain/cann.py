@@ -1,0 +1,83 @@
+"""Find the CANN toolkit, and load its environment."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import ToolchainError
+from ..model import Toolkit
+from ..system import process
+from ..system.elf import version_order
+
+_FIX = "set ASCEND_HOME_PATH to the toolkit's folder, or build without one: --soc cpu"
+_INSTALL_RECORDS = ("~/Ascend/ascend_cann_install.info", "/etc/Ascend/ascend_cann_install.info")
+_INSTALL_ROOTS = ("~/Ascend", "/usr/local/Ascend")
+_PATH_LISTS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "CMAKE_PREFIX_PATH")
+# set_env.sh may print, read its arguments, and run commands that fail.
+_LOADER = 'script=$1; shift; source "$script" >&2 || true; exec /usr/bin/env -0'
+
+
+def find_toolkit(machine: str) -> Toolkit:
+    if given := os.environ.get("ASCEND_HOME_PATH"):
+        home = Path(os.path.abspath(given))
+    elif found := next(filter(_set_up_script, _standard_homes()), None):
+        home = found
+    else:
+        places = " or ".join(_INSTALL_ROOTS)
+        problem = f"found no CANN toolkit: ASCEND_HOME_PATH is not set, and none is in {places}"
+        raise ToolchainError(problem, fix=_FIX)
+    script = _set_up_script(home)
+    if not script:
+        problem = "has no set_env.sh in it or above it" if home.is_dir() else "is not a folder"
+        raise ToolchainError(f"ASCEND_HOME_PATH {problem}", where=home, fix=_FIX)
+
+    env = _load(script, home)
+    home = Path(os.path.abspath(env.setdefault("ASCEND_HOME_PATH", str(home))))
+    # find_package(ASC) looks here, but not every release's script says so.
+    env["CMAKE_PREFIX_PATH"] = f"{env.get('CMAKE_PREFIX_PATH', '')}:{home}/lib64/cmake"
+    for name in _PATH_LISTS:
+        # An empty entry, which the script leaves behind, would mean the current folder.
+        entries = dict.fromkeys(filter(None, env.pop(name, "").split(":")))
+        if entries:
+            env[name] = ":".join(entries)
+    host = home / f"{machine}-linux"
+    compiler = shutil.which("bisheng", path=f"{host}/ccec_compiler/bin:{env.get('PATH', '')}")
+    version = _field(host / "ascend_toolkit_install.info", "version")
+    return Toolkit(home, version, Path(compiler) if compiler else None, env)
+
+
+def _standard_homes() -> Iterator[Path]:
+    recorded = [_field(Path(os.path.expanduser(p)), "Install_Path") for p in _INSTALL_RECORDS]
+    for root in (Path(os.path.expanduser(p)) for p in (*recorded, *_INSTALL_ROOTS) if p):
+        yield root / "cann"
+        yield from sorted(root.glob("cann-*"), key=lambda p: version_order(p.name), reverse=True)
+        yield root / "ascend-toolkit/latest"
+
+
+def _set_up_script(home: Path) -> Path | None:
+    scripts = (home / "set_env.sh", home.parent / "set_env.sh", home / "bin/setenv.bash")
+    return next(filter(os.path.isfile, scripts), None) if os.path.isdir(home) else None
+
+
+def _load(script: Path, home: Path) -> dict[str, str]:
+    # SHELLOPTS would carry a caller's `set -u` into a script that fails under it.
+    env = {name: value for name, value in os.environ.items() if name != "SHELLOPTS"}
+    env["ASCEND_HOME_PATH"] = str(home)
+    done = process.capture(["bash", "--norc", "-c", _LOADER, "bash", script], env)
+    if done.code or not done.output:
+        raise ToolchainError(
+            "the toolkit's set-up script stopped before its end",
+            output=process.decode(done.errors),
+            where=script,
+            fix="see that `source` runs it through in bash",
+        )
+    pairs = (os.fsdecode(item).partition("=") for item in done.output.split(b"\0") if item)
+    return {name: value for name, _, value in pairs}
+
+
+def _field(path: Path, name: str) -> str:
+    text = path.read_text(errors="replace") if os.access(path, os.R_OK) else ""
+    found = re.search(rf"^{name}=(.*)$", text, re.MULTILINE)
+    return found[1].strip().strip('"') if found else ""

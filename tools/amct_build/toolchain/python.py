@@ -1,0 +1,109 @@
+"""What the wheel is for: an interpreter, and one or more SOCs."""
+
+import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import SettingsError, ToolchainError
+from ..model import BUNDLED, PACKAGE, Distribution, Python, Toolkit
+from ..resources import describe_python
+from ..settings import Settings
+from ..socs import Soc, choices, find_soc, soc_of_chip
+from ..system import process
+
+_MACHINES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+_OLDEST_PYTHON = [3, 9]
+
+
+def find_socs(settings: Settings, toolkit: Callable[[], Toolkit]) -> tuple[Soc, ...]:
+    """The chosen SOCs, in one order however they were given. `toolkit` serves `auto`."""
+    chosen = set()
+    for word in settings.soc:
+        if word.lower() == "all":
+            chosen |= {soc for soc in settings.socs if not soc.is_cpu}
+        elif word.lower() == "auto":
+            chosen.add(_soc_of(ask_chip(toolkit()), settings.socs))
+        else:
+            chosen.add(find_soc(word, settings.socs))
+    return tuple(soc for soc in settings.socs if soc in chosen)
+
+
+def ask_chip(toolkit: Toolkit) -> str:
+    """The name of this machine's chip, or "". Asked apart, since a broken driver may crash."""
+    done = process.capture([sys.executable, "-I", BUNDLED / PACKAGE / "_chip.py"], toolkit.env)
+    found = re.search(r"^chip=(.*)$", done.text, re.MULTILINE)
+    return found[1] if found else ""
+
+
+def _soc_of(chip: str, known: Sequence[Soc]) -> Soc:
+    if soc := soc_of_chip(chip, known):
+        return soc
+    problem = f"does not know the chip {chip}" if chip else "found no NPU on this machine"
+    raise SettingsError(f"--soc auto {problem}", fix=f"name the SOC: {choices(known)}")
+
+
+def find_python(choice: str | None) -> Python:
+    """The interpreter that was asked for, else the active environment's, else our own."""
+    active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    if not choice and active and active != sys.prefix and os.path.exists(f"{active}/bin/python"):
+        choice = f"{active}/bin/python"
+    facts = _describe(choice) if choice and choice != sys.executable else describe_python.describe()
+
+    major, minor, _ = version = facts["version"]
+    if facts["implementation"] != "cpython" or version < _OLDEST_PYTHON:
+        problem = f"{facts['executable']} is {facts['implementation']} {major}.{minor}"
+        raise ToolchainError(problem, fix="give --python a CPython of version 3.9 or later")
+    machine = _MACHINES.get(facts["machine"].lower())
+    if not machine:
+        raise ToolchainError(f"this host is {facts['machine']}; CANN runs on x86_64 and aarch64")
+    search_path = tuple(os.path.abspath(folder) for folder in facts["search_path"] if folder)
+    frameworks = {name: _find_package(name, search_path) for name in ("torch", "torch_npu")}
+    return Python(
+        version=".".join(map(str, version)),
+        tag=f"cp{major}{minor}-cp{major}{minor}{facts['abiflags']}-linux_{machine}",
+        machine=machine,
+        search_path=search_path,
+        frameworks={name: found for name, found in frameworks.items() if found},
+        **{
+            name: facts[name] for name in ("executable", "prefix", "base_prefix", "site", "include")
+        },
+    )
+
+
+def _describe(executable: str) -> Any:
+    done = process.capture([shutil.which(executable) or executable, describe_python.__file__])
+    try:
+        facts = json.loads(done.output.splitlines()[-1])
+    except (IndexError, ValueError):
+        facts = None
+    if not isinstance(facts, dict):
+        raise ToolchainError(
+            f"cannot run {executable} as the target interpreter",
+            output=done.text,
+            fix="give --python a CPython of version 3.9 or later",
+        )
+    return facts
+
+
+def _find_package(name: str, search_path: Sequence[str]) -> Distribution | None:
+    """Importing torch takes seconds, and torch_npu does not import without a driver."""
+    for site in search_path:
+        folder = Path(site, name)
+        if os.path.isfile(folder / "__init__.py"):
+            return Distribution(_version_of(folder), folder)
+    return None
+
+
+def _version_of(package: Path) -> str:
+    path = package / "version.py"
+    text = path.read_text(errors="replace") if path.is_file() else ""
+    found = re.search(r"""^__version__\b[^=\n]*= *['"]([^'"]+)""", text, re.MULTILINE)
+    releases = (
+        path.stem.partition("-")[2] for path in package.parent.glob(f"{package.name}-*-info")
+    )
+    return found[1] if found else next(releases, "")

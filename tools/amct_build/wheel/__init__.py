@@ -1,0 +1,1 @@
+"""From built files to a wheel that is checked, described and written."""

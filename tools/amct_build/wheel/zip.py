@@ -1,0 +1,159 @@
+"""Write a wheel: the same bytes for the same members, in little time and memory.
+
+`zipfile` can neither take isal's deflate, which is many times faster than zlib's, nor copy a
+member that is already compressed. So the format is written here.
+"""
+
+import base64
+import hashlib
+import os
+import struct
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from ..errors import SettingsError, TreeError
+from ..model import Member
+from ..system import files
+
+ZIP_EPOCH = 315532800  # 1980, the first moment that a zip file can hold
+_LAST_MOMENT = 4354819199
+_LEVEL = 1  # level 3 gives other bytes on other processors
+_FULL = 0xFFFFFFFF
+_ZIP64_FROM = 1 << 31  # leaves room for deflate to grow a member
+_UTF8 = 0x800
+_DEFLATE = 8
+
+
+class Span(NamedTuple):
+    """Where a member's compressed bytes lie in a wheel."""
+
+    offset: int
+    length: int
+    crc: int
+
+
+def timestamp() -> int:
+    text = os.environ.get("SOURCE_DATE_EPOCH") or str(ZIP_EPOCH)
+    if not (text.isascii() and text.isdigit() and len(text) < 20):
+        raise SettingsError(f"SOURCE_DATE_EPOCH must be a whole number of seconds, not {text!r}")
+    return min(max(int(text), ZIP_EPOCH), _LAST_MOMENT)
+
+
+def write_wheel(
+    path: Path,
+    members: Sequence[Member],
+    old: Path | None = None,
+    reusable: Mapping[str, Span] = {},
+) -> dict[str, Span]:
+    """Write the members, the last of which lies in .dist-info, and their RECORD.
+
+    Gives each one's span by its digest. Those of an earlier call spare compressing them again.
+    """
+    when = time.gmtime(timestamp())
+    stamp = (
+        when[3] << 11 | when[4] << 5 | when[5] // 2,
+        (when[0] - 1980) << 9 | when[1] << 5 | when[2],
+    )
+    spans, directory = {}, []
+    with path.open("wb") as out:
+        for member in (*members, _record(members)):
+            name, start = member.name.encode(), out.tell()
+            out.write(_headers(member, name, stamp, start, Span(0, 0, 0))[0])
+            offset = out.tell()
+            if old and member.digest in reusable:
+                crc = _copy_span(old, reusable[member.digest], out)
+            else:
+                crc = _compress(member, out)
+            span = spans[member.digest] = Span(offset, out.tell() - offset, crc)
+            local, central = _headers(member, name, stamp, start, span)
+            out.seek(start)
+            out.write(local)
+            out.seek(0, os.SEEK_END)
+            directory.append(central)
+        start = out.tell()
+        out.writelines(directory)
+        out.write(_end(len(directory), start, out.tell()))
+        out.flush()
+        os.fsync(out.fileno())
+    return spans
+
+
+def record_hash(digest: str) -> str:
+    """A SHA-256 as a RECORD spells it."""
+    return "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(digest)).decode().rstrip("=")
+
+
+def _record(members: Sequence[Member]) -> Member:
+    name = members[-1].name.partition("/")[0] + "/RECORD"
+    rows = []
+    for member in members:
+        quoted = (
+            '"{}"'.format(member.name.replace('"', '""'))
+            if {",", '"'} & set(member.name)
+            else member.name
+        )
+        rows.append(f"{quoted},{record_hash(member.digest)},{member.size}\n")
+    return Member.of(name, "".join([*rows, f"{name},,\n"]).encode())
+
+
+def _pieces(member: Member) -> Iterator[bytes]:
+    if isinstance(member.content, bytes):
+        yield member.content
+    else:
+        with member.content.open("rb") as stream:
+            yield from files.chunks(stream)
+
+
+def _compress(member: Member, out: IO[bytes]) -> int:
+    from isal import isal_zlib
+
+    deflater, crc, digest = isal_zlib.compressobj(_LEVEL, wbits=-15), 0, hashlib.sha256()
+    for piece in _pieces(member):
+        crc = isal_zlib.crc32(piece, crc)
+        digest.update(piece)
+        out.write(deflater.compress(piece))
+    out.write(deflater.flush())
+    if digest.hexdigest() != member.digest:
+        raise TreeError(
+            "a file changed while the wheel was being written",
+            where=member.origin,
+            fix="build again",
+        )
+    return crc
+
+
+def _copy_span(old: Path, span: Span, out: IO[bytes]) -> int:
+    with old.open("rb") as stream:
+        stream.seek(span.offset)
+        for done in range(0, span.length, files.CHUNK):
+            out.write(stream.read(min(files.CHUNK, span.length - done)))
+    return span.crc
+
+
+def _headers(
+    member: Member, name: bytes, stamp: tuple[int, int], start: int, span: Span
+) -> tuple[bytes, bytes]:
+    """A member's local header, and its entry in the central directory."""
+    large = max(member.size, start) >= _ZIP64_FROM
+    sizes = (_FULL, _FULL) if large else (span.length, member.size)
+    version = 45 if large else 20
+    shared = struct.pack("<5H3LH", version, _UTF8, _DEFLATE, *stamp, span.crc, *sizes, len(name))
+    local = struct.pack("<2H2Q", 1, 16, member.size, span.length) * large
+    central = struct.pack("<2H3Q", 1, 24, member.size, span.length, start) * large
+    mode = 0o100755 if member.executable else 0o100644
+    place = struct.pack("<4H2L", len(central), 0, 0, 0, mode << 16, _FULL if large else start)
+    return (
+        b"PK\3\4" + shared + struct.pack("<H", len(local)) + name + local,
+        b"PK\1\2" + bytes([version, 3]) + shared + place + name + central,
+    )
+
+
+def _end(count: int, start: int, end: int) -> bytes:
+    size, large = end - start, b""
+    if count >= 0xFFFF or end >= _ZIP64_FROM:
+        large = struct.pack("<4sQ2H2L4Q", b"PK\6\6", 44, 45, 45, 0, 0, count, count, size, start)
+        large += struct.pack("<4sLQL", b"PK\6\7", 0, end, 1)
+        count, size, start = 0xFFFF, _FULL, _FULL
+    return large + struct.pack("<4s4H2LH", b"PK\5\6", 0, 0, count, count, size, start, 0)
