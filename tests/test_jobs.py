@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import pytest
 
-from amct_build.system.jobserver import default_jobs
+from amct_build.system.limits import default_jobs
 from trees import script
 
 NESTED = "add_custom_target(nested ALL COMMAND make -f ${CMAKE_SOURCE_DIR}/Makefile CC=$ENV{CC})"
@@ -92,3 +92,53 @@ def test_default_follows_affinity_quota_and_memory(empty, monkeypatch, files, jo
     for name, text in files.items():
         empty.write(name, text)
     assert default_jobs(empty.root) == jobs
+
+
+def quota(folder, cores):
+    return {f"{folder}/cpu.cfs_quota_us": f"{cores}00000", f"{folder}/cpu.cfs_period_us": "100000"}
+
+
+def mounted(group, folder, kind):
+    return {"proc/self/mountinfo": f"33 25 0:28 {group} {folder} rw shared:9 - {kind}\n"}
+
+
+CONTAINERS = {
+    "controllers in another order": {
+        "proc/self/cgroup": "3:cpuacct,cpu:/docker/1",
+        **quota("sys/fs/cgroup/cpu,cpuacct", 4),
+    },
+    "one controller in the folder's name": {
+        "proc/self/cgroup": "3:cpu,cpuacct:/job",
+        **quota("sys/fs/cgroup/cpu/job", 4),
+    },
+    "mounted elsewhere, from a group above ours": {
+        "proc/self/cgroup": "3:cpuacct,cpu:/docker/1/job",
+        **mounted("/docker/1", r"/my\040groups", "cgroup cgroup rw,cpu,cpuacct"),
+        **quota("my groups/job", 4),
+        **quota("my groups/other", 1),
+    },
+    "version 2 beside version 1": {
+        "proc/self/cgroup": "1:name=systemd:/\n0::/job",
+        **mounted("/", "/sys/fs/cgroup/unified", "cgroup2 cgroup2 rw"),
+        "sys/fs/cgroup/unified/job/cpu.max": "400000 100000",
+    },
+    "memory.high": {
+        "proc/self/cgroup": "0::/pod/box",
+        "sys/fs/cgroup/pod/memory.max": "max",
+        "sys/fs/cgroup/pod/memory.high": str(6 << 30),
+        "sys/fs/cgroup/pod/box/memory.high": "max",
+    },
+    "memory limit of a hidden group": {
+        "proc/self/cgroup": "5:memory:/pod/box",
+        "sys/fs/cgroup/memory/memory.limit_in_bytes": "9223372036854771712",
+        "sys/fs/cgroup/memory/memory.stat": f"hierarchical_memory_limit {6 << 30}",
+    },
+}
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_limit_holds_however_the_cgroups_are_mounted(empty, monkeypatch, container):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(192)))
+    for name, text in CONTAINERS[container].items():
+        empty.write(name, text)
+    assert default_jobs(empty.root) == 4

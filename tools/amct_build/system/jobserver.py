@@ -1,56 +1,14 @@
 """Working side by side, within one budget of compilers for all operators."""
 
 import contextlib
-import math
 import os
-import re
 import threading
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Generic, TypeVar
 
+from .limits import default_jobs as default_jobs
+
 T = TypeVar("T")
-
-_MEMORY_PER_JOB = 1536 << 20  # about what g++ takes for a file that includes all of torch
-
-
-def default_jobs(root: Path = Path("/")) -> int:
-    """As many jobs as the CPU affinity, the cgroup quota and the free memory allow."""
-    limits = [len(os.sched_getaffinity(0))]
-    memory = [1024 * size for size in _numbers(root / "proc/meminfo", r"MemAvailable: *(\d+)")]
-    for group in _cgroups(root):
-        quota = _numbers(group / "cpu.max") or [
-            *_numbers(group / "cpu.cfs_quota_us"),
-            *_numbers(group / "cpu.cfs_period_us"),
-        ]
-        if len(quota) == 2 and min(quota) > 0:
-            limits.append(math.ceil(quota[0] / quota[1]))
-        # The page cache gives way to compilers, so only anonymous memory counts as taken.
-        taken = sum(_numbers(group / "memory.stat", r"(?m)^(?:anon|total_rss) (\d+)"))
-        bounds = _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
-        memory += [bound - taken for bound in bounds]
-    return max(1, min(limits + [free // _MEMORY_PER_JOB for free in memory]))
-
-
-def _cgroups(root: Path) -> Iterator[Path]:
-    """This process's control groups and all above them, in versions 1 and 2."""
-    top = root / "sys/fs/cgroup"
-    yield top
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        group = top / controllers / path.lstrip("/")
-        yield from (folder for folder in (group, *group.parents) if top in folder.parents)
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
-
-
-def _numbers(path: Path, pattern: str = r"-?\d+") -> list[int]:
-    return [int(number) for number in re.findall(pattern, _read(path))]
 
 
 class JobServer:
