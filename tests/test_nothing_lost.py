@@ -1,5 +1,7 @@
 """Whatever stops a build, the last wheel is whole and the next build is right."""
 
+import errno
+import fcntl
 import os
 import random
 import resource
@@ -209,3 +211,82 @@ def test_clean_removes_only_what_builds_wrote(tree):
     tree.run("clean")
     assert set(tree.outputs()) | set(snapshot(tree / "build")) == {*mine, tree.wheel}
     assert tree.build("--soc", "cpu") == {"a": "cached", "b": "cached"}
+
+
+# With REFUSED=flock, or flock,lockf, those calls fail with the errno in REFUSAL.
+NO_LOCKS = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+static int refused(const char *call) {
+  if (!strstr(getenv("REFUSED") ?: "", call)) return 0;
+  errno = atoi(getenv("REFUSAL"));
+  return 1;
+}
+#define REAL(name) ((int (*)(int, int, long))dlsym(RTLD_NEXT, name))
+#define IS_LOCK(command) (command == %d || command == %d)
+int flock(int fd, int how) { return refused("flock") ? -1 : REAL("flock")(fd, how, 0); }
+int fcntl(int fd, int command, long argument) {
+  return IS_LOCK(command) && refused("lockf") ? -1 : REAL("fcntl")(fd, command, argument);
+}
+int fcntl64(int fd, int command, long argument) { return fcntl(fd, command, argument); }
+"""
+
+
+@pytest.fixture
+def refusing(tree, tmp_path):
+    """Gives the variables under which the file system refuses some kinds of lock."""
+    library = tmp_path / "no_locks.so"
+    source = NO_LOCKS % (fcntl.F_SETLK, fcntl.F_SETLKW)
+    run(["gcc", "-shared", "-fPIC", "-xc", "-", "-ldl", "-o", library], input=source)
+
+    def variables(calls, number=errno.ENOSYS):
+        return {"LD_PRELOAD": str(library), "REFUSED": calls, "REFUSAL": str(number)}
+
+    return variables
+
+
+@pytest.mark.parametrize(
+    ("first_lacks", "second_lacks", "number"),
+    [
+        ("flock", "flock", errno.ENOSYS),
+        ("flock,lockf", "flock,lockf", errno.ENOLCK),
+        ("", "flock", errno.EOPNOTSUPP),
+        ("flock,lockf", "", errno.ENOSYS),
+    ],
+)
+def test_builds_take_turns_without_flock(
+    tree, tmp_path, refusing, first_lacks, second_lacks, number
+):
+    go = tmp_path / "go"
+    wait = script(tmp_path / "wait", f"touch {go}.asked; until [ -e {go} ]; do sleep 0.02; done")
+    tree.append("a/CMakeLists.txt", f"execute_process(COMMAND {wait} COMMAND_ERROR_IS_FATAL ANY)")
+    first = tree.start("a", env=refusing(first_lacks, number))
+    try:
+        wait_for(go.with_suffix(".asked").exists)
+        second = tree.start("a", "--soc", "ascend950", env=refusing(second_lacks, number))
+        assert "waiting for another build" in second.stderr.readline()
+    finally:
+        go.touch()
+    assert (first.wait(), second.wait()) == (0, 0)
+    assert ("has no locks" in first.stderr.read()) == ("lockf" in first_lacks)
+    assert tree.value("a") == "dav-3510"
+
+
+def test_killed_build_holds_no_lock_on_a_file_system_without_locks(tree, gate, refusing):
+    tree.env |= refusing("flock,lockf")
+    gate.touch()
+    started = tree.start("a")
+    wait_for(lambda: gate.read_text().endswith("\n"))
+    compiler = int(gate.read_text())
+    try:
+        started.kill()
+        gate.unlink()
+        tree.build("a", timeout=60)
+        assert not alive(compiler)
+    finally:
+        started.wait()
+        if alive(compiler):
+            os.kill(compiler, signal.SIGKILL)

@@ -1,12 +1,22 @@
 """One build of a tree at a time."""
 
+import errno
 import fcntl
+import functools
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from io import FileIO
+from pathlib import Path
 
 from ..model import Note, Report, Tree
 from . import files, process
+
+# How cluster and network file systems say that they have no locks of a kind.
+_UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+_TAKEN = (errno.EAGAIN, errno.EACCES)
+_POLL_SECONDS = 0.1
 
 
 def tag_of(tree: Tree) -> str:
@@ -17,29 +27,104 @@ def tag_of(tree: Tree) -> str:
 
 @contextmanager
 def locked(tree: Tree, report: Report) -> Iterator[int]:
-    """Hold the tree's build folder. Gives the file system's time, in ns, when it was taken."""
+    """Hold the tree's build folder. Gives the file system's time, in ns, when it was taken.
+
+    The lock file names its holder, and is emptied when the holder lets go.
+    """
     path = tree.private / "lock"
+
+    @functools.cache  # said once
+    def say_waiting() -> None:
+        report(Note(f"waiting for another build of {tree.root} to finish"))
+
     while True:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("a+b", buffering=0) as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                report(Note(f"waiting for another build of {tree.root} to finish"))
-                fcntl.flock(lock, fcntl.LOCK_EX)
+        tag = tag_of(tree)
+        with path.open("a+b", buffering=0) as lock, ExitStack() as held:
+            if not _lock_file(lock, say_waiting):
+                held.enter_context(_lock_on_this_machine(tag, say_waiting))
+                where = f"the file system of {tree.build} has no locks"
+                report(Note(f"{where}, so do not build there from two machines at once"))
+            # A build that holds another kind of lock does not keep us out by itself.
+            while _holder_is_alive(lock, tag):
+                say_waiting()
+                time.sleep(_POLL_SECONDS)
             status = os.fstat(lock.fileno())
             if status.st_nlink == 0:  # `clean` took it away while we waited
                 continue
+            _sign(lock, tag)
             if status.st_size:  # the last holder was killed, and its compilers may live on
-                process.end_tagged(tag_of(tree))
+                process.end_tagged(tag)
                 files.remove(tree.scratch)
-            lock.truncate(1)
             os.utime(lock.fileno())
             try:
                 yield os.fstat(lock.fileno()).st_ctime_ns
             except BaseException:
-                process.end_tagged(tag_of(tree))
+                process.end_tagged(tag)
                 raise
             finally:
                 lock.truncate(0)
             return
+
+
+def _lock_file(lock: FileIO, say_waiting: Callable[[], None]) -> bool:
+    """Take the first kind of lock that the file system has. False if it has none."""
+    for take in (fcntl.flock, fcntl.lockf):
+        try:
+            try:
+                take(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                if error.errno not in _TAKEN:
+                    raise
+                say_waiting()
+                take(lock, fcntl.LOCK_EX)
+            return True
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+    return False
+
+
+@contextmanager
+def _lock_on_this_machine(tag: str, say_waiting: Callable[[], None]) -> Iterator[None]:
+    """Only one process can have an abstract socket's name, and the kernel frees it on any exit."""
+    import socket
+
+    with socket.socket(socket.AF_UNIX) as holder:
+        while True:
+            try:
+                holder.bind(f"\0ops_build-{tag}")
+                break
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+            say_waiting()
+            time.sleep(_POLL_SECONDS)
+        yield
+
+
+def _sign(lock: FileIO, tag: str) -> None:
+    lock.truncate(0)
+    try:
+        lock.write(_signature(str(os.getpid()), tag) or b"?")
+    except OSError:  # `clean` has to work on a full disk, and this needs no space
+        lock.truncate(1)
+
+
+def _holder_is_alive(lock: FileIO, tag: str) -> bool:
+    signature = os.pread(lock.fileno(), 200, 0)
+    pid = signature.partition(b" ")[0]
+    if not pid.isdigit() or int(pid) == os.getpid():
+        return False
+    return signature == _signature(pid.decode(), tag)
+
+
+def _signature(pid: str, tag: str) -> bytes:
+    """What tells a live process from a later one with its id. Nothing if it has ended."""
+    try:
+        status = Path("/proc", pid, "stat").read_bytes()
+    except OSError:
+        return b""
+    fields = status.rpartition(b")")[2].decode().split()  # those after the program's name
+    state, start_time = fields[0], fields[19]
+    return b"" if state in "ZX" else f"{pid} {start_time} {tag}".encode()
