@@ -133,3 +133,25 @@ def test_input_is_never_read(tree):
     tree.append("a/CMakeLists.txt", "execute_process(COMMAND cat)")
     started = tree.start(stdin=subprocess.PIPE)
     assert started.wait(60) == 0
+
+
+@pytest.mark.parametrize("through_link", [False, True])
+def test_named_release_is_used_and_not_the_latest(tree, tmp_path, through_link):
+    latest = standin.make_toolkit(tmp_path / "Ascend", "8.1.RC1")
+    home = standin.make_toolkit(tmp_path / "other", "8.0.RC3").rename(latest.with_name("8.0.RC3"))
+    if through_link:
+        (tmp_path / "cann").symlink_to(home)
+        home = tmp_path / "cann"
+    names = ("ASCEND_HOME_PATH", "ASCEND_OPP_PATH", "PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
+    for name in names:
+        tree.append("a/CMakeLists.txt", f'message(STATUS "{name}=$ENV{{{name}}}")')
+    tree.build("a", env={"ASCEND_HOME_PATH": str(home)})
+    assert tree.json("inspect", tree.wheel)["manifest"]["cann"] == "8.0.RC3"
+    assert str(latest) not in log(tree)
+    assert f"ASCEND_OPP_PATH={home}/opp" in log(tree)
+
+
+def test_folder_with_only_the_script_means_the_latest_release(tree, tmp_path):
+    latest = standin.make_toolkit(tmp_path / "Ascend", "8.1.RC1")
+    tree.build("a", env={"ASCEND_HOME_PATH": str(latest.parent)})
+    assert tree.json("inspect", tree.wheel)["manifest"]["cann"] == "8.1.RC1"

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from ..errors import ToolchainError
 from ..model import Toolkit
-from ..system import process
+from ..system import files, process
 from ..system.elf import version_order
 
 _FIX = "set ASCEND_HOME_PATH to the toolkit's folder, or build without one: --soc cpu"
 _INSTALL_RECORDS = ("~/Ascend/ascend_cann_install.info", "/etc/Ascend/ascend_cann_install.info")
 _INSTALL_ROOTS = ("~/Ascend", "/usr/local/Ascend")
 _PATH_LISTS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "CMAKE_PREFIX_PATH")
+_HOME_VARIABLES = ("ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME")
 # set_env.sh may print, read its arguments, and run commands that fail.
 _LOADER = 'script=$1; shift; source "$script" >&2 || true; exec /usr/bin/env -0'
 
@@ -34,6 +35,8 @@ def find_toolkit(machine: str) -> Toolkit:
         raise ToolchainError(f"ASCEND_HOME_PATH {problem}", where=home, fix=_FIX)
 
     env = _load(script, home)
+    if _is_release(home, machine):
+        env = _point_at(home, env)
     home = Path(os.path.abspath(env.setdefault("ASCEND_HOME_PATH", str(home))))
     # find_package(ASC) looks here, but not every release's script says so.
     env["CMAKE_PREFIX_PATH"] = f"{env.get('CMAKE_PREFIX_PATH', '')}:{home}/lib64/cmake"
@@ -57,8 +60,42 @@ def _standard_homes() -> Iterator[Path]:
 
 
 def _set_up_script(home: Path) -> Path | None:
-    scripts = (home / "set_env.sh", home.parent / "set_env.sh", home / "bin/setenv.bash")
-    return next(filter(os.path.isfile, scripts), None) if os.path.isdir(home) else None
+    if not os.path.isdir(home):
+        return None
+    scripts = (
+        home / "set_env.sh",
+        home.parent / "set_env.sh",
+        home / "bin/setenv.bash",
+        home.resolve().parent / "set_env.sh",
+    )
+    return next(filter(os.path.isfile, scripts), None)
+
+
+def _is_release(folder: Path, machine: str) -> bool:
+    """Whether a toolkit lies here, and not only a script that leads to one."""
+    return any(os.path.isdir(folder / name) for name in (f"{machine}-linux", "compiler", "opp"))
+
+
+def _point_at(home: Path, env: dict[str, str]) -> dict[str, str]:
+    """The environment, with `home` wherever the set-up script has named another toolkit.
+
+    Before CANN 8.5, all installed releases share one script, which always names `latest`.
+    """
+    real_home = home.resolve()
+    others = {env.get(name, "").rstrip("/") for name in _HOME_VARIABLES}
+    for other in filter(os.path.isabs, sorted(others)):
+        real_other = Path(other).resolve()
+        if real_other.is_relative_to(real_home) or real_home.is_relative_to(real_other):
+            continue
+        env = {name: _move_paths(value, other, str(home)) for name, value in env.items()}
+    return env
+
+
+def _move_paths(value: str, old: str, new: str) -> str:
+    """`value` is a path, a list of paths, or any other text."""
+    entries = value.split(":")
+    moved = [new + entry[len(old) :] if files.is_inside(entry, old) else entry for entry in entries]
+    return ":".join(moved)
 
 
 def _load(script: Path, home: Path) -> dict[str, str]:
