@@ -52,3 +52,41 @@ def test_torch_npu_is_a_problem_only_where_an_operator_needs_it(tree):
     found = checks(tree, env=env)["torch_npu"]
     assert found["status"] == "problem"
     assert "torch-npu==2.13.0.*" in found["fix"]
+
+
+@pytest.mark.parametrize(
+    ("banner", "words"),
+    [
+        ("g++ (Ubuntu 7.5.0-3ubuntu1~18.04) 7.5.0", "GCC 7.5.0 is too old for torch"),
+        ("c++ (GCC) 8.5.0 20210514 (Red Hat 8.5.0-20)", "GCC 8.5.0 is too old for torch"),
+        ("clang version 8.0.1 (tags/RELEASE_801/final)", "Clang 8.0.1 is too old for torch"),
+    ],
+)
+def test_old_compiler_is_a_problem_only_where_torch_is_needed(tree, tmp_path, banner, words):
+    body = f'[ "$1" = --version ] && exec echo "{banner}"\nexec g++ "$@"'
+    tree.env["CXX"] = str(script(tmp_path / "old", body))
+    assert checks(tree, "--soc", "cpu")["C++ compiler"]["status"] == "warning"
+    tree.run("new", "fresh")
+    found = checks(tree, "--soc", "cpu")["C++ compiler"]
+    assert found["status"] == "problem"
+    assert words in found["detail"]
+
+
+@pytest.mark.parametrize(
+    ("banner", "variables", "words"),
+    [
+        ("4.3", {}, None),
+        ("4.7", {"CCACHE_REMOTE_STORAGE": "file:/shared"}, None),
+        ("4.3", {"CCACHE_REMOTE_STORAGE": "file:/shared"}, "install ccache 4.7"),
+        ("4.6.3", {"CCACHE_REMOTE_STORAGE": "file:/shared"}, "ignores CCACHE_REMOTE_STORAGE"),
+        ("4.3", {"CCACHE_SECONDARY_STORAGE": "file:/shared"}, "install ccache 4.4"),
+        ("4.8\nFeatures: file-storage", {"CCACHE_REMOTE_STORAGE": "redis+unix:x"}, "without Redis"),
+        ("4.8", {"CCACHE_REMOTE_STORAGE": "file:/shared", "OPS_BUILD_CCACHE": "0"}, "ignored"),
+    ],
+)
+def test_ccache_must_be_able_to_do_what_is_asked(tree, tmp_path, banner, variables, words):
+    script(tmp_path / "bin/ccache", f"echo 'ccache version {banner}'")
+    tree.env["PATH"] = f"{tmp_path}/bin:{tree.env['PATH']}"
+    found = checks(tree, "--soc", "cpu", env=variables)["ccache"]
+    assert found["status"] == ("warning" if words else "ok")
+    assert (words or "") in found["detail"] + found["fix"]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -23,6 +24,16 @@ _NEEDS = {
     "torch_npu": r"torch_npu|(NPU|ASC)_SOURCES",
     "ASC": r"\bASC\b|ASC_SOURCES",
     "Python.h": r"Development|nanobind|pybind11",
+}
+
+# g++ (GCC) 7.3.1 20180303 (Red Hat 7.3.1-5), or Debian clang version 14.0.6
+_COMPILER_VERSION = re.compile(r"(?:(?P<clang>clang) version|\)) (?P<version>\d+(\.\d+)+)")
+_CCACHE_FEATURES = re.compile(r"^Features: (.*)", re.MULTILINE)  # Features: file-storage
+# The first release of ccache that reads each variable. Older ones ignore it without a word.
+_CCACHE_VARIABLES = {
+    "CCACHE_REMOTE_STORAGE": "4.7",
+    "CCACHE_REMOTE_ONLY": "4.7",
+    "CCACHE_SECONDARY_STORAGE": "4.4",
 }
 
 
@@ -59,7 +70,9 @@ def examine(tree: Tree, settings: Settings) -> Diagnosis:
                 Check("toolkit", "problem", f"{error.message} {error.where}".strip(), error.fix)
             )
     toolchain = find_toolchain(tree, python, toolkit, settings, DigestCache())
-    checks += [*_check_programs(toolchain), *_check_python(python, needs, for_npu=for_npu)]
+    checks += _check_programs(toolchain, needs)
+    checks.append(_check_ccache(toolchain, enabled=settings.ccache))
+    checks += _check_python(python, needs, for_npu=for_npu)
     if toolkit:
         checks.append(_check_chip(ask_chip(toolkit), socs, settings.socs))
     return Diagnosis([soc.name for soc in socs], checks)
@@ -98,15 +111,15 @@ def _check_toolkit(toolkit: Toolkit, needs: set[str]) -> Iterator[Check]:
         yield _lack("bisheng", "not in the toolkit", fix, needed="ASC" in needs)
 
 
-def _check_programs(toolchain: Toolchain) -> Iterator[Check]:
+def _check_programs(toolchain: Toolchain, needs: set[str]) -> Iterator[Check]:
     programs = toolchain.programs
     yield _check_compiler("C compiler", "cc", "c", toolchain)
-    yield _check_compiler("C++ compiler", "c++", "cpp", toolchain)
+    compiler = _check_compiler("C++ compiler", "c++", "cpp", toolchain)
+    yield _too_old_for_torch(compiler, toolchain.python, needs) or compiler
     wanted = (
         ("CMake", "cmake", [3, 26], "pip install -U cmake", True),
         ("Ninja", "ninja", [1, 13], "pip install -U ninja", "make" not in programs),
         ("Make", "make", [4], "install make: some operators build under it only", False),
-        ("ccache", "ccache", [4], "install ccache, for faster rebuilds of C and C++", False),
     )
     for name, program, least, fix, needed in wanted:
         version = _version(programs, program, toolchain.env)
@@ -118,6 +131,60 @@ def _check_programs(toolchain: Toolchain) -> Iterator[Check]:
             )
         else:
             yield Check(name, "ok", version)
+
+
+def _too_old_for_torch(compiler: Check, python: Python, needs: set[str]) -> Check | None:
+    torch = python.frameworks.get("torch")
+    found = _COMPILER_VERSION.search(compiler.detail)
+    if compiler.status != "ok" or not torch or not found:
+        return None
+    family = "Clang" if found["clang"] else "GCC"
+    # torch has demanded release 9 of either compiler since 2.2.2, and C++17 since 2.1.
+    release = version_order(torch.version)
+    if release >= [2, 2, 2]:
+        least = 9
+    elif release >= [2, 1] and family == "GCC":
+        least = 7
+    else:
+        return None
+    if version_order(found["version"]) >= [least]:
+        return None
+    detail = f"{family} {found['version']} is too old for torch {torch.version}"
+    fix = f"install {family} {least} or later, and name it in CC and CXX"
+    return _lack(compiler.name, detail, fix, needed="torch" in needs)
+
+
+def _check_ccache(toolchain: Toolchain, *, enabled: bool) -> Check:
+    """No build needs ccache, so the worst is a warning."""
+    env = toolchain.env
+    version = _version(toolchain.programs, "ccache", env)
+    asked = [name for name in (*_CCACHE_VARIABLES, "DISTCC_HOSTS") if env.get(name)]
+    if not version:
+        detail = "not found" if enabled else "turned off"
+        fix = "install ccache" if enabled else "set ccache = true"
+        if asked:
+            detail += f", so {' and '.join(asked)} will be ignored"
+        return Check("ccache", "warning", detail, f"{fix}, for faster rebuilds of C and C++")
+    for detail, fix in _ccache_shortcomings(toolchain, version):
+        return Check("ccache", "warning", detail, fix)
+    return Check("ccache", "ok", version)
+
+
+def _ccache_shortcomings(toolchain: Toolchain, version: str) -> Iterator[tuple[str, str]]:
+    env = toolchain.env
+    for variable, least in _CCACHE_VARIABLES.items():
+        if env.get(variable) and version_order(version) < version_order(least):
+            yield f"{version} ignores {variable}", f"install ccache {least} or later"
+    if version_order(version) < [4]:
+        yield f"{version} is older than 4", "install ccache 4 or later"
+    banner = process.capture([toolchain.programs["ccache"], "--version"], env).text
+    features = _CCACHE_FEATURES.search(banner)
+    stores = env.get("CCACHE_REMOTE_STORAGE", "").split()
+    if features and "redis" not in features[1] and any(s.startswith("redis") for s in stores):
+        detail = f"{version} was built without Redis, which CCACHE_REMOTE_STORAGE names"
+        yield detail, "install a ccache whose --version lists redis-storage"
+    if env.get("DISTCC_HOSTS") and not shutil.which("distcc", path=env.get("PATH")):
+        yield f"{version} cannot use DISTCC_HOSTS: distcc is not found", "install distcc"
 
 
 def _version(programs: Mapping[str, str], name: str, env: Mapping[str, str]) -> str:
