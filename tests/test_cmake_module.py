@@ -1,6 +1,7 @@
-"""AmctOps.cmake, driven by CMake itself. Few tests compile, and none includes torch's headers."""
+"""AmctOps.cmake, driven by CMake itself. Few tests compile, and fewer include torch's headers."""
 
 import ctypes
+import importlib.util
 import json
 import os
 import shlex
@@ -18,8 +19,14 @@ import standin
 MODULES = Path(__file__).parents[1] / "tools/amct_build/cmake"
 CMAKE = Path(cmake.CMAKE_BIN_DIR) / "cmake"
 NINJA = Path(ninja.BIN_DIR) / "ninja"
+TORCH = Path(importlib.util.find_spec("torch").origin).parent
 EVERY_KIND = """amct_add_torch_library(x SOURCES all.cpp
   CPU_SOURCES cpu.cpp NPU_SOURCES npu.cpp ASC_SOURCES kernel.asc)"""
+TORCH_OPERATOR = """cmake_minimum_required(VERSION 3.18)
+project(a CXX)
+include(AmctOps)
+amct_add_torch_library(a SOURCES a.cpp)
+"""
 
 
 class Project:
@@ -235,3 +242,79 @@ def test_a_toolkit_with_no_asc_language_is_named(project, tmp_path):
 )
 def test_misuse_is_explained(project, body, arch, message):
     assert message in project.error(body, arch=arch)
+
+
+@pytest.mark.parametrize("links_to_share", [True, False])
+def test_torch_from_conda_has_its_files_in_the_prefix(tree, tmp_path, links_to_share):
+    prefix = tmp_path / "conda"
+    package = prefix / "lib/python3.12/site-packages/torch"
+    (package / "include").mkdir(parents=True)
+    (package / "__init__.py").touch()
+    (package / "include/of_a_dependency.h").touch()
+    for name in ("include", "share"):
+        (prefix / name).symlink_to(TORCH / name)
+    (package / "lib").symlink_to(TORCH / "lib")
+    if links_to_share:
+        (package / "share").symlink_to(prefix / "share")
+    tree.write("a/CMakeLists.txt", TORCH_OPERATOR)
+    tree.write(
+        "a/a.cpp",
+        """
+        #include <ATen/Parallel.h>
+        #include <of_a_dependency.h>
+        #include <torch/version.h>
+        int Threads() { return at::get_num_threads(); }
+        """,
+    )
+    tree.build("a", "--soc", "cpu", env={"PYTHONPATH": str(package.parent)})
+    assert "a/liba.so" in tree.files
+    assert f"{prefix}/include" in (tree / "build/compile_commands.json").read_text()
+
+
+def test_a_compiler_too_old_for_torch_is_named(project):
+    body = f"list(REMOVE_ITEM CMAKE_CXX_COMPILE_FEATURES cxx_std_20)\n{EVERY_KIND}"
+    assert "This torch needs C++20" in project.error(body, arch="cpu")
+
+
+COUNT_THREADS = {
+    "parallel_for": "at::parallel_for(0, 1000, 1, [&](int64_t, int64_t) { ++count; });",
+    "own pragmas": """
+        int team = 0, five = 0, sum = 0;
+        #pragma omp parallel reduction(+ : team)
+        ++team;
+        #pragma omp parallel num_threads(5) reduction(+ : five)
+        ++five;
+        #pragma omp parallel for schedule(dynamic) reduction(+ : sum)
+        for (int i = 0; i < 100; ++i) sum += i;
+        if (five == 5 && sum == 4950 && team == omp_get_max_threads()) count = team;
+    """,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.needs("clang++")
+@pytest.mark.parametrize("way", COUNT_THREADS)
+def test_clang_takes_as_many_threads_as_torch_is_told(tree, way):
+    tree.write("a/CMakeLists.txt", TORCH_OPERATOR)
+    tree.write(
+        "a/python/a/__init__.py", "import ctypes\nlib = ctypes.CDLL(__path__[0] + '/liba.so')"
+    )
+    source = [
+        "#include <ATen/Parallel.h>",
+        'extern "C" __attribute__((visibility("default"))) int threads() {',
+        "std::atomic<int> count{0};",
+        COUNT_THREADS[way],
+        "return count; }",
+    ]
+    tree.write("a/a.cpp", "\n".join(source))
+    tree.build("a", "--soc", "cpu", env={"CXX": "clang++"})
+    code = """if True:
+        import torch
+        from amct_ops import a
+        for count in (3, 2):
+            torch.set_num_threads(count)
+            print(a.lib.threads())
+    """
+    assert tree.python("-c", code, env={"OMP_NUM_THREADS": "16"}).stdout.split() == ["3", "2"]
+    runtimes = [name for name in needed(tree / "staging/amct_ops/a/liba.so") if "libomp" in name]
+    assert bool(runtimes) == (way == "own pragmas")

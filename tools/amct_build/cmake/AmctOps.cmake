@@ -128,7 +128,9 @@ endfunction()
 
 # find_package(Torch) would demand the CUDA toolkit for a CUDA build of torch, so its file is only read.
 function(_amct_use_torch target torch)
-  _amct_read("${torch}/share/cmake/Torch/TorchConfig.cmake" config)
+  _amct_find_in_torch("${torch}" include ATen/Config.h headers)
+  _amct_find_in_torch("${torch}" share cmake/Torch/TorchConfig.cmake share)
+  _amct_read("${share}/cmake/Torch/TorchConfig.cmake" config)
   # The library's own symbols tell its ABI. The config leaves that out, or blank, in some releases.
   file(STRINGS "${torch}/lib/libc10.so" new_symbol REGEX "^_ZN3c10.*St7__cxx11" LIMIT_COUNT 1)
   set(abi 0)
@@ -139,26 +141,87 @@ function(_amct_use_torch target torch)
   if(config MATCHES "CXX_STANDARD +(2[0-9])")
     set(standard ${CMAKE_MATCH_1})
   endif()
+  if(NOT cxx_std_${standard} IN_LIST CMAKE_CXX_COMPILE_FEATURES)
+    message(FATAL_ERROR
+      "This torch needs C++${standard}, which ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} "
+      "cannot compile. Name a newer compiler in CXX.")
+  endif()
   target_compile_definitions(${target} PRIVATE _GLIBCXX_USE_CXX11_ABI=${abi})
   target_compile_features(${target} PRIVATE cxx_std_${standard})
   target_include_directories(${target} SYSTEM PRIVATE
-    "${torch}/include" "${torch}/include/torch/csrc/api/include")
-  target_link_libraries(${target} PRIVATE "${torch}/lib/libtorch_cpu.so" "${torch}/lib/libc10.so")
+    "${headers}" "${headers}/torch/csrc/api/include")
+  if(NOT headers STREQUAL "${torch}/include" AND IS_DIRECTORY "${torch}/include")
+    # conda-forge leaves the headers of torch's own dependencies there.
+    target_include_directories(${target} SYSTEM PRIVATE "${torch}/include")
+  endif()
 
   # at::parallel_for is inline, and silently takes one thread unless its caller has OpenMP.
-  _amct_read("${torch}/include/ATen/Config.h" aten_config)
-  if(NOT aten_config MATCHES "AT_PARALLEL_OPENMP 1")
-    return()
-  elseif(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  _amct_read("${headers}/ATen/Config.h" aten_config)
+  if(aten_config MATCHES "AT_PARALLEL_OPENMP 1")
+    _amct_use_openmp(${target})
+  endif()
+  # After OpenMP: else GNU ld would keep Clang's runtime, to serve torch's own calls.
+  target_link_libraries(${target} PRIVATE "${torch}/lib/libtorch_cpu.so" "${torch}/lib/libc10.so")
+endfunction()
+
+# Sets out_var to the folder named `kind` (include or share) that holds `file`.
+# A wheel has both in the package. conda-forge has them in its prefix.
+function(_amct_find_in_torch torch kind file out_var)
+  # The package is <prefix>/lib/python3.x/site-packages/torch, or a link to that.
+  get_filename_component(real_torch "${torch}" REALPATH)
+  get_filename_component(prefix "${torch}/../../../.." ABSOLUTE)
+  get_filename_component(real_prefix "${real_torch}/../../../.." ABSOLUTE)
+  # Its libraries may be links to <prefix>/lib.
+  get_filename_component(real_library "${torch}/lib/libc10.so" REALPATH)
+  get_filename_component(library_prefix "${real_library}/../.." ABSOLUTE)
+  foreach(root IN ITEMS "${torch}" "${prefix}" "${real_prefix}" "${library_prefix}")
+    if(EXISTS "${root}/${kind}/${file}")
+      set(${out_var} "${root}/${kind}" PARENT_SCOPE)
+      return()
+    endif()
+  endforeach()
+  message(FATAL_ERROR
+    "This torch lacks a file that C++ operators need. Reinstall torch. It is in neither place:\n"
+    "  ${torch}/${kind}/${file}\n"
+    "  ${prefix}/${kind}/${file}")
+endfunction()
+
+function(_amct_use_openmp target)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # Known flags spare the trial compiles of find_package(OpenMP).
     target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fopenmp>")
     target_link_options(${target} PRIVATE "$<$<LINK_LANGUAGE:CXX>:-fopenmp>")
-  else()
-    find_package(OpenMP COMPONENTS CXX)
-    if(OpenMP_CXX_FOUND)
-      target_link_libraries(${target} PRIVATE OpenMP::OpenMP_CXX)
-    endif()
+    return()
   endif()
+  find_package(OpenMP COMPONENTS CXX)
+  if(NOT OpenMP_CXX_FOUND)
+    return()
+  endif()
+  if(NOT CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+    target_link_libraries(${target} PRIVATE OpenMP::OpenMP_CXX)
+    return()
+  endif()
+  # Not through OpenMP::OpenMP_CXX, whose libraries CMake would put after torch's.
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:SHELL:${OpenMP_CXX_FLAGS}>")
+  target_include_directories(${target} SYSTEM PRIVATE ${OpenMP_CXX_INCLUDE_DIRS})
+  target_link_libraries(${target} PRIVATE ${OpenMP_CXX_LIBRARIES})
+  _amct_share_torch_threads(${target})
+endfunction()
+
+# Clang's OpenMP runtime is not torch's, and knows nothing of torch.set_num_threads.
+function(_amct_share_torch_threads target)
+  # A target of its own keeps the file clear of the operator's flags and precompiled headers.
+  if(NOT TARGET amct_torch_threads)
+    add_library(amct_torch_threads OBJECT "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/torch_threads.cpp")
+    set_target_properties(amct_torch_threads PROPERTIES
+      POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden CXX_SCAN_FOR_MODULES OFF)
+    target_compile_features(amct_torch_threads PRIVATE cxx_std_17)
+    target_compile_options(amct_torch_threads PRIVATE -fno-lto -w)
+  endif()
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:amct_torch_threads>)
+  foreach(name omp_get_max_threads omp_get_num_threads omp_get_thread_num omp_set_num_threads)
+    target_link_options(${target} PRIVATE "-Wl,--wrap=${name}")
+  endforeach()
 endfunction()
 
 function(_amct_use_torch_npu target torch)
