@@ -224,3 +224,9 @@ def test_socs_and_needs_decide_what_ships(tree):
     assert tree.build("--soc", "950", "--only", "c") == {"a": "skipped", "b": "built", "c": "built"}
     tree.write("ops_init.py", "from . import b")
     assert "ops_init.py" in tree.fails()
+
+
+def test_operator_that_is_near_no_other_gets_no_guess(tree):
+    error = tree.fails("softmax")
+    assert "did you mean" not in error
+    assert "ops_build list" in error

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from . import pipeline
 from .console import Console
-from .errors import Error, Interrupted, TreeError, file_errors
-from .model import PACKAGE, TOOL, Member, Wheel
+from .errors import Error, Interrupted, SettingsError, TreeError, file_errors
+from .model import PACKAGE, TOOL, Finding, Member, Wheel
 from .pipeline import Request
 from .system import signals
 from .wheel.sdist import write_sdist
@@ -21,6 +21,12 @@ from .wheel.zip import write_wheel
 __all__ = ["build_editable", "build_sdist", "build_wheel"]
 
 ConfigSettings = Mapping[str, str | list[str]] | None
+
+_ORIGIN = "the config settings"
+_FRONT_END_DECIDES = {
+    "python": "run pip, uv or build with the interpreter that you want",
+    "out": "use the front end's own option, such as `pip wheel -w DIR`",
+}
 
 
 def build_wheel(
@@ -65,7 +71,9 @@ def _hook(config: ConfigSettings) -> Iterator[tuple[Request, Console]]:
         with signals.raised(), file_errors():
             # The front end chose the interpreter, whatever environment is active.
             flags = {**(config or {}), "python": sys.executable}
-            request = pipeline.open_tree(Path.cwd(), flags, origin="the config settings")
+            request = pipeline.open_tree(Path.cwd(), flags, origin=_ORIGIN)
+            request = request._replace(warnings=(*_unused(config or {}), *request.warnings))
+            console.findings(request.warnings)
             if request.tree.root != Path.cwd():
                 problem = "pyproject.toml must lie beside the operators"
                 raise TreeError(problem, where=Path.cwd(), fix=f"move it to {request.tree.root}")
@@ -77,6 +85,13 @@ def _hook(config: ConfigSettings) -> Iterator[tuple[Request, Console]]:
         sys.exit(128 + interrupted.signal)
     finally:
         console.stop_drawing()
+
+
+def _unused(config: Mapping[str, object]) -> Iterator[Finding]:
+    for name, fix in _FRONT_END_DECIDES.items():
+        if name in config:
+            problem = f"{name} has no effect here, because the front end decides it"
+            yield Finding.of_settings(SettingsError(problem, where=_ORIGIN, fix=fix))
 
 
 def _make_wheel(request: Request, folder: Path, console: Console) -> Wheel:

@@ -1,7 +1,7 @@
 """The failures that users can meet. Each says what happened, where, and what to do next."""
 
 import errno
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -66,11 +66,47 @@ class Interrupted(BaseException):
         self.signal = signal
 
 
-def nearest(word: str, choices: Iterable[str], cutoff: float = 0.0) -> str | None:
-    """The choice that `word` is most likely a misspelling of."""
+# Takes a mistake in the settings that does not stop the build.
+Warn = Callable[[SettingsError], None]
+
+
+def suggestion(word: str, choices: Iterable[str], noun: str) -> str:
+    """What to do about an unknown word: use the choice that is near it, or see all of them."""
+    known = sorted(choices)
+    if near := nearest(word, known):
+        return f"did you mean {near}?"
+    return f"the {noun} are {', '.join(known)}"
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` is a misspelling of, if any is near enough."""
+    word = word.lower()
+    by_lower_case = {choice.lower(): choice for choice in sorted(choices)}
+    if word in by_lower_case:
+        return by_lower_case[word]
+    if near := closest(word, by_lower_case, 0.75):
+        return by_lower_case[near]
+    # In a short word, one swapped or doubled letter is already below that likeness.
+    for name, choice in by_lower_case.items():
+        if set(name) == set(word) and abs(len(name) - len(word)) <= 1:
+            return choice
+    return None
+
+
+def closest(word: str, choices: Iterable[str], likeness: float) -> str | None:
+    """The choice most like `word`, of those with at least this likeness (from 0 to 1)."""
+    # Too few letters in common rule a choice out, which spares an idle build the import.
+    possible = [choice for choice in choices if _shared_letters(word, choice) >= likeness]
+    if not possible:
+        return None
     from difflib import get_close_matches
 
-    return next(iter(get_close_matches(word, sorted(choices), 1, cutoff)), None)
+    return next(iter(get_close_matches(word, sorted(possible), 1, likeness)), None)
+
+
+def _shared_letters(one: str, other: str) -> float:
+    shared = sum(min(one.count(letter), other.count(letter)) for letter in set(other))
+    return 2 * shared / (len(one) + len(other))
 
 
 _FIXES = {

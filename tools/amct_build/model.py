@@ -196,6 +196,10 @@ class Finding(NamedTuple):
     where: str = ""
     fix: str = ""
 
+    @classmethod
+    def of_settings(cls, mistake: Error) -> "Finding":
+        return cls("warning", "settings", mistake.message, str(mistake.where), mistake.fix)
+
 
 class Contents(NamedTuple):
     """A wheel before it is written."""

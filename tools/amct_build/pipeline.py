@@ -10,8 +10,8 @@ from .cache.digests import DigestCache
 from .cache.plan import plan
 from .cache.store import Cache
 from .cmake_build.schedule import BuildContext, build
-from .errors import file_errors
-from .model import Job, Note, Outcome, Planned, Report, Toolchain, Tree
+from .errors import SettingsError, file_errors
+from .model import Finding, Job, Note, Outcome, Planned, Report, Toolchain, Tree
 from .project.discover import check_outputs, discover, locate, select
 from .project.metadata import read_metadata
 from .settings import COMMAND_LINE, Settings, load_settings
@@ -33,6 +33,7 @@ class Request(NamedTuple):
     operators: Sequence[str] = ()
     only: bool = False
     clean: bool = False
+    warnings: tuple[Finding, ...] = ()  # about the settings
 
 
 def open_tree(
@@ -45,10 +46,11 @@ def open_tree(
 ) -> Request:
     """The request to build all of the tree that is meant from `start`."""
     tree = locate(start, bundled=bundled, fallback=fallback)
-    settings = load_settings(tree.root, flags, origin)
-    tree = discover(tree, settings.socs)
+    mistakes: list[SettingsError] = []
+    settings = load_settings(tree.root, flags, origin, mistakes.append)
+    tree = discover(tree, settings.socs, mistakes.append)
     check_outputs(tree, (settings.out, settings.cache_dir))
-    return Request(tree, settings)
+    return Request(tree, settings, warnings=tuple(map(Finding.of_settings, mistakes)))
 
 
 def make_wheel(request: Request, report: Report) -> Outcome:

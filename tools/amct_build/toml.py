@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,14 @@ from typing import Any
 from .errors import SettingsError
 
 SIZE_LIMIT = 1 << 20
+_POSITION = re.compile(r"at line (\d+), column (\d+)")  # Invalid value (at line 2, column 7)
+
+
+class TypedFloat(float):
+    """A decimal number that knows how it was written: as a version, 3.10 is not 3.1."""
+
+    def __init__(self, text: str) -> None:
+        self.digits = text.replace("_", "")
 
 
 def read_text(path: Path) -> str:
@@ -38,7 +47,24 @@ def read_toml(path: Path) -> dict[str, Any]:
     else:
         import tomli as tomllib
 
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text, parse_float=TypedFloat)
     except (ValueError, RecursionError) as error:
-        raise SettingsError(f"{path.name} is not valid TOML: {error}", where=path) from None
+        problem = f"{path.name} is not valid TOML: {error}"
+        raise SettingsError(problem, where=path, fix=_fix_for_syntax(text, error)) from None
+
+
+def _fix_for_syntax(text: str, error: Exception) -> str:
+    """A full-width comma or a no-break space looks like the character that belongs there."""
+    import unicodedata
+
+    position = _POSITION.search(str(error))
+    if not position:
+        return ""
+    line = text.split("\n")[int(position[1]) - 1]
+    character = line[int(position[2]) - 1 :][:1]
+    if character.isascii():
+        return ""
+    name = unicodedata.name(character, "unnamed").lower()
+    return f"the character there is U+{ord(character):04X} ({name}); outside quotes, use only ASCII"

@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..console import views
 from ..errors import Error, Interrupted, file_errors
 from ..model import Outcome
 from ..system import signals
@@ -38,7 +37,7 @@ def run(args: list[str], fallback: Path | None = None) -> int:
         console.stop_drawing()
     with contextlib.suppress(OSError):  # the terminal or the pipe may have gone too
         console.problem(error)
-        console.result({**(session.blank or views.build_data(Outcome())), "error": str(error)})
+        console.result({**(session.blank or session.build_data(Outcome())), "error": str(error)})
     return status
 
 

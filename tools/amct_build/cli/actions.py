@@ -1,13 +1,13 @@
 """What each command does with its options. Each gives the exit status."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from .. import pipeline
 from ..console import Console, views
-from ..errors import TreeError
-from ..model import Outcome, Tree
+from ..errors import SettingsError, TreeError
+from ..model import Finding, Outcome, Tree
 from ..pipeline import Request
 from ..settings import TABLE, load_settings
 
@@ -18,7 +18,19 @@ class Session:
     def __init__(self, fallback: Path | None) -> None:
         self.console = Console()
         self.blank: dict[str, Any] = {}  # the command's JSON, should it fail early
+        self.warnings: tuple[Finding, ...] = ()  # about the settings; all have been shown
         self._fallback = fallback
+
+    def warn(self, mistake: SettingsError) -> None:
+        self._show([Finding.of_settings(mistake)])
+
+    def _show(self, warnings: Iterable[Finding]) -> None:
+        for warning in warnings:
+            self.warnings += (warning,)
+            self.console.findings([warning])
+
+    def build_data(self, outcome: Outcome) -> dict[str, Any]:
+        return views.build_data(outcome._replace(findings=(*self.warnings, *outcome.findings)))
 
     def request(self, options: Options) -> Request:
         folder = options.get("folder")
@@ -28,9 +40,9 @@ class Session:
             bundled=options.get("bundled", False),
             fallback=None if folder else self._fallback,
         )
-        return request._replace(
-            **{n: options[n] for n in ("operators", "only", "clean") if n in options}
-        )
+        self._show(request.warnings)
+        chosen = {name: options[name] for name in ("operators", "only", "clean") if name in options}
+        return request._replace(warnings=self.warnings, **chosen)
 
     def make_wheel(self, request: Request) -> Outcome:
         outcome = pipeline.make_wheel(request, self.console.report)
@@ -56,7 +68,7 @@ def build(session: Session, options: Options) -> int:
     else:
         outcome = session.make_wheel(request)
         lines = views.summary(outcome, quiet=console.verbosity < 0)
-    console.result(views.build_data(outcome), lines)
+    console.result(session.build_data(outcome), lines)
     return 1 if outcome.errors else 0
 
 
@@ -89,12 +101,13 @@ def test(session: Session, options: Options, arguments: Sequence[str]) -> int:
     console = session.console
     session.blank = {**views.build_data(Outcome()), "pytest": None}
     request = session.request(options)
+    session.blank |= session.build_data(Outcome())
     outcome, status = session.make_wheel(request), None
     if outcome.wheel:
-        session.blank |= views.build_data(outcome)
+        session.blank |= session.build_data(outcome)
         status = run_tests(request, outcome, arguments, console.report, to_stderr=console.as_json)
         outcome = outcome._replace(errors=verdict(status))
-    console.result({**views.build_data(outcome), "pytest": status})
+    console.result({**session.build_data(outcome), "pytest": status})
     return 1 if outcome.errors else 0
 
 
@@ -107,7 +120,8 @@ def doctor(session: Session, options: Options) -> int:
     except TreeError:  # the machine can be checked before there is a tree
         if options["folder"] and not options["folder"].is_dir():
             raise
-        tree, settings = Tree(Path.cwd(), Path.cwd()), load_settings(None, _flags(options))
+        tree = Tree(Path.cwd(), Path.cwd())
+        settings = load_settings(None, _flags(options), warn=session.warn)
     diagnosis = examine(tree, settings)
     session.console.result(views.diagnosis_data(diagnosis), views.diagnosis(diagnosis))
     return 1 if diagnosis.error else 0

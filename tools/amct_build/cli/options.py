@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 import click
 
-from ..errors import Error
+from ..errors import Error, SettingsError
 from ..pipeline import Request, open_tree
+from ..settings import COMMAND_LINE
 from ..socs import SOCS
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -52,6 +53,26 @@ def _switch(*names: str, help: str) -> Callable[[Any], Any]:
     return click.option(*names, is_flag=True, default=None, help=help)
 
 
+def _single(*names: str, **attributes: Any) -> Callable[[Any], Any]:
+    """An option with one value. If it is repeated, the last wins, with a warning."""
+    return click.option(*names, multiple=True, callback=_keep_last, **attributes)
+
+
+def _keep_last(ctx: click.Context, param: click.Parameter, values: tuple[object, ...]) -> object:
+    if not values:
+        return None
+    last = values[-1]
+    ignored = [str(value) for value in dict.fromkeys(values) if value != last]
+    if ignored and ctx.obj and not ctx.resilient_parsing:
+        flag = param.opts[-1]
+        problem = f"{flag} is given more than once: {last} replaces {' and '.join(ignored)}"
+        fix = f"give {flag} once"
+        if param.name == "soc":
+            fix = f"for several SOCs in one wheel: --soc {','.join([*ignored, str(last)])}"
+        ctx.obj.warn(SettingsError(problem, where=COMMAND_LINE, fix=fix))
+    return last
+
+
 def _set_verbosity(ctx: click.Context, param: click.Parameter, value: bool) -> None:
     if value and ctx.obj:
         if ctx.obj.console.verbosity:
@@ -64,20 +85,20 @@ _PATH = click.Path(path_type=Path, readable=False)
 json_option = click.option(
     "--json", is_flag=True, expose_value=False, help="Print the result as JSON."
 )
-folder_option = click.option(
+folder_option = _single(
     "-C",
     "folder",
     type=_PATH,
     metavar="DIR",
     help="Start from DIR, not the current folder.",
 )
-python_option = click.option("--python", metavar="EXE", help="The interpreter to build for.")
+python_option = _single("--python", metavar="EXE", help="The interpreter to build for.")
 operators_argument = click.argument(
     "operators", nargs=-1, metavar="[OP]...", shell_complete=complete_operators
 )
 
 tree_options = _together(
-    click.option(
+    _single(
         "--soc",
         metavar="SOC[,SOC]...",
         shell_complete=_complete_socs,
@@ -91,20 +112,20 @@ tree_options = _together(
 build_options = _together(
     operators_argument,
     tree_options,
-    click.option("-j", "--jobs", metavar="N", help="Most compilers at once, over all operators."),
+    _single("-j", "--jobs", metavar="N", help="Most compilers at once, over all operators."),
     click.option("-D", "defines", multiple=True, metavar="KEY=VALUE", help="A CMake definition."),
-    click.option(
+    _single(
         "--out",
         type=click.Path(readable=False),
         metavar="DIR",
         help="Put the wheel here, not in dist/.",
     ),
     _switch("--label-soc", help="Add the SOC to the version: 1.0.0+ascend950."),
-    click.option("--wheel-version", metavar="V", help="Give the wheel this version."),
+    _single("--wheel-version", metavar="V", help="Give the wheel this version."),
     click.option("--only", is_flag=True, help="Ship the named operators and no others."),
     click.option("--clean", is_flag=True, help="Use nothing kept or cached."),
     _switch("--debug", help="Build for a debugger."),
-    click.option(
+    _single(
         "--cache-dir",
         type=click.Path(readable=False),
         metavar="DIR",

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-from ..errors import SettingsError, TreeError, nearest
+from ..errors import SettingsError, TreeError, Warn, nearest, suggestion
 from ..model import BUNDLED, PACKAGE, Operator, Selection, Tree
 from ..settings import load_operator_settings
 from ..socs import Soc, find_soc
 from ..system import files
+from .unread_settings import unread_settings
 
 _OUTPUT_NAMES = ("build", "dist", "staging")
 _LAYOUT = """\
@@ -42,9 +43,9 @@ def find_root(start: Path) -> Path | None:
     return next(roots, None)
 
 
-def discover(tree: Tree, known: Sequence[Soc]) -> Tree:
+def discover(tree: Tree, known: Sequence[Soc], warn: Warn) -> Tree:
     """The tree with its operators."""
-    found = (_read_operator(folder, known) for folder in _subfolders(tree.root))
+    found = (_read_operator(folder, known, warn) for folder in _subfolders(tree.root))
     operators = tuple(operator for operator in found if operator)
     if not operators:
         raise _no_operators(tree.root)
@@ -54,9 +55,12 @@ def discover(tree: Tree, known: Sequence[Soc]) -> Tree:
             raise SettingsError(
                 f"{operator.name} needs {needed!r}, which is no operator of this tree",
                 where=operator.folder / "op.toml",
-                fix=f"did you mean {nearest(needed, names)}?",
+                fix=suggestion(needed, names, "operators"),
             )
-    return tree._replace(operators=operators)
+    tree = tree._replace(operators=operators)
+    for warning in unread_settings(tree):
+        warn(warning)
+    return tree
 
 
 def check_outputs(tree: Tree, outputs: Sequence[Path | None]) -> None:
@@ -93,7 +97,9 @@ def find_operator(tree: Tree, word: str) -> Operator:
         if operator := by_folder.get(Path(os.path.normpath(start / word))):
             return operator
     names = [operator.name for operator in tree.operators]
-    fix = f"did you mean {nearest(Path(word).name, names)}? `ops_build list` shows them all"
+    fix = "name the one that you mean; `ops_build list` shows them all"
+    if near := nearest(Path(word).name, names):
+        fix = f"did you mean {near}? `ops_build list` shows them all"
     raise TreeError(f"there is no operator {word!r}", where=tree.root, fix=fix)
 
 
@@ -117,10 +123,10 @@ def _is_full_operator(folder: Path) -> bool:
     return os.path.isfile(folder / "CMakeLists.txt") and os.path.isdir(folder / "python")
 
 
-def _read_operator(folder: Path, known: Sequence[Soc]) -> Operator | None:
+def _read_operator(folder: Path, known: Sequence[Soc], warn: Warn) -> Operator | None:
     if folder.name in _OUTPUT_NAMES and not _is_full_operator(folder):
         return None
-    settings = load_operator_settings(folder)
+    settings = load_operator_settings(folder, warn)
     try:
         socs = settings.socs and tuple(find_soc(word, known).name for word in settings.socs)
     except SettingsError as error:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import SettingsError, TreeError, nearest
+from ..errors import SettingsError, TreeError, suggestion
 from ..model import PACKAGE, TOOL, Toolchain, Tree
 from ..system import files, process
 from ..system.lock import tag_of
@@ -41,7 +41,7 @@ def _from_project(tree: Tree, toolchain: Toolchain, document: Mapping[str, Any])
 
     where = tree.root / "pyproject.toml"
     if isinstance(document["project"], dict) and (unknown := extras_project(document)):
-        fix = f"did you mean {nearest(min(unknown), KNOWN_PROJECT_FIELDS)}?"
+        fix = suggestion(min(unknown), KNOWN_PROJECT_FIELDS, "keys")
         raise SettingsError(f"unknown key {min(unknown)!r} in [project]", where=where, fix=fix)
     try:
         with warnings.catch_warnings():

@@ -1,0 +1,90 @@
+"""Find settings that lie in a file which is never read."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import SettingsError
+from ..model import Tree
+from ..settings import OPERATOR_TABLE, TABLE
+from ..toml import read_text
+
+# ops.toml, Op.toml, .op.toml, op.tml, op.toml.txt, operator.toml, ops_build.toml, pyproject.tml
+_FILE_NAME = re.compile(
+    r"\.?(ops?|po|operator|ops?[-_]?build|(py[-_]?)?projects?)\.(toml|tml|tmol|tom)(\.txt|\.toml)?",
+    re.IGNORECASE,
+)
+# [tool.ops_build], [[tool.ops_build.socs]], and setup.cfg's [tool:ops_build]
+_OUR_HEADER = re.compile(r"^[ \t]*\[+ *(tools?[.:])?ops[-_]build\b", re.MULTILINE)
+# jobs = 4, [defines]
+_KEY = re.compile(r"^[ \t]*\[?([\w-]+)[ \t]*[=\]]", re.MULTILINE)
+
+
+def unread_settings(tree: Tree) -> Iterator[SettingsError]:
+    for path in _candidates(tree.root, read="pyproject.toml"):
+        if _holds_settings(path):
+            fix = (
+                "the tree's settings go in [tool.ops_build] in pyproject.toml,"
+                " and an operator's in the op.toml in its folder"
+            )
+            yield _unread(path, fix)
+    for operator in tree.operators:
+        for path in _candidates(operator.folder, read="op.toml"):
+            if _holds_settings(path):
+                fix = (
+                    f"an operator's settings go in {operator.name}/op.toml,"
+                    " and [tool.ops_build] in the tree's pyproject.toml"
+                )
+                yield _unread(path, fix)
+    yield from _beside_the_tree(tree)
+
+
+def _beside_the_tree(tree: Tree) -> Iterator[SettingsError]:
+    """A repository often has its own pyproject.toml above the folder of the operators."""
+    if not tree.root.is_relative_to(tree.home):
+        folder = tree.home
+        fix = "with --bundled, give settings as flags or as OPS_BUILD_ variables"
+    else:
+        folder = tree.root.parent
+        fix = f"move [tool.ops_build] to {tree.root.name}/pyproject.toml"
+    path = folder / "pyproject.toml"
+    is_another_tree = os.path.isfile(folder / "ops_init.py")
+    if not is_another_tree and _OUR_HEADER.search(_text(path)):
+        yield _unread(path, fix)
+
+
+def _candidates(folder: Path, *, read: str) -> Iterator[Path]:
+    """The files that could be taken for the one that is `read`."""
+    for name in sorted(os.listdir(folder)):
+        if name != read and (name == "setup.cfg" or _FILE_NAME.fullmatch(name)):
+            # Where letter case does not count, Op.toml is op.toml.
+            if name.lower() == read and _is_same_file(folder / name, folder / read):
+                continue
+            yield folder / name
+
+
+def _is_same_file(one: Path, other: Path) -> bool:
+    return one.exists() and other.exists() and one.samefile(other)
+
+
+def _holds_settings(path: Path) -> bool:
+    """An operator may have a data file of such a name, or another tool's settings."""
+    text = _text(path)
+    if _OUR_HEADER.search(text):
+        return True
+    if path.name == "setup.cfg" or "project" in path.name.lower():
+        return False
+    keys = [key.replace("-", "_") for key in _KEY.findall(text)]
+    return any(key in TABLE or key in OPERATOR_TABLE for key in keys)
+
+
+def _text(path: Path) -> str:
+    with contextlib.suppress(SettingsError, OSError):
+        return read_text(path)
+    return ""
+
+
+def _unread(path: Path, fix: str) -> SettingsError:
+    return SettingsError(f"the settings in this {path.name} are not read", where=path, fix=fix)

@@ -1,0 +1,19 @@
+"""Every setting, checked from one table wherever it comes from."""
+
+from .load import COMMAND_LINE, PREFIX, load_operator_settings, load_settings
+from .table import OPERATOR_TABLE, SOC_TABLE, TABLE, OperatorSettings, Settings, as_markdown
+from .values import GENERATORS
+
+__all__ = [
+    "COMMAND_LINE",
+    "GENERATORS",
+    "OPERATOR_TABLE",
+    "PREFIX",
+    "SOC_TABLE",
+    "TABLE",
+    "OperatorSettings",
+    "Settings",
+    "as_markdown",
+    "load_operator_settings",
+    "load_settings",
+]

@@ -1,0 +1,133 @@
+"""Gather the settings from files, the environment and flags."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..errors import SettingsError, Warn, closest, nearest
+from ..toml import read_toml
+from . import mistakes
+from .table import OPERATOR_TABLE, TABLE, Key, OperatorSettings, Settings, check
+
+PREFIX = "OPS_BUILD_"
+COMMAND_LINE = "the command line"
+
+
+def _ignore(warning: SettingsError) -> None:
+    pass
+
+
+def load_settings(
+    root: Path | None,
+    flags: Mapping[str, object],
+    origin: str = COMMAND_LINE,
+    warn: Warn = _ignore,
+) -> Settings:
+    """A flag beats the environment, which beats the tree's `[tool.ops_build]`."""
+    layers = (
+        _from_tree(root / "pyproject.toml", warn) if root else {},
+        _from_environment(warn),
+        _read(flags, TABLE, origin, warn),
+    )
+    values: dict[str, Any] = {}
+    defines: dict[str, str] = {}
+    for layer in layers:
+        values |= layer
+        defines |= layer.get("defines", {})
+    values["defines"] = defines
+    return Settings(**values)
+
+
+def load_operator_settings(folder: Path, warn: Warn = _ignore) -> OperatorSettings:
+    path = folder / "op.toml"
+    return OperatorSettings(**_read(read_toml(path), OPERATOR_TABLE, path, warn))
+
+
+def _from_tree(path: Path, warn: Warn) -> dict[str, Any]:
+    document = read_toml(path)
+    tools = document.get("tool", {})
+    table = tools.get("ops_build", {}) if isinstance(tools, dict) else None
+    if not isinstance(table, dict):
+        raise SettingsError("[tool.ops_build] must be a table", where=path)
+    for name in tools:
+        if name != "ops_build" and closest(name.lower(), ["ops_build"], 0.85):
+            raise SettingsError(f"unknown table [tool.{name}]", where=path, fix="[tool.ops_build]")
+    for warning in mistakes.outside_the_table(document, path):
+        warn(warning)
+    return _read(table, TABLE, path, warn)
+
+
+def _from_environment(warn: Warn) -> dict[str, Any]:
+    for variable in sorted(os.environ):
+        _check_variable_name(variable, warn)
+    values: dict[str, Any] = {}
+    for name, key in TABLE.items():
+        for variable in (PREFIX + name.upper(), *key.variables):
+            if os.environ.get(variable):
+                values |= _read({name: os.environ[variable]}, TABLE, f"${variable}", warn)
+                break
+    return values
+
+
+def _check_variable_name(variable: str, warn: Warn) -> None:
+    """The prefix is common in CI (OPS_BUILD_NUMBER), so only a near miss is reported."""
+    if not variable.upper().startswith(PREFIX):
+        return
+    name = variable[len(PREFIX) :].lower()
+    if variable.startswith(PREFIX) and name not in TABLE and (near := closest(name, TABLE, 0.8)):
+        fix = f"did you mean {PREFIX}{near.upper()}?"
+        raise SettingsError(f"unknown environment variable {variable}", fix=fix)
+    near = nearest(name, TABLE)
+    if near and variable != PREFIX + near.upper():
+        fix = f"did you mean {PREFIX}{near.upper()}?"
+        warn(SettingsError(f"the environment variable {variable} is not read", fix=fix))
+
+
+def _read(
+    given: Mapping[str, object], table: Mapping[str, Key], where: Path | str, warn: Warn
+) -> dict[str, Any]:
+    """The values of one source. A path in a file starts at the file."""
+    if isinstance(where, Path):
+        for warning in mistakes.below_the_defines_header(given, where):
+            warn(warning)
+    values = check(given, table, where)
+    for warning in mistakes.in_values(given, table, where):
+        warn(warning)
+
+    start = Path.cwd()
+    if isinstance(where, Path):
+        start = where.parent
+        values = {name: _for_the_system(value) for name, value in values.items()}
+    for name, value in values.items():
+        if isinstance(value, Path):
+            values[name] = Path(os.path.normpath(start / value))
+        elif name == "python" and "/" in value:
+            values[name] = os.path.normpath(start / os.path.expanduser(value))
+    return values
+
+
+def _for_the_system(value: object) -> object:
+    """A file's value, in a form that can be a path or a program's argument in any locale."""
+    if isinstance(value, dict):  # CMake reads definitions as UTF-8, whatever the locale
+        return {_as_utf8(name): _as_utf8(text) for name, text in value.items()}
+    if isinstance(value, Path):
+        return Path(_encodable(str(value)))
+    if isinstance(value, tuple) and all(isinstance(item, str) for item in value):
+        return tuple(map(_encodable, value))
+    if isinstance(value, str):
+        return _encodable(value)
+    return value
+
+
+def _as_utf8(text: str) -> str:
+    """The string that reaches the system as the UTF-8 bytes of `text`."""
+    return os.fsdecode(text.encode("utf-8", "surrogateescape"))
+
+
+def _encodable(text: str) -> str:
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return _as_utf8(text)
+    return text

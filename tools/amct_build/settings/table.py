@@ -1,0 +1,169 @@
+"""The keys that there are, and the check of given values against them."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..errors import SettingsError, nearest, suggestion
+from ..socs import SOCS, Soc
+from .values import (
+    DEFINES,
+    GENERATOR,
+    JOBS,
+    NAMES,
+    PATH,
+    SIZE,
+    SWITCH,
+    TEXT,
+    TEXTS,
+    VARIABLES,
+    VERSION,
+    Kind,
+)
+
+_SOC_NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")  # ascend910_93
+
+
+class Settings(NamedTuple):
+    soc: tuple[str, ...] = ("ascend910b",)
+    jobs: int | None = None
+    defines: Mapping[str, str] = {}
+    out: Path | None = None
+    python: str | None = None
+    label_soc: bool = False
+    wheel_version: str | None = None
+    debug: bool = False
+    keep_going: bool = False
+    cache_dir: Path | None = None
+    cache_size: int = 5 << 30
+    ccache: bool = True
+    socs: tuple[Soc, ...] = SOCS
+
+
+class OperatorSettings(NamedTuple):
+    socs: tuple[str, ...] | None = None
+    needs: tuple[str, ...] = ()
+    defines: Mapping[str, str] = {}
+    source: Path | None = None
+    generator: str | None = None
+    targets: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    cache: bool = True
+    install: bool = False
+    env: tuple[str, ...] = ()
+
+
+def _socs(value: object) -> tuple[Soc, ...]:
+    if not isinstance(value, list) or not all(isinstance(row, dict) for row in value):
+        raise ValueError
+    socs = list(SOCS)
+    for row in value:
+        fields = check(row, SOC_TABLE, "[[tool.ops_build.socs]]")
+        name = fields.get("name", "").lower()
+        if not _SOC_NAME.fullmatch(name) or "arch" not in fields:
+            raise ValueError
+        if name in ("all", "auto", *(soc.name for soc in socs)):
+            raise SettingsError(f"the SOC name {name} is taken", fix="give the new SOC another")
+        socs.insert(
+            -1, Soc(name, fields["arch"], "", tuple(map(str.lower, fields.get("chips", ()))))
+        )
+    return tuple(socs)
+
+
+class Key(NamedTuple):
+    kind: Kind
+    meaning: str
+    variables: tuple[str, ...] = ()  # other tools' variables, which yield to our own
+
+
+TABLE = {
+    "soc": Key(NAMES, "SOCs to build for, or `all` or `auto`. Default: `ascend910b`."),
+    "jobs": Key(
+        JOBS,
+        "Most compilers at once, over all operators. Default: what cores and memory allow.",
+        ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"),
+    ),
+    "defines": Key(DEFINES, "CMake definitions for every operator."),
+    "out": Key(PATH, "Folder for the wheel. Default: `dist/`."),
+    "python": Key(TEXT, "Interpreter to build for. Default: the active environment's."),
+    "label_soc": Key(SWITCH, "Add the SOCs to the version, as in `1.0.0+ascend950`."),
+    "wheel_version": Key(VERSION, "Replace the version."),
+    "debug": Key(SWITCH, "Build with debug information and no optimisation."),
+    "keep_going": Key(SWITCH, "Go on after a failure, and report every failing operator."),
+    "cache_dir": Key(PATH, "Folder of cached results. Default: `$XDG_CACHE_HOME/ops_build`."),
+    "cache_size": Key(SIZE, "Bound on the cache. Default: `5G`."),
+    "ccache": Key(SWITCH, "Use ccache for C and C++ if it is installed. Default: true."),
+    "socs": Key(Kind("tables with a name and an arch", _socs), "Further SOCs."),
+}
+
+SOC_TABLE = {
+    "name": Key(TEXT, "What `--soc` calls it: lower-case letters, digits and `_`."),
+    "arch": Key(TEXT, "Its `NPU_ARCH`."),
+    "chips": Key(TEXTS, "Chip names that mean it. A final `*` stands for any ending."),
+}
+
+OPERATOR_TABLE = {
+    "socs": Key(NAMES, "The only SOCs that it is for. It is skipped on the others."),
+    "needs": Key(TEXTS, "Operators that it imports, which are built and shipped with it."),
+    "defines": Key(DEFINES, "CMake definitions. `{soc}`, `{npu_arch}` and `{cann}` are filled in."),
+    "source": Key(PATH, "A vendor project's CMake root, from the operator's folder."),
+    "generator": Key(GENERATOR, "The CMake generator to use."),
+    "targets": Key(TEXTS, "CMake targets to build, in order. Default: `all`."),
+    "inputs": Key(TEXTS, "Further files, folders or patterns that its build reads."),
+    "env": Key(VARIABLES, "Further variables that the build depends on."),
+    "cache": Key(SWITCH, "False: build it afresh every time."),
+    "install": Key(SWITCH, "True: what `cmake --install` installs goes into its package."),
+}
+
+
+def key_of(spelling: str) -> str:
+    return spelling.replace("-", "_")
+
+
+def is_setting(spelling: str) -> bool:
+    """Whether this is a key of the tree's settings or of an operator's."""
+    return key_of(spelling) in TABLE or key_of(spelling) in OPERATOR_TABLE
+
+
+def check(
+    given: Mapping[str, object], table: Mapping[str, Key], where: Path | str
+) -> dict[str, Any]:
+    """Parse the values in `given` by their rows of `table`."""
+    values = {}
+    for spelling, raw in given.items():
+        name = key_of(spelling)
+        if name not in table:
+            fix = _fix_for_unknown(name, raw, table)
+            raise SettingsError(f"unknown setting {spelling!r}", where=where, fix=fix)
+        if name in values:
+            raise SettingsError(f"{name} is set twice", where=where, fix="keep one spelling")
+        try:
+            values[name] = table[name].kind.parse(raw)
+        except SettingsError as error:
+            error.where = where
+            raise
+        except ValueError:
+            problem = f"{spelling} must be {table[name].kind.expected}, not {raw!r:.80}"
+            raise SettingsError(problem, where=where) from None
+    return values
+
+
+def _fix_for_unknown(name: str, raw: object, table: Mapping[str, Key]) -> str:
+    if table is SOC_TABLE and name in TABLE:
+        return f"move {name} above [[tool.ops_build.socs]], which takes every line below it"
+    if name in TABLE or name in OPERATOR_TABLE:
+        home = "[tool.ops_build] in pyproject.toml" if name in TABLE else "an operator's op.toml"
+        fix = f"{name} belongs in {home}"
+        if near := nearest(name, table):
+            fix += f"; or did you mean {near}?"
+        return fix
+    if table is OPERATOR_TABLE and isinstance(raw, dict) and not nearest(name, table):
+        return "remove the header: the keys of op.toml stand at its top, above [defines]"
+    return suggestion(name, table, "keys")
+
+
+def as_markdown(table: Mapping[str, Key]) -> str:
+    """A table as docs/settings.md has it."""
+    rows = [f"| `{name}` | {key.kind.expected} | {key.meaning} |\n" for name, key in table.items()]
+    return "".join(["| Key | Value | Meaning |\n|---|---|---|\n", *rows])

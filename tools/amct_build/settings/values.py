@@ -1,0 +1,124 @@
+"""The kinds of value that settings have. A parser raises `ValueError` for any other value."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import SettingsError
+from ..toml import TypedFloat
+
+GENERATORS = ("Ninja", "Unix Makefiles")
+_MOST_JOBS = 4096
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) *(?:([KMGT])I?)?B?")  # 500M, 1.5 GIB
+_DEFINE_NAME = re.compile(r"[\w./+-]+(:[A-Z]+)?")  # USE_FAST_PATH, USE_FAST_PATH:BOOL
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")  # BUILD_MODE
+
+
+class Kind(NamedTuple):
+    expected: str
+    parse: Callable[[object], object]
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise ValueError
+    return value
+
+
+def _switch(value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ValueError
+    return word in ("1", "true", "yes", "on")
+
+
+def _count(value: object) -> int:
+    if not 1 <= (count := int(str(value))) <= _MOST_JOBS:
+        raise ValueError
+    return count
+
+
+def _size(value: object) -> int:
+    match = _SIZE.fullmatch(str(value).strip().upper())
+    if not match:
+        raise ValueError
+    return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
+
+
+def _texts(value: object) -> tuple[str, ...]:
+    return tuple(map(_text, value if isinstance(value, list) else [value]))
+
+
+def _names(value: object) -> tuple[str, ...]:
+    text = ",".join(_texts(value)) if isinstance(value, list) and value else value
+    if not isinstance(text, str):
+        raise ValueError
+    return tuple(name.strip() for name in text.split(","))
+
+
+def _variables(value: object) -> tuple[str, ...]:
+    names = _texts(value)
+    if not all(map(_VARIABLE_NAME.fullmatch, names)):
+        raise ValueError
+    return names
+
+
+def _path(value: object) -> Path:
+    return Path(os.path.expanduser(_text(value)))
+
+
+def _generator(value: object) -> str:
+    return GENERATORS[GENERATORS.index(_text(value))]
+
+
+def _version(value: object) -> str:
+    from packaging.version import Version
+
+    return str(Version(_text(value)))
+
+
+def define_pairs(value: object) -> list[tuple[str, object]]:
+    """The names and values of a table, of a list of KEY=VALUE, or of one line of them."""
+    if isinstance(value, dict):
+        return list(value.items())
+    words = shlex.split(value) if isinstance(value, str) else _texts(value)
+    pairs = (word.split("=", 1) for word in words)
+    return [(name, item) for name, item in pairs]
+
+
+def _defines(value: object) -> dict[str, str]:
+    defines = {}
+    for name, item in define_pairs(value):
+        if not _DEFINE_NAME.fullmatch(name):
+            raise ValueError
+        if name.partition(":")[0] == "NPU_ARCH":
+            raise SettingsError("NPU_ARCH cannot be defined: it follows the SOC", fix="use --soc")
+        defines[name] = _cmake_value(item)
+    return defines
+
+
+def _cmake_value(item: object) -> str:
+    if isinstance(item, bool):
+        return "ON" if item else "OFF"
+    if isinstance(item, TypedFloat):
+        return item.digits
+    text = str(item)
+    if isinstance(item, dict | list) or "\0" in text or "\n" in text:
+        raise ValueError
+    return text
+
+
+SWITCH = Kind("true or false", _switch)
+TEXT = Kind("a string", _text)
+TEXTS = Kind("a list of strings", _texts)
+NAMES = Kind("a name, or a list of names", _names)
+VARIABLES = Kind("a list of variable names", _variables)
+PATH = Kind("a path", _path)
+DEFINES = Kind("KEY=VALUE pairs", _defines)
+JOBS = Kind(f"a whole number from 1 to {_MOST_JOBS}", _count)
+SIZE = Kind("a size such as 500M", _size)
+VERSION = Kind("a version such as 1.2.0", _version)
+GENERATOR = Kind("Ninja or Unix Makefiles", _generator)
