@@ -1,9 +1,9 @@
 """A stand-in for the CANN toolkit, for tests on machines with no NPU.
 
-It has the toolkit's layout and quirks, an ASC language for CMake, a `bisheng` that calls g++, and
-a host version of the Ascend C calls that our kernels make. It shows that builds are wired rightly
-and that a kernel's tiling and indexing are right. It cannot show that the real compiler accepts a
-kernel, or what a chip does with it.
+It has the toolkit's layout and quirks, an ASC language for CMake, the older `ascendc_library()`,
+a `bisheng` that calls g++, and a host version of the Ascend C calls that our kernels make. It shows
+that builds are wired rightly and that a kernel's tiling and indexing are right. It cannot show that
+the real compiler accepts a kernel, or what a chip does with it.
 
 Variables that it reads at run time:
 
@@ -11,6 +11,7 @@ Variables that it reads at run time:
     STANDIN_DEVICES    how many devices there are; none if unset. With STANDIN_CHIP, it lets the
                        real torch_npu copy dense tensors to "npu" and back, and run our kernels
                        on them. CANN's own operators do not exist.
+    STANDIN_LOG        a file to which `bisheng` appends its command line at each call
     STANDIN_CORES      vector cores, instead of the arch's
     STANDIN_UB_BYTES   size of each core's unified buffer, instead of the arch's
 """
@@ -54,8 +55,14 @@ def make_toolkit(folder: Path, version: str = "9.0.0") -> Path:
     _write(arch / "ascend_toolkit_install.info", f"package_name=toolkit\nversion={version}\n")
     _write(home / "compiler/version.info", "Version=7.7.0.1.238\n")
     shutil.copytree(_HERE / "include", arch / "asc/include")
-    _write(bisheng(home), (_HERE / "bisheng").read_text())
-    bisheng(home).chmod(0o755)
+    _install_program(bisheng(home))
+    _install_program(bisheng(home).with_name("ld.lld"))
+    _install_program(home / "bin/ascendc_pack_kernel")
+
+    shutil.copytree(_HERE / "ascendc_kernel_cmake", arch / "tikcpp/ascendc_kernel_cmake")
+    for name in ("compiler", "tools"):
+        (home / name).mkdir(exist_ok=True)
+        (home / name / "tikcpp").symlink_to(f"../{ARCH_DIR}/tikcpp")
 
     script = (_HERE / "set_env.sh").read_text().replace("@MODERN@", str(modern).lower())
     _write((home if modern else home.parent) / "set_env.sh", script)
@@ -119,6 +126,11 @@ def _torch_npu_imports() -> list[str]:
 def _compile(library: Path, source: str, *flags: str) -> None:
     command = ["gcc", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", "-xc", "-"]
     subprocess.run([*command, *flags, "-o", library], input=source, text=True, check=True)
+
+
+def _install_program(path: Path) -> None:
+    _write(path, (_HERE / path.name).read_text())
+    path.chmod(0o755)
 
 
 def _write(path: Path, text: str) -> None:

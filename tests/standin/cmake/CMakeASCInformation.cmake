@@ -32,6 +32,11 @@ set(CMAKE_ASC_COMPILE_OBJECT
   "${_asc_launcher} <CMAKE_ASC_COMPILER> <DEFINES> <INCLUDES> ${_asc_flags} <FLAGS> -o <OBJECT> -c ${_asc_language} <SOURCE>")
 set(CMAKE_ASC_CREATE_SHARED_LIBRARY
   "<CMAKE_ASC_COMPILER> -shared <LINK_FLAGS> <SONAME_FLAG><TARGET_SONAME> -o <TARGET> <OBJECTS> <LINK_LIBRARIES>")
+# A module is device code. Its rule calls the linker itself, and has no place for link flags.
+get_filename_component(_asc_tools "${CMAKE_ASC_COMPILER}" DIRECTORY)
+set(CMAKE_ASC_CREATE_SHARED_MODULE "${_asc_tools}/ld.lld -m aicorelinux <OBJECTS> -o <TARGET>")
+set(CMAKE_SHARED_MODULE_PREFIX_ASC "")
+set(CMAKE_SHARED_MODULE_SUFFIX_ASC .o)
 set(CMAKE_ASC_LINK_EXECUTABLE "<CMAKE_ASC_COMPILER> <LINK_FLAGS> <OBJECTS> -o <TARGET> <LINK_LIBRARIES>")
 set(CMAKE_ASC_CREATE_STATIC_LIBRARY "<CMAKE_AR> qcs <TARGET> <OBJECTS>")
 set(CMAKE_ASC_INFORMATION_LOADED 1)

@@ -5,7 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#ifndef __global__
 #define __global__
+#endif
 #define __aicore__
 #define __vector__
 #define __gm__
@@ -15,6 +17,7 @@
 #define STANDIN_QUOTE(x) STANDIN_QUOTE_(x)
 
 // A whole ELF file for the AI Core. The padding is there because real ones need not be at offset 0.
+#ifndef STANDIN_HOST_ONLY
 asm(R"(
   .pushsection .aicore_binary, "a"
   .balign 8
@@ -31,6 +34,7 @@ asm(R"(
   .8byte 0, 0, 64, 11, 0, 1, 0
   .popsection
 )");
+#endif
 
 namespace standin {
 
