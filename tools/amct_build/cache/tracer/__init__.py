@@ -1,0 +1,75 @@
+"""The tracer: a small C program that runs a command and logs each path that it uses.
+
+It is compiled on first use, since the tool is pure Python and a C compiler is there anyway. It then
+tests itself in each run, since the same machine may trace today and run under strace tomorrow.
+"""
+
+import os
+import shutil
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from ...system import files, process
+
+SOURCES = Path(__file__).parent
+FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror")
+_COMPILERS = ("cc", "gcc", "clang")
+
+
+class Tracer:
+    def __init__(self, folder: Path, on_problem: Callable[[str], None]) -> None:
+        self._folder = folder
+        self._on_problem = on_problem
+        self._preparing = threading.Lock()
+        self._program: Path | None = None
+        self._is_prepared = False
+
+    def program(self) -> Path | None:
+        """The tracer, or None if it cannot run here. `on_problem` is told why, once."""
+        with self._preparing:
+            if not self._is_prepared:
+                self._program = self._prepare()
+                self._is_prepared = True
+        return self._program
+
+    def _prepare(self) -> Path | None:
+        source = b"".join(path.read_bytes() for path in sorted(SOURCES.glob("*.c")))
+        version = files.hash_value([source.hex(), files.hash_file(SOURCES / "tracer.h")])
+        program = self._folder / f"tracer-{version[:16]}"
+        if program.exists() and not self._test(program):
+            return program
+        problem = self._compile(source, program) or self._test(program)
+        if problem:
+            self._on_problem(problem)
+            return None
+        return program
+
+    def _compile(self, source: bytes, program: Path) -> str:
+        # The system's compiler comes first: the user's may be a wrapper, or for another machine.
+        folders = f"{os.defpath}:{os.environ.get('PATH', '')}"
+        found = (shutil.which(name, path=folders) for name in _COMPILERS)
+        compiler = next(filter(None, found), None) or shutil.which(os.environ.get("CC", "cc"))
+        if not compiler:
+            return "there is no C compiler to build the tracer with"
+        # One file and no optimisation take a quarter of the time, and trace just as fast.
+        joined = files.fresh_folder(self._folder) / "tracer.c"
+        joined.write_bytes(source)
+        draft = program.with_suffix(".draft")
+        command: process.Command = [compiler, *FLAGS, f"-I{SOURCES}", joined, "-o", draft]
+        done = process.capture(command, {"PATH": folders, "TMPDIR": str(self._folder)})
+        joined.unlink()
+        if done.code:
+            errors = [line for line in done.text.splitlines() if "error" in line]
+            return f"the tracer does not compile: {(errors or [done.text])[0]}"
+        draft.replace(program)
+        return ""
+
+    def _test(self, program: Path) -> str:
+        scratch = files.fresh_folder(self._folder / "self-test")
+        done = process.capture([program, "--self-test", scratch])
+        files.remove(scratch)
+        if not done.code:
+            return ""
+        first_line = done.text.partition("\n")[0]
+        return first_line.replace("tracer:", "the tracer", 1) or "the tracer was killed"
