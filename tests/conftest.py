@@ -53,6 +53,26 @@ def empty(tmp_path, env):
 
 
 @pytest.fixture
+def solo(empty):
+    """A tree with the one operator `a`."""
+    empty.write("ops_init.py", "")
+    empty.add("a")
+    return empty
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("1", id="ccache", marks=pytest.mark.needs("ccache")),
+        pytest.param("0", id="no ccache", marks=pytest.mark.slow),
+    ]
+)
+def either_way(request, solo):
+    """`solo`, once with ccache and once without."""
+    solo.env["OPS_BUILD_CCACHE"] = request.param
+    return solo
+
+
+@pytest.fixture
 def tree(empty):
     """Two plain C operators, `a` and `b`, each of which returns the arch it was built for."""
     empty.write("ops_init.py", '"""The operators."""\n')

@@ -10,11 +10,17 @@ from amct_build.cli.grammar import commands
 from trees import REPOSITORY
 
 PACKAGE = REPOSITORY / "tools/amct_build"
-# A module may import those in earlier rows, and the others of its own row.
+SUBJECTS = {"project", "toolchain", "cmake_build", "wheel"}
+# A module may import those in earlier rows only, and its own parts.
 LAYERS = [
-    {"__init__", "errors", "resources"},
-    {"system", "socs", "toml", "settings", "model", "cache"},
-    {"project", "toolchain", "cmake_build", "wheel", "pipeline"},
+    {"__init__", "errors", "resources", "roots"},
+    {"socs"},
+    {"settings"},
+    {"model"},
+    {"system"},
+    {"cache"},
+    SUBJECTS,  # so they meet only in the pipeline, or through the cache
+    {"pipeline"},
     {"commands"},
     {"console"},
     {"cli", "backend"},
@@ -38,7 +44,7 @@ def imports(path, parts):
 def test_module_keeps_to_its_layer(path):
     parts = path.relative_to(PACKAGE).with_suffix("").parts
     (row,) = (number for number, layer in enumerate(LAYERS) if parts[0] in layer)
-    below = {"__version__"}.union(*LAYERS[: row + 1])
+    below = {"__version__"}.union(*LAYERS[:row])
     for name, internal in imports(path, parts):
         if not internal:
             assert SOLE_USERS.get(name[0], parts[0]) == parts[0], name
@@ -47,7 +53,7 @@ def test_module_keeps_to_its_layer(path):
 
 
 def test_run_time_code_needs_only_the_standard_library():
-    paths = [*(REPOSITORY / "amct_ops").glob("*.py"), *(PACKAGE / "resources").glob("*.py")]
+    paths = [*(REPOSITORY / "amct_ops").glob("*.py"), *(PACKAGE / "resources/scripts").glob("*.py")]
     names = {name[0] for path in paths for name, internal in imports(path, ()) if not internal}
     assert names <= sys.stdlib_module_names
 

@@ -21,7 +21,15 @@ def test_compile_error_is_the_compilers_own_and_not_retried(tree):
     tree.write("a/a.c", "int broken = ;")
     error = tree.fails()
     assert "\n    a/a.c:1:14: error: expected expression" in error
-    assert "Unix Makefiles" not in (tree / "build/ascend910b/a/build.log").read_text()
+    assert "Building afresh" not in (tree / "build/ascend910b/a/build.log").read_text()
+
+
+@pytest.mark.parametrize("ccache", ["0", "1"])
+def test_missing_header_is_named_as_the_source_names_it(tree, ccache):
+    tree.write("a/a.c", '#include "../../../common/x.h"')
+    error = tree.fails(env={"OPS_BUILD_CCACHE": ccache})
+    assert "a/a.c:1:10: fatal error: ../../../common/x.h: No such file" in error
+    assert '#include "../../../common/x.h"' in error
 
 
 def test_first_error_is_shown_among_many_lines(tree):
@@ -74,6 +82,7 @@ MAKE_ONLY = {
 
 @pytest.mark.parametrize("habit", MAKE_ONLY)
 def test_make_takes_over_from_ninja_and_is_remembered(tree, habit):
+    tree.env["CMAKE_GENERATOR"] = "Ninja"
     tree.add("a", MAKE_ONLY[habit])
     tree.build()
     assert tree.value("a") == "dav-2201"
@@ -171,8 +180,10 @@ def test_operator_that_writes_into_its_sources_is_right_for_each_soc(tree, habit
         "include_directories(python/a)",
     ],
 )
-def test_paths_from_the_build_folder_lead_where_they_did_under_the_script(tree, habit):
+@pytest.mark.parametrize("settings", ["", "cache = false"])
+def test_paths_from_the_build_folder_lead_where_they_did_under_the_script(tree, habit, settings):
     tree.add("a", habit)
+    tree.write("a/op.toml", settings)
     tree.write("a/v.map", "{ global: value; local: *; };")
     tree.write("a/a.c", returning("WORD", "#include <word.h>"))
     for word in ("one", "two"):
@@ -182,6 +193,18 @@ def test_paths_from_the_build_folder_lead_where_they_did_under_the_script(tree, 
     tree.run("clean")
     assert not (tree / "build").exists()
     assert (tree / "a/include/word.h").exists()
+
+
+def test_script_that_climbs_from_the_build_folder_finds_the_sources(solo):
+    solo.write("a/copy.sh", "cp ../../common/word.h .")
+    cmake = "execute_process(COMMAND sh ${CMAKE_SOURCE_DIR}/copy.sh)"
+    solo.add("a", cmake + "\ninclude_directories(${CMAKE_BINARY_DIR})")
+    solo.write("a/a.c", returning("WORD", "#include <word.h>"))
+    for word in ("one", "two"):
+        solo.write("common/word.h", f'#define WORD "{word}"')
+        solo.build()
+        assert solo.value("a") == word
+    assert solo.build() == {"a": "current"}
 
 
 def test_library_in_a_sub_folder_ships_when_none_is_at_the_top(tree):

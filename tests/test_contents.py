@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from trees import SETUP_PY, members, returning, run
+from trees import SETUP_PY, git, members, returning, run
 
 TAG = sys.implementation.cache_tag
 HELPER = """
@@ -247,6 +247,36 @@ def test_metadata_follows_what_setup_py_reads(tree, version):
         assert tree.wheel.name.startswith(f"amct_ops-{release}-")
     assert "Requires-Dist: six" in metadata(tree)
     assert not list(tree.root.glob("**/*.egg-info"))
+
+
+def test_setup_py_sees_the_tree_as_git_does_and_is_kept(solo):
+    version = "__import__('subprocess').check_output('git describe --dirty'.split(), text=True)"
+    solo.write("setup.py", SETUP_PY.replace('"1.0.0"', f"{version}.strip().replace('-', '+')"))
+    git(solo.root, "init")
+    git(solo.root, "add", "--all")
+    git(solo.root, "commit", "--message", "All")
+    git(solo.root, "tag", "--annotate", "--message", "Release", "0.6.0")
+    solo.build()
+    assert solo.wheel.name.startswith("amct_ops-0.6.0-")
+    record = solo / "build/.ops_build/metadata/entry"
+    kept = record.stat().st_ctime_ns
+    solo.build()
+    assert record.stat().st_ctime_ns == kept
+    solo.append("a/a.c", "int more;")
+    solo.build()
+    assert solo.wheel.name.startswith("amct_ops-0.6.0+dirty-")
+
+
+def test_setup_py_finds_staging_as_the_script_left_it(tree):
+    text = SETUP_PY.replace('setuptools.find_packages("staging")', '["amct_ops", "amct_ops.b"]')
+    version = "__import__('runpy').run_path('staging/amct_ops/__init__.py')['VERSION']"
+    tree.write("setup.py", text.replace('"1.0.0"', version))
+    for release in "12":
+        tree.write("ops_init.py", f"VERSION = '{release}'")
+        tree.build()
+        assert tree.wheel.name.startswith(f"amct_ops-{release}-")
+    tree.write("ops_init.py", "VERSION = 'no version'")
+    assert "no version" in tree.fails()
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_installed_tool_needs_no_activation(tree, tmp_path, repository, links, s
     python = environment(tmp_path / "tool")
     requirement = next(links.glob("*.whl")) if source == "wheel" else f"git+file://{repository}"
     run([*PIP, "--python", python, "install", requirement], env=index_environment(tree.env))
-    tree.env["PATH"] = os.defpath
+    tree.env |= {"PATH": os.defpath, "CMAKE_GENERATOR": "Ninja"}
     tool = python.with_name("ops_build")
     run([tool, "--soc", "ascend950"], cwd=tree.root, env=tree.env)
     assert tree.value("a") == "dav-3510"

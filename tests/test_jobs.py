@@ -37,7 +37,7 @@ def peak(log):
         ([], {"MAX_JOBS": "2", "CMAKE_BUILD_PARALLEL_LEVEL": "9"}, 2),
         ([], {"CMAKE_BUILD_PARALLEL_LEVEL": "1"}, 1),
         (["-j", "4"], {"MAX_JOBS": "1"}, 4),
-        (["-j", "4"], {"CMAKE_GENERATOR": "Unix Makefiles"}, 4),
+        (["-j", "4"], {"CMAKE_GENERATOR": "Ninja"}, 4),
         (["-j", "3", "a"], {}, 3),
     ],
 )
@@ -47,12 +47,28 @@ def test_budget_is_used_and_never_passed(tree, events, args, variables, most):
 
 
 def test_ninja_make_and_nested_make_share_the_budget(tree, events):
-    tree.write("a/op.toml", 'generator = "Unix Makefiles"')
+    tree.write("b/op.toml", 'generator = "Ninja"')
     tree.append("b/CMakeLists.txt", NESTED)
     tree.write("b/Makefile", f"all: 1 2 3\n1 2 3:\n\t$(CC) -c {tree.root}/b/part$@.c\n")
     tree.build("-j", "3")
     assert events.read_text().count("+") == 12
     assert peak(events) == 3
+
+
+@pytest.mark.parametrize("generator", ["Unix Makefiles", "Ninja"])
+def test_link_time_optimisation_keeps_to_the_budget(solo, tmp_path, generator):
+    log = tmp_path / "events"
+    body = f"""
+        case "$*" in *ltrans*) echo + >>{log}; sleep 0.1; echo - >>{log};; esac
+        exec /usr/bin/as "$@"
+    """
+    assembler = script(tmp_path / "bin/as", body)
+    solo.append("a/a.c", "".join(f"int part{n}(int x) {{ return x * {n}; }}" for n in range(2, 6)))
+    solo.append("a/CMakeLists.txt", 'set(CMAKE_C_FLAGS "-flto=auto -flto-partition=max")')
+    path = f"{assembler.parent}:{solo.env['PATH']}"
+    solo.build("-j", "1", env={"PATH": path, "CMAKE_GENERATOR": generator})
+    assert log.read_text().count("+") > 3
+    assert peak(log) == 1
 
 
 def test_longest_operator_starts_first(tree):

@@ -13,14 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from trees import OPS_BUILD, Tree, members, returning, run, script, snapshot, wait_for
-
-
-def alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
+from trees import OPS_BUILD, Tree, alive, members, returning, run, script, snapshot, wait_for
 
 
 @pytest.fixture
@@ -180,6 +173,20 @@ def test_full_disk_loses_nothing(tree, mount, where):
         assert mount(small, *OPS_BUILD).returncode == 0
         assert f"step {step}".encode() in members(seen.wheel)["amct_ops/a/liba.so"]
     assert failures >= 2
+
+
+@pytest.mark.slow
+@pytest.mark.needs("unshare", "nsenter")
+def test_full_disk_is_named_wherever_a_first_build_meets_it(solo, mount):
+    (solo / "build").mkdir()
+    failures = 0
+    for kilobytes in range(20, 1100, 40):
+        mount(solo, "mount", "-t", "tmpfs", "-o", f"size={kilobytes}k", "none", "build")
+        done = mount(solo, *OPS_BUILD, "--clean")
+        assert "Traceback" not in done.stderr
+        assert not done.returncode or "disk space" in done.stderr, f"{kilobytes}k: {done.stderr}"
+        failures += done.returncode
+    assert 5 < failures < 27
 
 
 @pytest.mark.needs("unshare", "nsenter")

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from amct_build import __version__
-from trees import OPS_BUILD, REPOSITORY, run
+from trees import OPS_BUILD, REPOSITORY, run, script
 
 
 def in_terminal(tree, *args, **variables):
@@ -52,6 +52,20 @@ def test_compiler_warnings_are_counted_and_shown_on_request(tree):
     tree.append("a/a.c", '#warning "look here"')
     assert "1 warning in build/ascend910b/a/build.log" in tree.run().stderr
     assert "look here" in tree.run("-v", "--clean").stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["true", "echo error: at last; false"])
+def test_long_log_is_not_held_in_memory(solo, ending):
+    noise = script(solo / "noise", f"yes a.c:1:1: warning: unused | head -c 200000000; {ending}")
+    solo.add("a", f"add_custom_target(noise ALL COMMAND {noise})")
+    started = solo.start()
+    _, status, usage = os.wait4(started.pid, 0)
+    shown = started.stderr.read()
+    (solo / "build/ascend910b/a/build.log").unlink()
+    assert "8000000 warnings" in shown
+    assert ("error: at last" in shown) == bool(status) == ("false" in ending)
+    assert usage.ru_maxrss < 100_000  # kB
 
 
 def test_github_gets_folded_logs_and_annotations(tree):

@@ -30,6 +30,30 @@ def test_folder_time_and_umask_make_no_difference(tree, tmp_path, args):
     assert other.wheel.read_bytes() == tree.wheel.read_bytes()
 
 
+@pytest.mark.parametrize("flags", ["-g", "-flto -g"])
+@pytest.mark.parametrize("generator", ["Unix Makefiles", "Ninja"])
+@pytest.mark.parametrize("settings", ["", "install = true", "cache = false"])
+def test_folders_in_a_runpath_make_no_difference(solo, tmp_path, flags, generator, settings):
+    solo.env |= {"CFLAGS": flags, "CMAKE_GENERATOR": generator}
+    cmake = """
+        add_subdirectory(helper)
+        target_link_libraries(a helper)
+        target_link_directories(a PRIVATE ../third_party)
+        target_link_options(a PRIVATE -Wl,-rpath,${CMAKE_BINARY_DIR}/more,-z,now)
+        install(TARGETS a helper DESTINATION .)
+    """
+    solo.add("a", cmake)
+    solo.write("a/helper/CMakeLists.txt", "add_library(helper SHARED helper.c)")
+    solo.write("a/helper/helper.c", "const char *helper(void) { return __FILE__; }")
+    solo.write("a/a.c", returning("helper()", "const char *helper(void);"))
+    solo.write("a/op.toml", settings)
+    solo.build()
+    assert solo.value("a") == "a/helper/helper.c"
+    other = solo.checkout(tmp_path / "a/much/longer/path/to/the-tree")
+    other.build("--clean")
+    assert other.last["sha256"] == solo.last["sha256"]
+
+
 def test_source_date_epoch_is_honoured(tree):
     tree.write("a/a.c", returning("__DATE__"))
     tree.build("a", env={"SOURCE_DATE_EPOCH": "1700000000"})

@@ -86,6 +86,13 @@ def wait_for(condition, seconds=60):
         time.sleep(0.01)
 
 
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
 def snapshot(*folders):
     """Every file below the folders, with its bytes."""
     paths = (path for folder in folders for path in folder.rglob("*"))
@@ -102,6 +109,21 @@ def script(path, body):
     path.write_text(f"#!/bin/sh\n{textwrap.dedent(body)}\n")
     path.chmod(0o755)
     return path
+
+
+def backdate(path):
+    os.utime(path, (1e9, 1e9))
+
+
+def link(path, target):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.symlink_to(target)
+
+
+def git(folder, *args):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    return run(["git", *identity, *args], cwd=folder).stdout
 
 
 class Tree:

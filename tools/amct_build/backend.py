@@ -15,7 +15,6 @@ from .errors import Error, Interrupted, SettingsError, TreeError, file_errors
 from .model import PACKAGE, TOOL, Finding, Member, Wheel
 from .pipeline import Request
 from .system import signals
-from .wheel.sdist import write_sdist
 from .wheel.zip import write_wheel
 
 __all__ = ["build_editable", "build_sdist", "build_wheel"]
@@ -49,7 +48,7 @@ def build_editable(
         module, tree = f"_{PACKAGE}_editable", request.tree
         line = f"import {module}; {module}.install({str(tree.root)!a}, {str(tree.staging)!a})\n"
         members = [
-            Member.of(f"{module}.py", (TOOL / "resources/editable.py").read_bytes()),
+            Member.of(f"{module}.py", (TOOL / "resources/scripts/editable.py").read_bytes()),
             Member.of(f"{module}.pth", line.encode()),
             *(member for member in contents.members if not member.name.startswith(f"{PACKAGE}/")),
         ]
@@ -60,7 +59,7 @@ def build_editable(
 
 def build_sdist(sdist_directory: str, config_settings: ConfigSettings = None) -> str:
     with _hook(config_settings) as (request, console):
-        return write_sdist(request, Path(sdist_directory).absolute(), console.report).name
+        return pipeline.make_sdist(request, Path(sdist_directory).absolute(), console.report).name
 
 
 @contextlib.contextmanager

@@ -4,16 +4,14 @@ They are named tuples because a dataclass costs a millisecond of every start-up.
 """
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from .cache.inputs import Observer
-from .cache.store import Entry
 from .errors import Error
+from .roots import Roots
 from .settings import OperatorSettings
 from .socs import Soc
-from .system.elf import Binary
 
 TOOL = Path(__file__).resolve().parent
 # An installed tool carries amct_ops/ and ops/ inside itself; a checkout has them at its root.
@@ -21,6 +19,10 @@ BUNDLED = TOOL / "_bundled" if (TOOL / "_bundled").is_dir() else TOOL.parents[1]
 PACKAGE = "amct_ops"
 MANIFEST = f"{PACKAGE}/_manifest.json"
 MANIFEST_FORMAT = 1
+COMPILE_COMMANDS = "compile_commands.json"
+
+# What a result depends on, such as {"file:{tree}/a/a.c": its digest}. See cache/inputs.py.
+Facts = Mapping[str, str]
 
 
 class Operator(NamedTuple):
@@ -46,7 +48,12 @@ class Tree(NamedTuple):
 
     @property
     def digest_cache(self) -> Path:
-        return self.private / "digest_cache"
+        return self.private / "digests"
+
+    @property
+    def shims(self) -> Path:
+        """The folder that is first on a build's PATH."""
+        return self.private / "prefix/bin"
 
     @property
     def scratch(self) -> Path:
@@ -110,8 +117,8 @@ class Toolchain(NamedTuple):
     env: Mapping[str, str]
     programs: Mapping[str, str]  # cmake, ninja, make, ccache, patchelf, cc, c++: those found
     compiler: str  # the host compiler's own version line
-    observer: Observer
-    identity: Mapping[str, str]  # the facts that every result depends on
+    roots: Roots
+    identity: Facts  # the facts that every result depends on
 
     @property
     def arch_dir(self) -> str:
@@ -124,7 +131,29 @@ class Toolchain(NamedTuple):
         return list(dict.fromkeys([self.python.site, *beside]))
 
 
-Status = Literal["built", "current", "cached", "skipped", "failed"]
+class Entry(NamedTuple):
+    """A kept result: files, and the facts that must hold for them to be used again."""
+
+    folder: Path
+    key: Facts  # known before the build
+    reads: Facts  # seen during it; those on installed files lie in one of its files
+    digests: Mapping[str, str]  # of its files, by their names
+    tree: str = ""  # the folder of the checkout that it was built in
+    uncacheable_reason: str = ""
+    seconds: float = 0.0
+    libraries: Sequence[str] = ()  # the names of all that the build made, shipped or not
+    aliases: Mapping[str, str] = {}  # for a libx.so that ships as libx.so.1, that name
+    is_fragment: bool = False  # the operator turned out to be part of the tree's root project
+
+    def path(self, name: str) -> Path:
+        return self.folder / "files" / name
+
+    def names(self, part: str) -> list[str]:
+        """The files below `part`, named from there."""
+        return [name[len(part) + 1 :] for name in self.digests if name.startswith(f"{part}/")]
+
+
+Status = Literal["to build", "built", "current", "cached", "skipped", "failed"]
 
 
 class Job(NamedTuple):
@@ -141,11 +170,6 @@ class Job(NamedTuple):
     entry: Entry | None = None
     seconds: float = 0.0
     error: Error | None = None
-    inner: str = ""  # where in its folder CMake builds, if not at the top
-
-    @property
-    def build_dir(self) -> Path:
-        return self.folder / self.inner
 
     @property
     def log(self) -> Path:
@@ -160,6 +184,22 @@ class Metadata(NamedTuple):
     name: str
     version: str
     files: Mapping[str, bytes]  # of the .dist-info folder, METADATA among them
+
+
+class Binary(NamedTuple):
+    """What an ELF file says of itself."""
+
+    machine: str
+    archs: list[str]  # of the device code that it is or embeds
+    needed: list[str]
+    soname: str = ""
+    runpath: str = ""
+    old_rpath: bool = False  # DT_RPATH, not DT_RUNPATH
+    glibc: str = ""  # the lowest version that can load it
+
+    @property
+    def search_path(self) -> list[str]:
+        return self.runpath.split(":") if self.runpath else []
 
 
 class Member(NamedTuple):

@@ -2,21 +2,30 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .cache.digests import DigestCache
-from .cache.plan import plan
-from .cache.store import Cache
-from .cmake_build.schedule import BuildContext, build
-from .errors import SettingsError, file_errors
-from .model import Finding, Job, Note, Outcome, Planned, Report, Toolchain, Tree
+from .cache.caches import Caches
+from .cache.plan import leave_out_unfit, plan, warnings_about
+from .cache.restore import restore
+from .errors import SettingsError, ToolchainError, file_errors
+from .model import (
+    Finding,
+    Job,
+    Note,
+    Outcome,
+    Planned,
+    Progress,
+    Report,
+    Selection,
+    Toolchain,
+    Tree,
+)
 from .project.discover import check_outputs, discover, locate, select
 from .project.metadata import read_metadata
 from .settings import COMMAND_LINE, Settings, load_settings
 from .socs import Soc
-from .system.jobserver import Task
 from .system.lock import locked
 from .toolchain.cann import find_toolkit
 from .toolchain.programs import find_toolchain
@@ -55,68 +64,134 @@ def open_tree(
 
 def make_wheel(request: Request, report: Report) -> Outcome:
     """Raises what stops it from starting. The failures of builds and audits are in the outcome."""
-    tree, settings, clean = request.tree, request.settings, request.clean
-    cache = Cache(settings.cache_dir, settings.cache_size)
+    tree, settings = request.tree, request.settings
     with file_errors(tree.build), locked(tree, report) as started_ns:
-        digest_cache = DigestCache(tree.digest_cache, forget=clean)
-        toolchains = find_toolchains(request, digest_cache)
-        jobs = _plan(request, toolchains, cache, report)
-        first = next(iter(toolchains.values()))
-        metadata = Task(lambda: read_metadata(tree, first, cache, clean=clean))
-        jobs = build(jobs, BuildContext(tree, settings, cache, clean, started_ns, report))
-        outcome = Outcome(tuple(toolchains), jobs, errors=tuple(j.error for j in jobs if j.error))
-        metadata.finished.wait()
+        caches = Caches(tree, settings, report, clean=request.clean)
+        toolchains = find_toolchains(request, caches)
+        jobs = _build(request, toolchains, caches, started_ns, report)
+        outcome = _outcome_of(jobs, toolchains, caches)
         if not outcome.errors:
-            variants = stage(tree, jobs, toolchains)
-            findings = audit(variants)
-            outcome = outcome._replace(findings=findings, errors=errors_of(findings))
-        if not outcome.errors:
-            contents = describe(tree, variants, metadata.result(), settings)
-            write_compile_commands(tree, variants[0])
-            outcome = outcome._replace(
-                wheel=pack(contents, tree, settings.out, digest_cache, clean=clean)
-            )
+            outcome = _ship(request, outcome, toolchains, caches, started_ns)
         with contextlib.suppress(OSError):
-            digest_cache.save()
-    cache.trim()
-    if cache.problem:
-        report(Note(f"the cache in {cache.folder} cannot be written: {cache.problem.strerror}"))
+            caches.digests.save()
+    store = caches.store
+    store.trim()
+    if store.problem:
+        report(Note(f"the cache in {store.folder} cannot be written: {store.problem.strerror}"))
     return outcome
 
 
 def preview(request: Request, report: Report) -> Outcome:
     """What `make_wheel` would do. Nothing is written."""
-    toolchains = find_toolchains(request, DigestCache(request.tree.digest_cache))
-    cache = Cache(request.settings.cache_dir, request.settings.cache_size)
-    return Outcome(tuple(toolchains), _plan(request, toolchains, cache, report))
+    caches = Caches(request.tree, request.settings, report)
+    toolchains = find_toolchains(request, caches)
+    jobs = _plan(request, select(request.tree, request.operators), toolchains, caches, report)
+    return _outcome_of(jobs, toolchains, caches)
 
 
-def find_toolchains(request: Request, digest_cache: DigestCache) -> dict[Soc, Toolchain]:
-    """The chosen SOCs. `cpu` never sees the toolkit, so its results are the same without one."""
+def make_sdist(request: Request, folder: Path, report: Report) -> Path:
+    from .wheel.sdist import write_sdist
+
+    tree, settings = request.tree, request.settings
+    with locked(tree, report) as started_ns:
+        caches = Caches(tree, settings, report)
+        toolchain = find_toolchain(tree, find_python(settings.python), None, settings, caches)
+        metadata = read_metadata(tree, toolchain, caches, started_ns)
+        sources = caches.observer(toolchain).walk(str(tree.root))
+        return write_sdist(tree, settings, metadata, sources, folder)
+
+
+def find_toolchains(
+    request: Request, caches: Caches, on_no_toolkit: Callable[[Soc], None] | None = None
+) -> dict[Soc, Toolchain]:
+    """The chosen SOCs. `cpu` never sees the toolkit, so its results are the same without one.
+
+    A missing toolkit is an error, unless `on_no_toolkit` is there to be told of it.
+    """
     tree, settings = request.tree, request.settings
     python = find_python(settings.python)
     toolkit = functools.cache(lambda: find_toolkit(python.machine))
-    toolchain = functools.cache(
-        lambda cpu: find_toolchain(tree, python, None if cpu else toolkit(), settings, digest_cache)
-    )
-    return {soc: toolchain(soc.is_cpu) for soc in find_socs(settings, toolkit)}
+
+    @functools.cache
+    def toolchain(has_toolkit: bool) -> Toolchain:
+        return find_toolchain(tree, python, toolkit() if has_toolkit else None, settings, caches)
+
+    toolchains = {}
+    for soc in find_socs(settings, toolkit):
+        try:
+            toolchains[soc] = toolchain(not soc.is_cpu)
+        except ToolchainError:
+            if not on_no_toolkit:
+                raise
+            on_no_toolkit(soc)
+            toolchains[soc] = toolchain(False)
+    return toolchains
 
 
 def _plan(
-    request: Request, toolchains: Mapping[Soc, Toolchain], cache: Cache, report: Report
+    request: Request,
+    selection: Selection,
+    toolchains: Mapping[Soc, Toolchain],
+    caches: Caches,
+    report: Report,
 ) -> tuple[Job, ...]:
-    selection = select(request.tree, request.operators)
     for name, reason in selection.wanted.items():
         if reason:
             report(Note(f"{name} is built too: {reason}"))
+    tree, settings = request.tree, request.settings
     jobs = plan(
-        request.tree,
-        selection,
-        toolchains,
-        request.settings,
-        cache,
-        only=request.only,
-        clean=request.clean,
+        tree, selection, toolchains, settings, caches, only=request.only, clean=request.clean
     )
     report(Planned(jobs))
     return jobs
+
+
+def _build(
+    request: Request,
+    toolchains: Mapping[Soc, Toolchain],
+    caches: Caches,
+    started_ns: int,
+    report: Report,
+) -> tuple[Job, ...]:
+    tree = request.tree
+    selection = select(tree, request.operators)
+    caches.generated.recover()
+    jobs = [restore(job, caches) for job in _plan(request, selection, toolchains, caches, report)]
+    for job in jobs:
+        if job.status != "to build":
+            report(Progress(job, "done"))
+    if all(job.status != "to build" for job in jobs):
+        return tuple(jobs)
+
+    from .cmake_build.runner import BuildContext
+    from .cmake_build.schedule import run_jobs
+
+    context = BuildContext(tree, request.settings, caches, request.clean, started_ns, report)
+    built = run_jobs(jobs, context)
+    return built if any(job.error for job in built) else leave_out_unfit(built, selection, tree)
+
+
+def _outcome_of(jobs: tuple[Job, ...], socs: Iterable[Soc], caches: Caches) -> Outcome:
+    warnings = tuple(dict.fromkeys(warnings_about(jobs, caches)))
+    errors = tuple(job.error for job in jobs if job.error)
+    return Outcome(tuple(socs), jobs, warnings, errors=errors)
+
+
+def _ship(
+    request: Request,
+    built: Outcome,
+    toolchains: Mapping[Soc, Toolchain],
+    caches: Caches,
+    started_ns: int,
+) -> Outcome:
+    tree, settings, digests = request.tree, request.settings, caches.digests
+    first = next(iter(toolchains.values()))
+    metadata = read_metadata(tree, first, caches, started_ns, clean=request.clean)
+    variants = stage(tree, built.jobs, toolchains, digests)
+    findings = (*built.findings, *audit(variants, digests))
+    if errors := errors_of(findings):
+        return built._replace(findings=findings, errors=errors)
+    contents = describe(tree, variants, metadata, settings)
+    write_compile_commands(tree, variants[0], digests)
+    wheel = pack(contents, tree, settings.out, digests, clean=request.clean)
+    return built._replace(findings=findings, wheel=wheel)

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..system import files
+from ..model import Binary
+from ..system import elf, files
 
 ABSENT = "absent"
 FOLDER = "folder"
@@ -41,6 +42,10 @@ class DigestCache:
             status = os.stat(name)
         except (OSError, ValueError):
             return ABSENT
+        return self.digest_of(name, status, ours=ours)
+
+    def digest_of(self, name: str, status: os.stat_result, *, ours: bool = False) -> str:
+        """`digest`, for a caller that has just asked for the file's status."""
         self._used.add(name)
         mark = signature(status)
         known: str = self._known.get(name, "")
@@ -71,6 +76,12 @@ class DigestCache:
             self._known[key] = work_out()
             self._dirty = True
         return self._known[key]
+
+    def binary(self, path: Path, name: str, digest: str) -> Binary | None:
+        """`elf.read_binary`, which is slow to import and to run, once for each content."""
+        question = ["binary", digest, os.path.basename(name), self.digest(elf.__file__)]
+        fields = self.answer(question, lambda: elf.read_binary(path, name))
+        return Binary(*fields) if fields else None
 
     def save(self) -> None:
         if self._path and self._dirty:

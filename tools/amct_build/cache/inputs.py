@@ -1,30 +1,47 @@
-"""Facts: named observations of the machine, on which a kept result depends.
+"""Facts: what a kept result depends on, and how each one is looked up again.
 
-A fact's name is `kind:subject`, as in `file:{tree}/a/kernel.cpp`. A result is good for as long as
-each of its facts is seen again with the same value. Subjects start from named roots, so a result
-is as good in another checkout.
+A fact's name is `kind:subject`. A result is good while each of its facts has the value that it had.
+
+    file:PATH      the file's content, and whether it is executable
+    exists:PATH    whether it is absent, a file, a folder, or a link and to where
+    names:PATH     the names in the folder
+    made:PATH      the build looked for this, then wrote it: it is absent or as it was written
+    index:PATH     what git's index lists, which is all in it but a cache of file times
+    named:PATH     the variables whose names stand in this script
+    env:NAME       a variable, hashed because results are shared and it may hold a secret
+    program:NAME   what PATH leads to
+    prefixes:      the folders above those of PATH that hold CMake packages
+    place:PATH     where a folder is, for a result that holds its path
+    processor:     this machine's, for `-march=native`
+    content:PATH   a file, or all files below a folder, with links followed
+    glob:PATTERN   the paths that match
 """
 
 import os
-import re
-import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import stat
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from ..system import files
+from ..model import PACKAGE, Facts, Tree
+from ..roots import Roots
+from ..system import files, process
+from . import variables
 from .digests import ABSENT, FOLDER, DigestCache
+from .generated import GeneratedFiles
 
-Facts = Mapping[str, str]
+UNSETTLED = "changed while it was being built"  # a value that no fact ever has again
 
-_SYSTEM = re.compile(r"/(usr/(local/)?)?(include|lib\w*|s?bin|share|etc|proc|sys|dev)(/|$)")
-_VOLATILE_VARIABLES = {"_", "OLDPWD", "PWD", "SHLVL"}
+_CMAKE_PACKAGE_FOLDERS = ("lib/cmake", "lib64/cmake", "share/cmake", "cmake")
+_PROCESSOR_FIELDS = ("model name", "flags", "CPU part", "Features")
 _DESCRIPTIONS = {
     "env": "${}",
     "names": "the list of files in {}",
     "glob": "what matches {}",
-    "module": "the Python package {}",
     "place": "the place of {}",
     "define": "the definition of {}",
+    "program": "the {} on PATH",
+    "prefixes": "the set of CMake packages beside PATH",
+    "processor": "the processor",
 }
 
 
@@ -33,154 +50,190 @@ class Observer:
 
     def __init__(
         self,
-        roots: Mapping[str, str],
-        outputs: Sequence[Path],
+        tree: Tree,
+        roots: Roots,
         env: Mapping[str, str],
-        search_path: Sequence[str],
-        digest_cache: DigestCache,
+        digests: DigestCache,
+        generated: GeneratedFiles,
     ) -> None:
         self.roots = roots
-        self.digest_cache = digest_cache
-        self._outputs = [str(folder) for folder in outputs]
+        self.digests = digests
+        self.generated = generated
+        self.changes_by_digest: dict[str, list[str]] = {}  # for groups of facts; see store.py
         self._env = env
-        self._search_path = search_path
-        self._deepest_first = sorted(roots.items(), key=lambda root: -len(root[1]))
+        self._variable_names = files.hash_value(sorted(env))
+        self._ours = {*map(str, tree.outputs), str(tree.root / "staging")}
+        self._ours |= {str(operator.folder / "build") for operator in tree.operators}
         self._seen: dict[str, str] = {}
-        self._kinds: dict[str, Callable[[str], str]] = {
-            "file": lambda subject: digest_cache.digest(self.expand(subject)),
+        self._by_path: dict[str, Callable[[str], str]] = {
+            "file": self._file,
+            "made": self._file,
             "exists": self._exists,
             "names": self._names,
-            "folder": self._folder,
-            "glob": self._glob,
+            "index": self._git_index,
+            "named": self._named,
+            "place": self._place,
+            "content": self._content,
+        }
+        self._by_name: dict[str, Callable[[str], str]] = {
+            "glob": lambda pattern: files.hash_value([*map(roots.shorten, self.matches(pattern))]),
             "env": self._variable,
             "program": self._program,
-            "module": self._module,
-            "place": lambda subject: os.path.normpath(self.expand(subject)),
-            "processor": lambda subject: _processor(),
+            "prefixes": lambda _: self._prefixes(),
+            "processor": lambda _: _processor(),
         }
 
     def __getitem__(self, fact: str) -> str:
         if fact not in self._seen:
-            kind, _, subject = fact.partition(":")
-            self._seen[fact] = self._kinds[kind](subject) if kind in self._kinds else ABSENT
+            self._seen[fact] = self.look_up(fact)
         return self._seen[fact]
 
+    def look_up(self, fact: str) -> str:
+        """A fact's value at this moment."""
+        kind, _, subject = fact.partition(":")
+        if kind in self._by_path:
+            path = self.roots.expand(subject)
+            return self._by_path[kind](os.path.normpath(path) if "/.." in path else path)
+        return self._by_name[kind](subject)
+
     def changed(self, facts: Facts) -> list[str]:
-        # An operator that includes torch has 5,000 facts, most of them seen for the one before.
-        seen, digest, expand = self._seen, self.digest_cache.digest, self.expand
+        """The facts that no longer hold."""
+        seen = self._seen
         for fact in facts.keys() - seen.keys():
-            seen[fact] = digest(expand(fact[5:])) if fact.startswith("file:") else self[fact]
-        return [fact for fact, value in facts.items() if seen[fact] != value]
+            seen[fact] = self.look_up(fact)
+        differing = [fact for fact, value in facts.items() if seen[fact] != value]
+        return [cause for fact in differing for cause in self._causes(fact, facts[fact])]
 
-    def subject(self, path: str) -> str:
-        """An absolute path, from the nearest root if it lies in one."""
-        for name, root in self._deepest_first:
-            if path.startswith(root) and path[len(root) : len(root) + 1] in ("", "/"):
-                return f"{{{name}}}{path[len(root) :]}"
-        return path
+    def _causes(self, fact: str, old: str) -> list[str]:
+        kind, _, subject = fact.partition(":")
+        if kind == "made":
+            is_harmless = self[fact] == ABSENT or self.roots.expand(subject) in self.generated
+            return [] if is_harmless else [fact]
+        if kind == "named":
+            settings = set(old.split()) ^ set(self[fact].split())
+            return sorted({f"env:{setting.partition('=')[0]}" for setting in settings})
+        return [fact]
 
-    def expand(self, subject: str) -> str:
-        if subject[:1] != "{":
-            return subject
-        name, _, rest = subject[1:].partition("}")
-        return self.roots.get(name, "/nonexistent") + rest
+    def state_value(self, state: str) -> str:
+        """The value of an `exists` fact, from the state that the tracer logged."""
+        if state.startswith("l"):
+            return f"link to {self.roots.shorten_text(state[1:])}"
+        return {"-": ABSENT, "d": FOLDER, "f": "file", "x": "program"}.get(state[:1], "other")
 
-    def portable(self, text: str) -> str:
-        """Text that may hold paths anywhere, with the roots in it replaced by their names."""
-        for name, root in self._deepest_first:
-            if root in text:
-                text = re.sub(re.escape(root) + r"(?![\w.-])", f"{{{name}}}", text)
-        return text
+    def listing_value(self, folder: str, names: Iterable[str]) -> str:
+        """The value of a `names` fact."""
+        return files.hash_value(sorted(name for name in names if self._is_listed(folder, name)))
 
-    def local(self, text: str) -> str:
-        """The reverse of `portable`."""
-        return re.sub(r"\{(\w+)\}", lambda found: self.roots.get(found[1], found[0]), text)
+    def _is_listed(self, folder: str, name: str) -> bool:
+        path = f"{folder}/{name}"
+        if files.is_leftover(name) or path in self._ours or self.generated.is_product(path):
+            return False
+        # Installing the wheel must not make it stale.
+        return not (name.lstrip("_").startswith(PACKAGE) and folder.endswith("-packages"))
 
-    def is_output(self, path: str) -> bool:
-        return any(files.is_inside(path, folder) for folder in self._outputs)
-
-    def is_installed(self, path: str) -> bool:
-        """Whether a path belongs to the system, Python or the toolkit, not to the user's work."""
-        subject = self.subject(path)
-        return not subject.startswith("{tree}") if subject != path else bool(_SYSTEM.match(path))
-
-    def walk(self, folder: str, *, hidden: bool = False) -> Iterator[str]:
-        """The user's files below `folder`: no litter, and nothing that a build wrote."""
+    def walk(self, folder: str, *, hidden: bool = False) -> Iterable[str]:
+        """The user's files below `folder`: no leftovers, and no build folders."""
 
         def skip(entry: os.DirEntry[str]) -> bool:
             if hidden and entry.name.startswith("."):
                 return entry.is_dir()
-            return self._is_noise(entry)
+            return files.is_hidden_or_leftover(entry.name) or entry.path in self._ours
 
         return files.walk(folder, skip)
 
-    def _is_noise(self, entry: os.DirEntry[str]) -> bool:
-        if files.is_litter(entry.name) or entry.path in self._outputs:
-            return True
-        if entry.name != "build":
-            return False
-        parent = os.path.dirname(entry.path)  # <op>/build is what the script built in
-        in_tree = os.path.dirname(parent) == self.roots["tree"]
-        return in_tree and os.path.isfile(f"{parent}/CMakeLists.txt")
-
-    def _exists(self, subject: str) -> str:
-        path = self.expand(subject)
-        return FOLDER if os.path.isdir(path) else "file" if os.path.exists(path) else ABSENT
-
-    def _names(self, subject: str) -> str:
-        try:
-            with os.scandir(os.path.normpath(self.expand(subject))) as scan:
-                names = [e.name for e in scan if not (self._is_noise(e) or is_passive(e.name))]
-        except OSError:
-            return ABSENT
-        return files.hash_value(sorted(names))
-
-    def _folder(self, subject: str) -> str:
-        folder = os.path.normpath(self.expand(subject))
-        if not os.path.isdir(folder):
-            return self.digest_cache.digest(folder)
-        paths = self.walk(folder, hidden=True)
-        return files.hash_value(
-            [(path[len(folder) :], self.digest_cache.digest(path)) for path in paths]
-        )
-
-    def _glob(self, subject: str) -> str:
-        return files.hash_value([self.subject(path) for path in self.matches(subject)])
-
-    def matches(self, subject: str) -> list[str]:
+    def matches(self, pattern: str) -> list[str]:
         """The paths that a pattern matches; `**` stands for any depth."""
         import glob
 
-        root = subject[: subject.find("}") + 1] if subject.startswith("{") else ""
-        found = glob.glob(glob.escape(self.expand(root)) + subject[len(root) :], recursive=True)
-        return sorted(p for p in found if not self.is_output(p) and "__pycache__" not in p)
+        root = pattern[: pattern.find("}") + 1] if pattern.startswith("{") else ""
+        found = glob.glob(
+            glob.escape(self.roots.expand(root)) + pattern[len(root) :], recursive=True
+        )
+        ours = (*(f"{folder}/" for folder in self._ours),)
+        return sorted(p for p in found if not f"{p}/".startswith(ours) and "__pycache__" not in p)
+
+    def _file(self, path: str) -> str:
+        try:
+            status = os.lstat(path)
+            if not stat.S_ISREG(status.st_mode):
+                return self._exists(path)
+            digest = self.digests.digest_of(path, status)
+        except PermissionError:
+            return "unreadable"
+        except OSError:
+            return ABSENT
+        return f"x{digest}" if status.st_mode & stat.S_IXUSR else digest
+
+    def _exists(self, path: str) -> str:
+        try:
+            mode = os.lstat(path).st_mode
+            if stat.S_ISLNK(mode):
+                return self.state_value(f"l{os.readlink(path)}")
+        except OSError:
+            return ABSENT
+        if stat.S_ISREG(mode):
+            return self.state_value("x" if mode & stat.S_IXUSR else "f")
+        return self.state_value("d" if stat.S_ISDIR(mode) else "o")
+
+    def _names(self, folder: str) -> str:
+        try:
+            return self.listing_value(folder, os.listdir(folder))
+        except OSError:
+            return ABSENT
+
+    def _git_index(self, path: str) -> str:
+        def ask_git() -> str:
+            command = ["git", f"--git-dir={os.path.dirname(path)}", "ls-files", "--stage", "-v"]
+            done = process.capture(command, self._env, Path("/"))
+            return digest if done.code else files.hash_value(done.output.hex())
+
+        digest = self._file(path)
+        return str(self.digests.answer(["git index", digest], ask_git))
+
+    def _named(self, path: str) -> str:
+        is_installed = self.roots.name_of(path) == "cann"
+
+        def find_names() -> list[str]:
+            text = variables.read_text(path)
+            return variables.named_in(text, self._env, is_installed=is_installed)
+
+        question = ["named", self._file(path), self._variable_names, is_installed]
+        names = self.digests.answer(question, find_names)
+        return " ".join(f"{name}={self[f'env:{name}']}" for name in names)
+
+    def _place(self, path: str) -> str:
+        name = self.roots.name_of(path)
+        if self.roots.folders.get(name) != path:
+            return path
+        return "\n".join(folder for folder, other in self.roots.spellings if other == name)
+
+    def _content(self, folder: str) -> str:
+        if not os.path.isdir(folder):
+            return self.digests.digest(folder)
+        paths = self.walk(folder, hidden=True)
+        return files.hash_value([(p[len(folder) :], self.digests.digest(p)) for p in paths])
 
     def _variable(self, name: str) -> str:
-        # Hashed, because entries are shared and a variable may hold a secret.
-        if name == "*":
-            names = sorted(self._env.keys() - _VOLATILE_VARIABLES)
-            return files.hash_value([(other, self._variable(other)) for other in names])
-        return files.hash_value(self.portable(self._env[name])) if name in self._env else ABSENT
+        if name not in self._env:
+            return ABSENT
+        return files.hash_value(self.roots.shorten_text(self._env[name]))
 
     def _program(self, name: str) -> str:
-        path = shutil.which(name, path=self._env.get("PATH"))
-        return self.digest_cache.digest(path) if path else ABSENT
-
-    def _module(self, name: str) -> str:
-        for folder in self._search_path:
-            for path in (f"{folder}/{name}/__init__.py", f"{folder}/{name}.py"):
-                if os.path.isfile(path):
-                    releases = [n for n in os.listdir(folder) if n.lower().startswith(f"{name}-")]
-                    content = self.digest_cache.digest(path)
-                    if not releases and path.endswith("__init__.py"):
-                        content = self._folder(os.path.dirname(path))
-                    return files.hash_value([self.subject(path), content, sorted(releases)])
+        for folder in os.get_exec_path(self._env):
+            path = f"{folder}/{name}"
+            if os.access(path, os.X_OK):
+                return self.roots.shorten(f"{os.path.realpath(folder)}/{name}")
         return ABSENT
 
-
-def is_passive(name: str) -> bool:
-    """Whether no compiler would read this file, so that it counts only once a build names it."""
-    return name.endswith((".py", ".pyi", ".md")) or name == "py.typed"
+    def _prefixes(self) -> str:
+        prefixes = [folder.removesuffix("/bin") for folder in os.get_exec_path(self._env)]
+        holding = [
+            self.roots.shorten(os.path.realpath(f"{prefix}/{inner}"))
+            for prefix in prefixes
+            for inner in _CMAKE_PACKAGE_FOLDERS
+            if os.path.isdir(f"{prefix}/{inner}")
+        ]
+        return files.hash_value(list(dict.fromkeys(holding)))
 
 
 def differences(old: Facts, new: Facts) -> list[str]:
@@ -197,5 +250,4 @@ def describe(changes: Sequence[str]) -> str:
 
 def _processor() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
-    keys = ("model name", "flags", "CPU part", "Features")
-    return files.hash_value(sorted({line for line in lines if line.startswith(keys)}))
+    return files.hash_value(sorted({line for line in lines if line.startswith(_PROCESSOR_FIELDS)}))

@@ -2,14 +2,21 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..errors import SettingsError, TreeError
-from ..model import Job, Operator, Selection, Toolchain, Tree
+from ..model import Finding, Job, Operator, Selection, Toolchain, Tree
 from ..settings import Settings
 from ..socs import Soc
-from .inputs import describe, is_passive
-from .store import Cache, load_entry
+from .caches import Caches
+from .inputs import Observer, describe
+from .store import changes_since, is_whole, load_entry
+
+FRAGMENT = "it is part of the tree's root project"
+
+_PLACEHOLDER = re.compile(r"\{(soc|npu_arch|cann)\}")
+_WILDCARD = re.compile(r"[*?[]")
+_SHELL_SPECIAL = re.compile(r"[\s*?$;&|`]")
 
 
 def plan(
@@ -17,112 +24,156 @@ def plan(
     selection: Selection,
     toolchains: Mapping[Soc, Toolchain],
     settings: Settings,
-    cache: Cache,
+    caches: Caches,
     *,
     only: bool = False,
     clean: bool = False,
 ) -> tuple[Job, ...]:
     jobs = []
     for soc, toolchain in toolchains.items():
-        planned = {}
+        observer = caches.observer(toolchain)
         for operator in tree.operators:
             job = Job(operator, soc, toolchain, tree.build / soc.name / operator.name, "skipped")
             socs = operator.settings.socs
             if socs is not None and soc.name not in socs:
                 job = job._replace(reason=f"it is for {', '.join(socs)} only")
             elif operator.name in selection.wanted:
-                job = _decide(_with_key(job, tree, settings), cache, clean=clean)
+                job = _decide(_with_key(job, tree, settings, observer), caches, clean=clean)
             elif only or clean:
                 job = job._replace(reason=f"--{'only' if only else 'clean'} keeps nothing unnamed")
             else:
-                job = _keep_if_current(_with_key(job, tree, settings))
-            planned[operator.name] = job
-        jobs += _without_unmet_needs(planned)
-    _check(jobs, selection, tree)
-    return tuple(jobs)
+                job = _keep_if_current(_with_key(job, tree, settings, observer), observer)
+            jobs.append(job)
+    return leave_out_unfit(jobs, selection, tree)
 
 
-def _with_key(job: Job, tree: Tree, settings: Settings) -> Job:
+def leave_out_unfit(jobs: Sequence[Job], selection: Selection, tree: Tree) -> tuple[Job, ...]:
+    """Skip fragments, and what needs a skipped operator. Raises if the wheel needs one of them."""
+    by_soc: dict[Soc, dict[str, Job]] = {}
+    for job in jobs:
+        if job.entry and job.entry.is_fragment:
+            job = job._replace(status="skipped", reason=FRAGMENT)
+        by_soc.setdefault(job.soc, {})[job.operator.name] = job
+    fit = [job for planned in by_soc.values() for job in _without_unmet_needs(planned)]
+    _check(fit, selection, tree)
+    return tuple(fit)
+
+
+def warnings_about(jobs: Sequence[Job], caches: Caches) -> Iterator[Finding]:
+    """What is amiss in the operators' settings, though they may build."""
+    for job in jobs:
+        operator = job.operator
+        where = str(operator.folder / "op.toml")
+        if job.reason == FRAGMENT:
+            message = f"{operator.name} is left out: {_fragment_problem(operator)}"
+            where = str(operator.folder / "CMakeLists.txt")
+            yield Finding("warning", "fragment", message, where, _fragment_fix(operator))
+        for pattern in operator.settings.inputs if job.key else ():
+            if not _matches(operator, pattern, caches.observer(job.toolchain)):
+                message = f"the input {pattern!r} of {operator.name} matches no file"
+                yield Finding("warning", "settings", message, where, "correct or remove it")
+
+
+def _fragment_problem(operator: Operator) -> str:
+    return f"{operator.name}/CMakeLists.txt has no project(), and does not configure alone"
+
+
+def _fragment_fix(operator: Operator) -> str:
+    return (
+        f'to build it through the root project, write source = ".." and install = true in '
+        f"{operator.name}/op.toml, with the socs, targets and defines that it needs"
+    )
+
+
+def _with_key(job: Job, tree: Tree, settings: Settings, observer: Observer) -> Job:
     """The job with its definitions, and all the facts that are known before it is built."""
-    operator, toolchain, observer = job.operator, job.toolchain, job.toolchain.observer
+    operator, toolchain = job.operator, job.toolchain
     if not operator.source:
         return job
+    own = operator.settings
+    defines = _defines(job, settings)
+    asked_for = [f"env:{name}" for name in own.env] + _input_facts(operator, observer)
+    source = os.path.relpath(operator.source, operator.folder)
+    key = {
+        **toolchain.identity,
+        "tool:the operator": operator.name,
+        "tool:its op.toml": repr((source, own.generator, own.targets, own.install, own.cache)),
+        "tool:its list of packages": " ".join(operator.packages),
+        **{f"define:{name}": toolchain.roots.shorten_text(text) for name, text in defines.items()},
+        **{fact: observer[fact] for fact in asked_for},
+    }
+    if tree.root.is_relative_to(tree.home):  # the bundled operators are built from anywhere
+        key["tool:the place of the build folder"] = os.path.relpath(tree.build, tree.root)
+    return job._replace(defines=defines, key=key)
+
+
+def _defines(job: Job, settings: Settings) -> dict[str, str]:
+    toolkit = job.toolchain.toolkit
     fields = {
         "soc": job.soc.name,
         "npu_arch": job.soc.arch,
-        "cann": str(toolchain.toolkit.home) if toolchain.toolkit else "",
+        "cann": str(toolkit.home) if toolkit else "",
     }
     defines = {
         "CMAKE_BUILD_TYPE": "Debug" if settings.debug else "Release",
         "NPU_ARCH": job.soc.arch,
-        "ASCEND_ARCH_DIR": toolchain.arch_dir,
+        "ASCEND_ARCH_DIR": job.toolchain.arch_dir,
         "AMCT_SOC": job.soc.name,
-        **{
-            name: re.sub(r"\{(soc|npu_arch|cann)\}", lambda found: fields[found[1]], value)
-            for name, value in operator.settings.defines.items()
-        },
-        **settings.defines,
     }
-    paths = [path for path in observer.walk(str(operator.folder)) if not is_passive(path)]
-    watched = [f"file:{observer.subject(path)}" for path in paths] + _inputs(operator, toolchain)
-    key = {
-        **toolchain.identity,
-        "tool:the operator": operator.name,
-        "tool:the place of the build folder": os.path.relpath(tree.build, tree.root),
-        **{f"define:{name}": observer.portable(value) for name, value in defines.items()},
-        **{fact: observer[fact] for fact in watched},
-    }
-    if not tree.root.is_relative_to(tree.home):  # the bundled operators, built from anywhere
-        del key["tool:the place of the build folder"]
-    return job._replace(defines=defines, key=key)
+    for name, value in job.operator.settings.defines.items():
+        defines[name] = _PLACEHOLDER.sub(lambda found: fields[found[1]], value)
+    return {**defines, **settings.defines}
 
 
-def _inputs(operator: Operator, toolchain: Toolchain) -> list[str]:
-    observer = toolchain.observer
+def _matches(operator: Operator, pattern: str, observer: Observer) -> list[str]:
+    if not os.path.isabs(pattern):
+        pattern = f"{observer.roots.shorten(str(operator.folder))}/{pattern}"
+    return observer.matches(pattern)
+
+
+def _input_facts(operator: Operator, observer: Observer) -> list[str]:
     facts = []
     for pattern in operator.settings.inputs:
-        start = "" if os.path.isabs(pattern) else f"{observer.subject(str(operator.folder))}/"
-        paths = observer.matches(start + pattern)
-        if not paths and not re.search(r"[*?[]", pattern):
+        paths = _matches(operator, pattern, observer)
+        if not paths and not _WILDCARD.search(pattern):
             problem = f"the input {pattern!r} of {operator.name} does not exist"
             raise SettingsError(problem, where=operator.folder / "op.toml")
-        facts += [f"folder:{observer.subject(path)}" for path in paths]
+        facts += [f"content:{observer.roots.shorten(path)}" for path in paths]
     return facts
 
 
-def _assess(job: Job) -> Job:
-    """The job as `current` if its last result holds, else as `built` with the reason."""
+def _assess(job: Job, observer: Observer) -> Job:
+    """The job as current if its last result holds, else as one to build, with the reason."""
     if not job.operator.source:
         return job._replace(status="current", reason="pure Python")
-    observer = job.toolchain.observer
     entry = load_entry(job.result)
     if not entry:
-        return job._replace(status="built", reason=f"it has not been built for {job.soc.name}")
-    if doubt := entry.notes["uncacheable_reason"]:
-        reason = str(doubt)
-    elif changes := entry.changes(job.key, observer):
-        reason = describe(changes)
-    elif not entry.is_whole(observer.digest_cache):
+        return job._replace(status="to build", reason=f"it has not been built for {job.soc.name}")
+    if entry.uncacheable_reason:
+        reason = entry.uncacheable_reason
+    elif not is_whole(entry, observer.digests):
         reason = "its last result is damaged"
+    elif changes := changes_since(entry, job.key, observer):
+        reason = describe(changes)
     else:
         return job._replace(status="current", entry=entry)
-    return job._replace(status="built", reason=reason, seconds=entry.notes["seconds"])
+    return job._replace(status="to build", reason=reason, seconds=entry.seconds)
 
 
-def _decide(job: Job, cache: Cache, *, clean: bool) -> Job:
+def _decide(job: Job, caches: Caches, *, clean: bool) -> Job:
     if clean and job.operator.source:
         last = load_entry(job.result)
-        return job._replace(
-            status="built", reason="--clean was given", seconds=last.notes["seconds"] if last else 0
-        )
-    job = _assess(job)
-    if job.status == "built" and (entry := cache.find(job.key, job.toolchain.observer)):
+        seconds = last.seconds if last else 0
+        return job._replace(status="to build", reason="--clean was given", seconds=seconds)
+    observer = caches.observer(job.toolchain)
+    job = _assess(job, observer)
+    if job.status == "to build" and (entry := caches.store.find(job.key, observer)):
         return job._replace(status="cached", entry=entry)
     return job
 
 
-def _keep_if_current(job: Job) -> Job:
-    job = _assess(job)
+def _keep_if_current(job: Job, observer: Observer) -> Job:
+    job = _assess(job, observer)
     if job.status == "current":
         return job
     return job._replace(status="skipped", reason=f"not named, and {job.reason}", seconds=0.0)
@@ -150,6 +201,9 @@ def _check(jobs: Sequence[Job], selection: Selection, tree: Tree) -> None:
         name = job.operator.name
         if job.status == "skipped":
             problem = f"{name} cannot be built for {job.soc.name}: {job.reason}"
+            if name in selection.named and job.reason == FRAGMENT:
+                operator = job.operator
+                raise TreeError(_fragment_problem(operator), fix=_fragment_fix(operator))
             if name in selection.named and name not in shipped:
                 raise TreeError(problem, fix="choose another --soc")
             if name in selection.imported:
@@ -169,7 +223,7 @@ def _check(jobs: Sequence[Job], selection: Selection, tree: Tree) -> None:
 
 def _check_vendor_paths(job: Job) -> None:
     for path in (job.operator.source, job.folder):
-        if re.search(r"[\s*?$;&|`]", str(path)):
+        if _SHELL_SPECIAL.search(str(path)):
             raise TreeError(
                 f"{job.operator.name} is a vendor project, and its path holds white space or one "
                 "of * ? $ ; & | `",

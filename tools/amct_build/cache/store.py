@@ -4,55 +4,27 @@ Both are entries of one format, judged by the same facts.
 """
 
 import contextlib
+import json
 import os
 import re
 import time
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
 
+from ..model import Entry, Facts
 from ..system import files
 from .digests import DigestCache
-from .inputs import Facts, Observer, differences
+from .inputs import UNSETTLED, Observer, differences
+from .relocation import other_readings
 
-_FORMAT = 1
+_FORMAT = 2
 _RECORD = "entry"
+# Most facts are on installed files, and the same for many operators. In a file of their own, they
+# are read and checked once for all the entries that have that file's digest.
+_COMMON_FACTS = "common-facts"
 _DRAFT_LIFE_SECONDS = 24 * 3600
-
-
-class Entry(NamedTuple):
-    folder: Path
-    key: Facts  # known before the build
-    reads: Facts  # reported by the build
-    digests: Mapping[str, str]  # of the files that it made
-    notes: Mapping[str, Any]
-
-    def path(self, name: str) -> Path:
-        return self.folder / "files" / name
-
-    def names(self, part: str) -> list[str]:
-        """The files below `part`, named from there."""
-        return [name[len(part) + 1 :] for name in self.digests if name.startswith(f"{part}/")]
-
-    def changes(self, key: Facts, observer: Observer) -> list[str]:
-        """The facts that no longer hold."""
-        stale = [] if self.key == key else differences(self.key, key)
-        return list(dict.fromkeys([*stale, *observer.changed(self.reads)]))
-
-    def is_whole(self, digest_cache: DigestCache) -> bool:
-        return all(
-            digest_cache.digest(self.path(n), ours=True) == d for n, d in self.digests.items()
-        )
-
-    def copy_to(self, folder: Path) -> "Entry":
-        twin = self._replace(folder=files.fresh_folder(folder))
-        for name in self.digests:
-            files.copy(self.path(name), twin.path(name))
-        twin.save()
-        return twin
-
-    def save(self) -> None:
-        files.write_record(self.folder / _RECORD, [_FORMAT, *self[1:]])
+_KEY_FOLDER = re.compile("[0-9a-f]{64}")
 
 
 def load_entry(folder: Path) -> Entry | None:
@@ -63,24 +35,62 @@ def load_entry(folder: Path) -> Entry | None:
     return None if any({"", ".."} & set(name.split("/")) for name in entry.digests) else entry
 
 
-def gather(
-    folder: Path, made: Mapping[str, Path], digest_cache: DigestCache, *, link: bool
-) -> Entry:
-    """An unsaved entry of the files in `made`."""
-    entry = Entry(files.fresh_folder(folder), {}, {}, {}, {})
-    for name, path in made.items():
-        files.copy(path, entry.path(name), link=link)
-    return entry._replace(
-        digests={n: digest_cache.digest(entry.path(n), ours=True) for n in sorted(made)}
+def save_entry(entry: Entry) -> None:
+    files.write_record(entry.folder / _RECORD, [_FORMAT, *entry[1:]])
+
+
+def with_files(entry: Entry, contents: Mapping[str, bytes], digests: DigestCache) -> Entry:
+    """The entry, with these files written into it."""
+    added = {}
+    for name, data in contents.items():
+        files.write_atomically(entry.path(name), data)
+        added[name] = digests.digest(entry.path(name), ours=True)
+    return entry._replace(digests={**entry.digests, **added})
+
+
+def with_facts(entry: Entry, users: Facts, common: Facts, observer: Observer) -> Entry:
+    unsettled = {fact: value for fact, value in common.items() if value == UNSETTLED}
+    packed = zlib.compress(json.dumps(common).encode(), 1)
+    entry = with_files(entry, {_COMMON_FACTS: packed}, observer.digests)
+    return entry._replace(reads={**users, **unsettled}, tree=observer.roots.folders["tree"])
+
+
+def changes_since(entry: Entry, key: Facts, observer: Observer) -> list[str]:
+    """The facts of an entry that no longer hold. Those that cost least to check come first."""
+    changes = [] if entry.key == key else differences(entry.key, key)
+    changes += observer.changed(entry.reads)
+    changes = changes or other_readings(entry.reads, entry.tree, observer)
+    return list(dict.fromkeys(changes or _common_changes(entry, observer)))
+
+
+def _common_changes(entry: Entry, observer: Observer) -> list[str]:
+    digest = entry.digests[_COMMON_FACTS]
+    if digest not in observer.changes_by_digest:
+        path = entry.path(_COMMON_FACTS)
+        try:
+            facts = json.loads(zlib.decompress(path.read_bytes()))
+        except (OSError, zlib.error):  # zlib has a checksum of its own
+            return ["tool:its last result"]
+        observer.changes_by_digest[digest] = observer.changed(facts)
+    return observer.changes_by_digest[digest]
+
+
+def is_whole(entry: Entry, digests: DigestCache) -> bool:
+    return all(
+        digests.digest(entry.path(name), ours=True) == digest
+        for name, digest in entry.digests.items()
     )
 
 
-def default_cache_folder() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(home, "ops_build").absolute()
+def _copy(entry: Entry, folder: Path) -> Entry:
+    twin = entry._replace(folder=files.fresh_folder(folder))
+    for name in entry.digests:
+        files.copy(entry.path(name), twin.path(name))
+    save_entry(twin)
+    return twin
 
 
-class Cache:
+class Store:
     """Entries by content, for any number of checkouts and processes.
 
     There are no locks. An entry appears by one rename and never changes, and a reader checks its
@@ -88,24 +98,24 @@ class Cache:
     """
 
     def __init__(self, folder: Path | None, limit: int) -> None:
-        self.folder = folder or default_cache_folder()
+        self.folder = folder or files.default_cache_folder()
         self.problem: OSError | None = None
-        self._entries = self.folder / f"results-{_FORMAT}"
+        self._entries = self.folder / "results-1"  # each entry states its own format
         self._limit = limit
         self._grew = False
 
     def find(self, key: Facts, observer: Observer) -> Entry | None:
         for folder in _children(self._entries / files.hash_value(key)):
             entry = load_entry(folder)
-            if entry and not entry.changes(key, observer):
+            if entry and not changes_since(entry, key, observer):
                 return entry
         return None
 
-    def restore(self, entry: Entry, folder: Path, digest_cache: DigestCache) -> Entry | None:
+    def restore(self, entry: Entry, folder: Path, digests: DigestCache) -> Entry | None:
         """A checked copy of `entry` in `folder`, or None if it is damaged or gone."""
         with contextlib.suppress(OSError):
-            twin = entry.copy_to(folder)
-            if twin.is_whole(digest_cache):
+            twin = _copy(entry, folder)
+            if is_whole(twin, digests):
                 with contextlib.suppress(OSError):
                     os.utime(entry.folder)
                 return twin
@@ -114,12 +124,14 @@ class Cache:
 
     def add(self, entry: Entry) -> None:
         """Keep a copy of `entry`. A cache that cannot be written is noted, and fails nothing."""
-        if _size(entry.folder) > self._limit:
+        is_fit = not entry.uncacheable_reason and UNSETTLED not in entry.reads.values()
+        if not is_fit or _size(entry.folder) > self._limit:
             return
-        home = self._entries / files.hash_value(entry.key) / files.hash_value(entry.reads)
+        facts = [entry.reads, entry.digests[_COMMON_FACTS]]
+        home = self._entries / files.hash_value(entry.key) / files.hash_value(facts)
         draft = self._new_draft()
         try:
-            entry.copy_to(draft)
+            _copy(entry, draft)
             self._drop(home)
             # Losing a race here means that another process kept this result, or is trimming.
             with contextlib.suppress(OSError):
@@ -152,7 +164,7 @@ class Cache:
 
     def _all(self) -> Iterator[Path]:
         for key in _children(self._entries):
-            if re.fullmatch("[0-9a-f]{64}", key.name):
+            if _KEY_FOLDER.fullmatch(key.name):
                 yield from _children(key)
 
     def _new_draft(self) -> Path:

@@ -64,6 +64,7 @@ def build(session: Session, options: Options) -> int:
     request = session.request(options)
     if options.get("dry_run"):
         outcome = pipeline.preview(request, console.report)
+        console.conclude(outcome)
         lines = views.dry_run(outcome.jobs)
     else:
         outcome = session.make_wheel(request)

@@ -1,14 +1,27 @@
-"""What a build leaves in its folder, and what its compilers and linkers say they read."""
+"""Pick, from all that a build made, the files that its result keeps.
 
+A result's files are named by what becomes of them:
+
+    lib/NAME          a library for each of the operator's packages
+    install/PATH      what `cmake --install` installed, for each package too
+    installer/NAME    a vendor installer, which goes beside the wheel
+    package/PATH      a file under `<op>/python/`, as this build left it
+    tree/PATH         what it wrote elsewhere in the tree, where others may look for it
+"""
+
+import json
 import os
-import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ..system.elf import is_library_name
-from .paths import absolute
-from .runner import LINK_READS
+from ..cache.digests import DigestCache
+from ..cache.store import with_files
+from ..errors import BuildError
+from ..model import COMPILE_COMMANDS, Binary, Entry, Job, Tree
+from ..system import elf, files, runpath
+from .file_api import read_project
 
 INSTALLED = ".installed"
 
@@ -16,55 +29,194 @@ INSTALLED = ".installed"
 class Artifacts(NamedTuple):
     libraries: dict[str, Path]  # by name; of two with one name, the one nearer the top
     installers: list[Path]
-    objects: list[str]
-    depfiles: list[str]
-    nested: bool  # whether another CMake project was configured inside
 
 
-def survey(folder: Path) -> Artifacts:
-    found = Artifacts({}, [], [], [], nested=False)
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(n for n in folders if n[0] != "." and n != "_CPack_Packages")
+def gather(
+    job: Job,
+    build_dir: Path,
+    tree: Tree,
+    digests: DigestCache,
+    *,
+    written: Collection[str],
+    read: Collection[str],
+) -> Entry:
+    """An entry with no facts yet. `written` and `read` are the paths in the tree that were."""
+    found = _survey(build_dir)
+    made = _installed(job, build_dir)
+    made |= {f"installer/{path.name}": path for path in found.installers}
+    if job.operator.packages:
+        # What the script, or a build for another SOC, left in <op>/build is not ours to ship.
+        old_folder = job.operator.folder / "build"
+        top = [path for path in old_folder.glob("*.so") if os.path.realpath(path) in written]
+        made |= _libraries(job, build_dir, sorted(top), found, made, digests)
+    made |= _package_files(job, [*written, *read])
+    made |= _side_effects(job, tree, written)
+
+    entry = Entry(files.fresh_folder(job.result), job.key, {}, {})
+    for name, path in made.items():
+        _keep(job, path, entry.path(name), name, found, digests)
+    entry = entry._replace(
+        digests={name: digests.digest(entry.path(name), ours=True) for name in sorted(made)},
+        libraries=sorted(found.libraries),
+        aliases=_aliases(build_dir, made),
+    )
+    return with_files(entry, {COMPILE_COMMANDS: _compile_commands(job, build_dir)}, digests)
+
+
+def _survey(build_dir: Path) -> Artifacts:
+    found = Artifacts({}, [])
+    for parent, folders, names in os.walk(build_dir):
+        folders[:] = sorted(
+            name for name in folders if name[0] != "." and name != "_CPack_Packages"
+        )
         for name in sorted(names):
-            path = f"{parent}/{name}"
-            if name.endswith(".d"):
-                found.depfiles.append(path)
-            elif name.endswith(".o") and re.search(r"/CMakeFiles/[^/]+\.dir/", path):
-                found.objects.append(path)
-            elif is_library_name(name) and os.path.isfile(path):
-                found.libraries.setdefault(name, Path(path))
+            path = Path(parent, name)
+            if elf.is_library_name(name) and path.is_file():
+                found.libraries.setdefault(name, path)
             elif name.endswith(".run"):
-                found.installers.append(Path(path))
-            elif name == "CMakeCache.txt" and parent != str(folder) and "/CMakeFiles/" not in path:
-                found = found._replace(nested=True)
+                found.installers.append(path)
     return found
 
 
-def compiler_reads(depfile: str, folder: Path, *, ninja: bool) -> list[str]:
-    """The files in a Make-style dependency file."""
-    # Ninja runs compilers from the top of the build folder, and Make from each target's own.
-    start = (
-        folder if ninja or "/CMakeFiles/" not in depfile else depfile.rpartition("/CMakeFiles/")[0]
-    )
-    text = os.fsdecode(Path(depfile).read_bytes()).replace("\\\n", " ")
-    paths = []
-    for rule in text.splitlines():
-        for word in re.findall(r"(?:\\[ #]|\S)+", rule.partition(": ")[2]):
-            if "\\" in word or "$" in word:
-                word = re.sub(r"\\([ #])|\$(\$)", r"\1\2", word)
-            paths.append(absolute(word, start))
-    return paths
+def _installed(job: Job, build_dir: Path) -> dict[str, Path]:
+    folder = build_dir / INSTALLED
+    made = {}
+    for path in map(Path, files.walk(folder) if folder.is_dir() else ()):
+        if not path.is_file():
+            problem = f"{job.operator.name} installed a link, {path.name}, that leads nowhere"
+            raise BuildError(problem, where=path, fix="install its target too")
+        if path.suffix == ".run":
+            made[f"installer/{path.name}"] = path
+        else:
+            made[f"install/{path.relative_to(folder)}"] = path
+    return made
 
 
-def linker_reads(folder: Path) -> Iterator[str]:
-    """The files that link.sh saw each linker read, and those that `-l` would have preferred."""
-    for record in (folder / LINK_READS).iterdir():
-        start, _, *lines = dict.fromkeys(os.fsdecode(record.read_bytes()).splitlines())
-        for line in lines:
-            # Archive members come as `lib.a(x.o)` or `(lib.a)x.o`, and options as `-Wl,-T,file`.
-            for word in {line, *re.split(r"[(),=@]", line)}:
-                if word[:1] not in ("", "-") and os.path.isfile(os.path.join(start, word)):
-                    yield absolute(word, start)
-        names = [line[2:] for line in lines if line.startswith("-l")]
-        for place in (absolute(line[2:], start) for line in lines if line.startswith("-L")):
-            yield from (f"{place}/lib{name}.{kind}" for name in names for kind in ("so", "a"))
+def _libraries(
+    job: Job,
+    build_dir: Path,
+    in_old_folder: list[Path],
+    found: Artifacts,
+    others: Mapping[str, Path],
+    digests: DigestCache,
+) -> dict[str, Path]:
+    top = in_old_folder + sorted(path for path in build_dir.glob("[!.]*.so") if not path.is_dir())
+    if not top and not others:
+        top = [_link_name(path) for path in read_project(build_dir).libraries if path.is_file()]
+    if not top and not others:
+        raise BuildError(
+            f"{job.operator.name} has a Python package, but its build made no library",
+            where=job.operator.folder / "CMakeLists.txt",
+            log=job.log,
+            fix="add a SHARED library, or remove CMakeLists.txt if the operator is pure Python",
+        )
+    installed = {os.path.basename(name) for name in others}
+    top = [path for path in top if path.name not in installed]
+    return {f"lib/{name}": path for name, path in _with_needed(job, top, found, digests).items()}
+
+
+def _link_name(path: Path) -> Path:
+    """`libx.so` for `libx.so.1.2`, as it would be at the top of the build folder."""
+    link = path.with_name(path.name.partition(".so.")[0] + ".so")
+    return link if ".so." in path.name and link.exists() else path
+
+
+def _read_binary(path: Path, digests: DigestCache) -> Binary | None:
+    return digests.binary(path, str(path), digests.digest(path, ours=True))
+
+
+def _with_needed(
+    job: Job, top: list[Path], found: Artifacts, digests: DigestCache
+) -> dict[str, Path]:
+    """The libraries and the built ones that they need: one copy each, under the needed name."""
+    needed: dict[str, Path] = {}
+    queue = list(top)
+    for path in queue:
+        if not path.is_file():
+            raise BuildError(f"the link {path.name} leads nowhere", where=path, log=job.log)
+        binary = _read_binary(path, digests)
+        for name in binary.needed if binary else ():
+            beside = path.with_name(os.path.basename(name))
+            helper = beside if beside.is_file() else found.libraries.get(name)
+            if helper and name not in needed:
+                needed[beside.name] = helper
+                if helper not in queue:
+                    queue.append(helper)
+    helpers = {path.resolve() for path in needed.values()}
+    return {path.name: path for path in top if path.resolve() not in helpers} | needed
+
+
+def _aliases(build_dir: Path, made: Mapping[str, Path]) -> dict[str, str]:
+    """For each `libx.so` that gave way to a needed `libx.so.1`, that name."""
+    shipped = {name: path for name, path in made.items() if name.startswith("lib/")}
+    names = {path.resolve(): name.removeprefix("lib/") for name, path in shipped.items()}
+    links = (path for path in build_dir.glob("*.so") if f"lib/{path.name}" not in made)
+    return {link.name: names[link.resolve()] for link in links if link.resolve() in names}
+
+
+def _package_files(job: Job, paths: Iterable[str]) -> dict[str, Path]:
+    """A build for another SOC may write them anew. CMake only reads one that would not change."""
+    made = {}
+    for package in job.operator.packages:
+        folder = os.path.realpath(job.operator.folder / "python" / package)
+        for path in paths:
+            if files.is_inside(path, folder) and os.path.isfile(path):
+                name = os.path.relpath(path, folder)
+                if not any(map(files.is_hidden_or_leftover, name.split("/"))):
+                    made[f"package/{package}/{name}"] = Path(path)
+    return made
+
+
+def _side_effects(job: Job, tree: Tree, written: Iterable[str]) -> dict[str, Path]:
+    if job.operator.settings.source:  # all the tree is its own
+        return {}
+    return {
+        f"tree/{os.path.relpath(path, tree.root)}": Path(path)
+        for path in written
+        if files.is_inside(path, tree.root)
+        and not files.is_inside(path, job.operator.folder)
+        and os.path.isfile(path)
+        and not os.path.islink(path)
+    }
+
+
+def _keep(
+    job: Job, source: Path, target: Path, name: str, found: Artifacts, digests: DigestCache
+) -> None:
+    is_binary = not name.startswith("tree/") and elf.is_elf(source)
+    binary = _read_binary(source, digests) if is_binary else None
+    if not binary or not runpath.is_padded(binary.runpath):
+        # A file in the tree may be written over in place.
+        files.copy(source, target, link=files.is_inside(os.path.realpath(source), job.folder))
+        return
+    entries = ["$ORIGIN", *binary.search_path]
+    # Installing drops the way to torch, which the library may need in the wheel too.
+    if name.startswith("install/") and (built := found.libraries.get(source.name)):
+        as_built = _read_binary(built, digests)
+        is_in_site = (entry for entry in (as_built.search_path if as_built else ()) if entry)
+        sites = job.toolchain.sites
+        entries += [entry for entry in is_in_site if any(files.is_inside(entry, s) for s in sites)]
+    # As for a wheel with one SOC, where lib/x is amct_ops/<package>/x.
+    depth = name.count("/") + (0 if name.startswith("package/") else 1)
+    portable = (runpath.entry_in_wheel(entry, depth, job.toolchain) for entry in entries)
+    files.copy(source, target)
+    target.chmod(0o755)
+    runpath.overwrite(target, binary.runpath, ":".join(dict.fromkeys(filter(None, portable))))
+
+
+def _compile_commands(job: Job, build_dir: Path) -> bytes:
+    """The build's compilation database, in a form that suits any checkout."""
+    path = build_dir / "compile_commands.json"
+    shorten = job.toolchain.roots.shorten_text
+    try:
+        commands = [
+            {
+                "directory": shorten(entry["directory"]),
+                "file": shorten(entry["file"]),
+                "arguments": [shorten(word) for word in shlex.split(entry["command"])],
+            }
+            for entry in json.loads(os.fsdecode(path.read_bytes()))
+        ]
+    except (OSError, ValueError):  # a project may turn it off or write its own; no wheel needs it
+        commands = []
+    return json.dumps(commands).encode()

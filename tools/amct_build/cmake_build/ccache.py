@@ -3,45 +3,37 @@
 import os
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ..model import Note, Toolchain
+from ..model import Note, Report, Toolchain
 from ..system import files
-from .paths import cmake_safe
-
-if TYPE_CHECKING:
-    from .schedule import BuildContext
 
 _PATIENCE_SECONDS = 0.5
 
 
-def ccache_environment(toolchain: Toolchain, context: "BuildContext") -> dict[str, str]:
+def ccache_environment(toolchain: Toolchain, report: Report, *, clean: bool) -> dict[str, str]:
     """The variables to add; none if ccache is not to be used."""
     env = toolchain.env
     if "ccache" not in toolchain.programs:
         return {}
     if not _can_write(env.get("CCACHE_DIR") or env.get("XDG_CACHE_HOME") or "~/.cache"):
-        context.report(Note("ccache is not used: its folder cannot be written"))
+        report(Note("ccache is not used: its folder cannot be written"))
         return {}
     compilers = [value for fact, value in toolchain.identity.items() if "compiler" in fact]
-    namespace = files.hash_value([*compilers, toolchain.identity["program:as"]])[:16]
+    namespace = files.hash_value([*compilers, toolchain.identity["tool:the assembler"]])[:16]
     settings = {
         # Direct mode would miss a new header that hides an old one further down the path.
         "CCACHE_NODIRECT": "1",
         "CCACHE_COMPILERCHECK": "content",
         "CCACHE_NAMESPACE": f"{env.get('CCACHE_NAMESPACE', 'ops_build')}-{namespace}",
     }
-    tree = context.tree
-    if cmake_safe(tree.home) == str(tree.home):
-        settings["CCACHE_BASEDIR"] = str(tree.home)
-    if context.clean:
+    if clean:
         settings["CCACHE_RECACHE"] = "1"
     if env.get("DISTCC_HOSTS") and shutil.which("distcc", path=env.get("PATH")):
         settings["CCACHE_PREFIX"] = env.get("CCACHE_PREFIX", "distcc")
     if stores := env.get("CCACHE_REMOTE_STORAGE", "").split():
         alive = list(filter(_answers, stores))
         if alive != stores:
-            context.report(Note("a Redis server for ccache does not answer; going on without it"))
+            report(Note("a Redis server for ccache does not answer; going on without it"))
             settings["CCACHE_REMOTE_STORAGE"] = " ".join(alive)
     return settings
 

@@ -1,105 +1,96 @@
-"""Detect the compilers once and seed each build folder: 0.03 s an operator instead of 0.3."""
+"""Detect the compilers once, and give the outcome to each build folder: 0.03 s instead of 0.3.
 
+That is safe only for a project that does nothing before its `project()` call. What detection read
+counts for each operator that reuses it.
+"""
+
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from ..model import Job
+from ..cache.inputs import UNSETTLED
+from ..cache.steps import Conclusions, merge_facts
 from ..system import files
-from .file_api import Command
-from .paths import cmake_safe
-from .runner import Runner
+from ..system.safe_paths import cmake_safe
+from .runner import Runner, Workspace
 
-# With any of these, an operator has its own idea of the compiler, which a seed would hide.
-_CHOICE = re.compile(
-    r"CMAKE_((C|CXX)_COMPILER(?!_LAUNCHER)|TOOLCHAIN_FILE|SYSTEM_(NAME|PROC)|SYSROOT)"
+_COMMENT = re.compile(r"^[ \t]*#(?!\[).*", re.M)
+_PLAIN_START = re.compile(
+    r"""\s*(?P<minimum>cmake_minimum_required\s*\([\w\s.]*\))
+        \s*project\s*\(\s*[\w.+-]+ (\s+VERSION\s+[\d.]+)?
+        (\s+LANGUAGES)? (?P<languages>(\s+(C|CXX))*) \s*\)""",
+    re.VERBOSE,
 )
-# These steer detection, if they are set before it.
-_INFLUENCE = re.compile(r"CMAKE_((C|CXX)_FLAGS(_INIT)?$|\w*LINKER|AR$|RANLIB$|TRY_COMPILE)|ENV\{")
-_ENTRY = re.compile(
+# CMAKE_AR:FILEPATH=/usr/bin/ar
+_CACHE_ENTRY = re.compile(
     r"^CMAKE_(?!MAKE_PROGRAM)\w+:FILEPATH=.*|^CMAKE_(?:EXECUTABLE_FORMAT|UNAME):.*", re.M
 )
+_HARMLESS = ("CMAKE_BUILD_TYPE", "CMAKE_GENERATOR", "CMAKE_PREFIX_PATH")
 
 
-def reuse(job: Job, runner: Runner, generator: Sequence[str]) -> list[str]:
-    """Seed the job's empty folder if that is safe, and give the arguments that go with it."""
+class Detection(NamedTuple):
+    files: Mapping[str, str] = {}
+    entries: Sequence[str] = ()  # of CMake's cache
+    facts: Mapping[str, str] = {}
+
+
+def reuse(space: Workspace, runner: Runner, command: Sequence[str]) -> Detection:
+    """Fill the empty build folder, if that is safe. `command` is CMake and its generator."""
+    job = space.job
     assert job.operator.source
-    toolchain = job.toolchain
-    languages = _languages((job.operator.source / "CMakeLists.txt").read_text(errors="replace"))
-    names = [*job.defines, *toolchain.env]
-    if not languages or any(_CHOICE.match(name) or _INFLUENCE.match(name) for name in names):
-        return []
-    question = [
-        "seed",
-        languages,
-        toolchain.identity,
-        toolchain.programs,
-        toolchain.env.get("PATH"),
-    ]
-    with runner.turn((job.soc.is_cpu, languages)):
-        try:
-            seed = toolchain.observer.digest_cache.answer(
-                question, lambda: _detect(job, runner, languages, generator)
-            )
-        except _UndetectedError:  # the operator's own run will say why
-            return []
-    for name, text in seed["files"].items():
-        (job.build_dir / name).parent.mkdir(parents=True, exist_ok=True)
-        (job.build_dir / name).write_text(text, "utf-8", "surrogateescape")
-    return [
-        f"-D{entry}" for entry in (*seed["entries"], "CMAKE_PLATFORM_INFO_INITIALIZED:INTERNAL=1")
-    ]
+    text = (job.operator.source / "CMakeLists.txt").read_text(errors="replace")
+    start = _PLAIN_START.match(_COMMENT.sub("", text))
+    given = [name for name in (*job.defines, *job.toolchain.env) if name.startswith("CMAKE_")]
+    if not start or not space.watch or set(given) - set(_HARMLESS):
+        return Detection()
+
+    languages = " ".join(start["languages"].split()) or "C CXX"
+    project = f"{start['minimum']}\nproject(detection LANGUAGES {languages})\n"
+    question = files.hash_value([project, command, job.toolchain.identity, job.toolchain.roots])
+    with runner.turn(question):
+        detection = _recall(question, space, runner) or _detect(project, space, runner, command)
+        if detection.files and question not in runner.detections:
+            runner.detections.add(question)
+            files.write_record(_record(question, runner), detection)
+    for name, content in detection.files.items():
+        files.write_atomically(space.build_dir / name, os.fsencode(content))
+    return detection
 
 
-def misleads(commands: Sequence[Command]) -> bool:
-    """Whether the project, as it ran, would have detected other compilers than the seed's."""
-    steered = False
-    for command in commands:
-        if command.name in ("set", "unset") and command.args:
-            if _CHOICE.match(command.args[0]):
-                return True
-            steered = steered or bool(_INFLUENCE.match(command.args[0]))
-        elif steered and command.name in ("project", "enable_language") and command.args != ["ASC"]:
-            return True
-    return False
+def _record(question: str, runner: Runner) -> Path:
+    return runner.context.tree.private / "compilers" / question
 
 
-class _UndetectedError(Exception):
-    pass
+def _recall(question: str, space: Workspace, runner: Runner) -> Detection | None:
+    is_new = question in runner.detections
+    record = files.read_record(_record(question, runner))
+    if not record or (runner.context.clean and not is_new):
+        return None
+    detection = Detection(*record)
+    observer = runner.context.caches.observer(space.job.toolchain)
+    return detection if is_new or not observer.changed(detection.facts) else None
 
 
-def _languages(text: str) -> str:
-    call = re.search(r"^\s*project\s*\(\s*\S+?(\s[^)]*)?\)", text, re.IGNORECASE | re.MULTILINE)
-    words = (call[1] or "").split() if call else ["NONE"]
-    named = [language for language in ("C", "CXX") if language in words]
-    return " ".join(named) if named or {"LANGUAGES", "NONE", "ASC"} & set(words) else "C CXX"
-
-
-def _detect(job: Job, runner: Runner, languages: str, generator: Sequence[str]) -> Any:
-    source = files.fresh_folder(job.build_dir / ".seed")
-    text = f"cmake_minimum_required(VERSION 3.16)\nproject(seed LANGUAGES {languages})\n"
-    (source / "CMakeLists.txt").write_text(text)
+def _detect(project: str, space: Workspace, runner: Runner, command: Sequence[str]) -> Detection:
+    """Nothing if it fails or is in doubt. The operator's own run will then show why."""
+    job, context = space.job, runner.context
+    source = files.fresh_folder(space.build_dir / ".detection")
+    (source / "CMakeLists.txt").write_text(project)
     folder = source / "build"
-    command = [
-        job.toolchain.programs["cmake"],
-        "-S",
-        cmake_safe(source),
-        "-B",
-        cmake_safe(folder),
-        *generator,
-    ]
+    watch = runner.new_watch(job)
     try:
-        if runner.run(job, command).code:
-            raise _UndetectedError
+        command = [*command, "-S", cmake_safe(source), "-B", cmake_safe(folder)]
+        done = runner.run(space._replace(watch=watch), command, "detection")
+        seen = Conclusions(watch, context.caches.observer(job.toolchain), context.started_ns)
+        facts = merge_facts(step.facts for step in seen.steps().values())
+        is_in_doubt = watch.unseen or watch.hindered or UNSETTLED in facts.values()
+        if done.code or is_in_doubt or seen.has_doubtful_hit():
+            return Detection()
         found = folder.glob("CMakeFiles/[0-9]*/*.cmake")
-        return {
-            "files": {str(path.relative_to(folder)): _read(path) for path in found},
-            "entries": _ENTRY.findall(_read(folder / "CMakeCache.txt")),
-        }
+        texts = {str(path.relative_to(folder)): os.fsdecode(path.read_bytes()) for path in found}
+        entries = _CACHE_ENTRY.findall(os.fsdecode((folder / "CMakeCache.txt").read_bytes()))
+        return Detection(texts, [*entries, "CMAKE_PLATFORM_INFO_INITIALIZED:INTERNAL=1"], facts)
     finally:
         files.remove(source)
-
-
-def _read(path: Path) -> str:
-    return path.read_text("utf-8", "surrogateescape")

@@ -1,83 +1,124 @@
 """Make an error of what a failed CMake, Ninja or Make printed."""
 
+import os
 import re
+import shutil
 import sys
 
 from ..errors import BuildError
 from ..model import Job
-from ..system.process import Finished
+from ..system import logs
+from ..system.process import Logged
 
 _LINES = 40
 _WIDTH = 400
-_ERROR = re.compile(r"\berror:|CMake Error|undefined reference")
+_WINDOW = 1 << 16  # bytes that are read on each side of the first error
+_LEAST_FREE_BYTES = 1 << 20
+
+_ERROR = re.compile(rb"error:|CMake Error|undefined reference")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _CHATTER = re.compile(
     r"\[ *\d+(/\d+|%)\] |ninja: (Jobserver|build stopped|Entering)|g?make(\[\d+\])?: \*\*\* \["
-    r"|-- (Detecting|Check for working|The \w+ compiler identification)|Running with expanded trace"
-    r"|Put cmake in trace mode|Trace will be written|The no-dev option is deprecated"
+    r"|-- (Detecting|Check for working|The \w+ compiler identification)"
 )
+# ../../../a/a.c:1:14: error, or In file included from ../../../a/a.c:1
+_RELATIVE_PLACE = re.compile(r"^(?P<start>(.*\bfrom )?)(?P<path>\.\./[^:]+)(?=:(\d| In | At ))")
+_COMPILE_ERROR = re.compile(rb":\d+:\d+: (fatal )?error")
+_NINJA_ERROR = re.compile(rb"ninja: error: |MAKE: (command )?not found")
+# What CMake 4 refuses and CMake 3 only warns of, whatever CMAKE_POLICY_VERSION_MINIMUM says.
+TOO_OLD = re.compile(rb"No cmake_minimum_required command|may not be set to OLD behavior")
+_DISK_FULL = re.compile(rb"No space left on device|Disk quota exceeded")
+_MISSING_PACKAGE = re.compile(rb"No module named '(\w+)|Python package (\w+) is not installed")
+_KILLED = re.compile(rb"Killed signal terminated")
+_ISOLATED = re.compile(r"build-env-|/builds-v\d+/")
+_FIXES = {
+    re.compile(rb"No cmake_minimum_required command"): (
+        "begin CMakeLists.txt with cmake_minimum_required(VERSION 3.18)"
+    ),
+    re.compile(rb"No CMAKE_\w+_COMPILER could be found|Python\.h: No such file"): (
+        "run `ops_build doctor`"
+    ),
+}
+_NO_ASC = re.compile(rb'provided by\s+"ASC"')
 
 
-def ninja_rejected(done: Finished) -> bool:
+def ninja_rejected(done: Logged) -> bool:
     """Whether Ninja refused the rules themselves, which Make may yet accept."""
-    text = done.text
-    compile_error = re.search(r":\d+:\d+: (fatal )?error", text)
-    return not compile_error and bool(
-        re.search(r"ninja: error: |\bMAKE: (command )?not found", text)
-    )
+    return not logs.search(done, _COMPILE_ERROR) and bool(logs.search(done, _NINJA_ERROR))
 
 
-def failure(job: Job, doing: str, done: Finished) -> BuildError:
-    # ccache has compilers name the tree's files from the build folder.
-    home = f"{job.folder.parents[2]}/"
-    lines = _telling_lines(re.sub(r"(?<![\w./])(\.\./){3,}", lambda found: home, done.text))
-    if len(lines) > _LINES:
-        # The first error is the one that matters, and CMake often says why just before it.
-        first = next((n for n, line in enumerate(lines) if _ERROR.search(line)), len(lines))
-        start = max(0, min(first - _LINES // 3, len(lines) - _LINES))
-        lines = lines[start : start + _LINES]
+def is_disk_full(done: Logged) -> bool:
+    """The log lies on that disk too, so the message may not have reached it."""
+    is_nearly_full = shutil.disk_usage(done.log).free < _LEAST_FREE_BYTES
+    return is_nearly_full or bool(logs.search(done, _DISK_FULL))
+
+
+def failure(job: Job, doing: str, done: Logged) -> BuildError:
+    is_cmakes = job.operator.source and doing == "configure"
     return BuildError(
         f"{job.operator.name} failed to {doing} for {job.soc.name}",
-        output="\n".join(line[:_WIDTH] for line in lines).strip("\n"),
-        where=job.operator.source / "CMakeLists.txt"
-        if job.operator.source and doing == "configure"
-        else "",
+        output=_excerpt(job, done),
+        where=f"{job.operator.source}/CMakeLists.txt" if is_cmakes else "",
         log=job.log,
         fix=_fix(job, done),
     )
 
 
+def _excerpt(job: Job, done: Logged) -> str:
+    """The first error is the one that matters, and CMake often says why just before it."""
+    size = done.log.stat().st_size
+    error = logs.search(done, _ERROR)
+    middle = error[0] if error else size
+    start = max(done.start, middle - _WINDOW)
+    lines = _telling_lines(logs.read_part(done.log, start, min(size, middle + _WINDOW)))
+    numbers = (n for n, line in enumerate(lines) if _ERROR.search(os.fsencode(ascii(line))))
+    first = next(numbers, len(lines))
+    top = max(0, min(first - _LINES // 3, len(lines) - _LINES))
+    shown = (_with_full_place(job, line)[:_WIDTH] for line in lines[top : top + _LINES])
+    return "\n".join(shown).strip("\n")
+
+
 def _telling_lines(text: str) -> list[str]:
-    lines = re.sub(r"\x1b\[[0-9;]*[mK]", "", text).splitlines()
     kept: list[str] = []
-    for before, line in zip(["", *lines], lines, strict=False):
+    previous = ""
+    for line in _COLOUR.sub("", text).splitlines():
         # Ninja follows FAILED with the whole command, which the log has.
-        noise = _CHATTER.match(line) or "FAILED: " in (before[:8], line[:8])
-        if not noise and (line or kept[-1:] != [""]):
+        is_noise = _CHATTER.match(line) or "FAILED: " in (previous[:8], line[:8])
+        if not is_noise and (line or kept[-1:] != [""]):
             kept.append(line)
+        previous = line
     return kept
 
 
-def _fix(job: Job, done: Finished) -> str:
-    text, python = done.text, job.toolchain.python
-    missing = re.search(r"No module named '(\w+)|Python package (\w+) is not installed", text)
-    name = missing and (missing[1] or missing[2])
-    if name and is_isolated():
-        return f"build isolation hides your {name}: pass --no-build-isolation (or `build -n`)"
-    if missing and missing[1]:
-        return f"{python.executable} -m pip install {name}"
-    if "No cmake_minimum_required command" in text:
-        return "begin CMakeLists.txt with cmake_minimum_required(VERSION 3.18)"
-    if "No space left on device" in text:
+def _with_full_place(job: Job, line: str) -> str:
+    """Under ccache, a compiler names a source from the folder that it runs in."""
+    found = _RELATIVE_PLACE.match(line)
+    if not found:
+        return line
+    rest = found["path"]
+    while rest.startswith("../"):
+        rest = rest.removeprefix("../")
+    path = job.folder.parents[2] / rest
+    return f"{found['start']}{path}{line[found.end() :]}" if os.path.isfile(path) else line
+
+
+def _fix(job: Job, done: Logged) -> str:
+    if is_disk_full(done):
         return "free some disk space, then build again"
-    if done.code < 0 or "Killed signal terminated" in text:
+    if missing := logs.search(done, _MISSING_PACKAGE):
+        imported, sought = missing[1].groups()
+        name = (imported or sought).decode()
+        if is_isolated():
+            return f"build isolation hides your {name}: pass --no-build-isolation (or `build -n`)"
+        if imported:
+            return f"{job.toolchain.python.executable} -m pip install {name}"
+    if done.code < 0 or logs.search(done, _KILLED):
         return "a program was killed, perhaps for lack of memory: try a smaller -j"
-    if re.search(r'provided by\s+"ASC"', text) and job.soc.is_cpu:
+    if job.soc.is_cpu and logs.search(done, _NO_ASC):
         return "this operator needs the toolkit: list its `socs` in op.toml to skip it on cpu"
-    if re.search(r"No CMAKE_\w+_COMPILER could be found|Python\.h: No such file", text):
-        return "run `ops_build doctor`"
-    return ""
+    return next((fix for sign, fix in _FIXES.items() if logs.search(done, sign)), "")
 
 
 def is_isolated() -> bool:
     """Whether pip, build or uv runs us in an environment of their own making."""
-    return any(re.search(r"build-env-|/builds-v\d+/", path) for path in (sys.prefix, *sys.path))
+    return any(map(_ISOLATED.search, (sys.prefix, *sys.path)))

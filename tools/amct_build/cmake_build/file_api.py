@@ -1,103 +1,64 @@
-"""What CMake reports of a configured project: the commands that ran, its files and its targets."""
+"""What CMake's file API says of a configured project: its compilers and its libraries."""
 
 import json
 import os
-import re
-import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .paths import absolute
+from ..errors import BuildError
+from ..system.safe_paths import without_safe_link
 
-RUNNERS = ("execute_process", "exec_program", "add_custom_command", "add_custom_target")
-_TRACE = ".trace"
 _API = ".cmake/api/v1"
-_QUERIES = ("codemodel-v2", "cmakeFiles-v1", "toolchains-v1")
-_NOT_THE_PROJECTS = re.compile(
-    rb'"file":"[^"]*(/cmake[-\d.]*/Modules/|/CMakeFiles/|/amct_build/resources/)'
-)
+_MODEL = "codemodel-v2"
+_TOOLCHAINS = "toolchains-v1"
 
 
-class Command(NamedTuple):
-    name: str
-    args: list[str]  # with variables expanded and lists split
-    file: str
-    folder: str  # where its relative paths start
+class Compiler(NamedTuple):
+    path: str
+    family: str  # as CMake calls it: GNU, Clang, ...
+    version: str
 
 
 class Project(NamedTuple):
-    commands: list[Command]
-    cmake: str
-    inputs: list[str]  # every file that it read, but its own modules
-    compilers: list[str]
-    sources: list[str]
-    includes: list[str]
-    flags: list[str]  # of the compilers
-    libraries: list[str]  # that its own shared-library targets make
+    compilers: Mapping[str, Compiler]  # by language
+    libraries: list[Path]  # that its own shared-library targets make
 
 
-def ask(folder: Path) -> list[str]:
-    """Have the next CMake run in `folder` report, and give the arguments for that."""
-    (folder / _API / "query").mkdir(parents=True, exist_ok=True)
-    for query in _QUERIES:
-        (folder / _API / "query" / query).touch()
-    return ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={_TRACE}"]
+def ask(build_dir: Path) -> None:
+    """Have the next CMake run in this folder answer."""
+    queries = build_dir / _API / "query"
+    queries.mkdir(parents=True, exist_ok=True)
+    for name in (_MODEL, _TOOLCHAINS):
+        (queries / name).touch()
 
 
-def read_commands(folder: Path) -> list[Command]:
-    """The commands that ran outside CMake's own modules, whether or not the run succeeded."""
-    commands = []
-    current = str(folder)
-    trace = folder / _TRACE
-    for line in trace.read_bytes().splitlines()[1:] if trace.exists() else ():
-        if line.endswith(b"}") and not _NOT_THE_PROJECTS.search(line):
-            call = _parse(line)
-            file = absolute(call["file"])
-            if file.endswith("/CMakeLists.txt"):
-                current = os.path.dirname(file)
-            args = [item for arg in call["args"] for item in arg.split(";")]
-            commands.append(Command(call["cmd"].lower(), args, file, current))
-    return commands
+def read_project(build_dir: Path) -> Project:
+    replies = build_dir / _API / "reply"
+    try:
+        index = _parse(max(replies.glob("index-*.json")))["reply"]
+        toolchains = _parse(replies / index[_TOOLCHAINS]["jsonFile"])["toolchains"]
+        model = _parse(replies / index[_MODEL]["jsonFile"])
+        libraries = list(_libraries(model, replies, build_dir))
+    except (OSError, ValueError, KeyError):  # CMake does not fail when it cannot write them
+        problem = "CMake left no whole description of the project"
+        raise BuildError(problem, where=replies, fix="see that there is free disk space") from None
+    compilers = {}
+    for toolchain in toolchains:
+        fields = (toolchain["compiler"].get(name, "") for name in ("path", "id", "version"))
+        compilers[toolchain["language"]] = Compiler(*fields)
+    return Project(compilers, libraries)
 
 
-def read_project(folder: Path, commands: list[Command]) -> Project:
-    replies = folder / _API / "reply"
-    index = _parse(max(replies.glob("index-*.json")).read_bytes())
-    model, files, toolchains = (
-        _parse((replies / index["reply"][q]["jsonFile"]).read_bytes()) for q in _QUERIES
-    )
-    source = model["paths"]["source"]
-    project = Project(commands, index["cmake"]["paths"]["cmake"], [], [], [], [], [], [])
-    project.inputs.extend(
-        absolute(f["path"], source) for f in files["inputs"] if not f.get("isCMake")
-    )
-    project.compilers.extend(
-        filter(None, (t["compiler"].get("path") for t in toolchains["toolchains"]))
-    )
+def _libraries(model: Any, replies: Path, build_dir: Path) -> Iterator[Path]:
+    source = without_safe_link(model["paths"]["source"])
     for entry in model["configurations"][0]["targets"]:
-        target = _parse((replies / entry["jsonFile"]).read_bytes())
-        project.sources.extend(absolute(item["path"], source) for item in target.get("sources", ()))
-        for group in target.get("compileGroups", ()):
-            project.includes.extend(
-                absolute(item["path"], source) for item in group.get("includes", ())
-            )
-            project.flags.extend(_words(group.get("compileCommandFragments", ())))
-        fetched = Path(absolute(target["paths"]["source"], source)).is_relative_to(folder)
-        if target["type"] in ("SHARED_LIBRARY", "MODULE_LIBRARY") and not fetched:
-            project.libraries.extend(
-                absolute(item["path"], folder) for item in target["artifacts"][:1]
-            )
-    return project
+        target = _parse(replies / entry["jsonFile"])
+        folder = Path(source, without_safe_link(target["paths"]["source"]))
+        is_fetched = folder.is_relative_to(build_dir)
+        if target["type"] in ("SHARED_LIBRARY", "MODULE_LIBRARY") and not is_fetched:
+            yield build_dir / without_safe_link(target["artifacts"][0]["path"])
 
 
-def _parse(data: bytes) -> Any:
-    return json.loads(os.fsdecode(data))
-
-
-def _words(fragments: Any) -> Iterator[str]:
-    for item in fragments:
-        try:
-            yield from shlex.split(item["fragment"])
-        except ValueError:
-            yield item["fragment"]
+def _parse(path: Path) -> Any:
+    return json.loads(os.fsdecode(path.read_bytes()))

@@ -1,204 +1,178 @@
-"""Build one operator: as little of it as is sure to give what a clean build would."""
+"""Build one operator: as little of it as is sure to give what a clean build would.
 
-import contextlib
-from pathlib import Path
+Its build is run as it is. If an attempt shows that it needs other options, it is run again.
+"""
 
-from ..cache.digests import ABSENT
-from ..cache.store import Entry, gather, load_entry
-from ..model import Job, Progress
-from ..system import files
-from ..system.process import Finished
-from . import artifacts, script_compat
-from .cmake_reads import watch_cmake
-from .collect import aliases, collect, compile_commands, package_files
-from .compile_reads import watch_compilers
-from .configure import MAKE, NINJA, PROGRAMS, configure, first_generator
-from .diagnose import failure, ninja_rejected
-from .file_api import Command, read_commands, read_project
-from .paths import cmake_safe
+import os
+import re
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from ..cache import variables
+from ..cache.areas import is_installed
+from ..cache.relocation import places_held, relocate
+from ..cache.steps import merge_facts
+from ..cache.store import save_entry, with_facts
+from ..errors import Error
+from ..model import Entry, Job
+from ..system import files, logs
+from . import artifacts, continuing, diagnose, script_compat
+from .attempt import Attempt, attempt, package_files
+from .configure import MAKE, MODULE, NINJA, Options, find_cmake_3, first_options
+from .continuing import FolderState
 from .runner import Runner
-from .watch import UNSETTLED, Watch
 
-# An entry without files, which says what the objects in the build folder were made from.
-# It is absent while they change, so a build that was killed starts afresh.
-_STATE = ".state"
+_PROJECT_CALL = re.compile(r"^\s*project\s*\(", re.IGNORECASE | re.MULTILINE)
+_MODULE_IN_LOG = re.compile(MODULE.encode())
 
 
-Configured = tuple[Job, str, list[Command]]  # with its generator, and the commands that CMake ran
+class Built(NamedTuple):
+    """What a build gave. Nothing of it is saved until `keep` is called."""
+
+    entry: Entry | None
+    error: Error | None
+    state: FolderState | None
+    written: Collection[str]  # the user's paths, which another build may meet
+    read: Collection[str]
 
 
-class _NinjaRejectedError(Exception):
-    pass
-
-
-def build_operator(job: Job, runner: Runner) -> Entry:
-    state = None if runner.context.clean else _trusted_state(job)
-    files.remove(job.folder / _STATE)
-    files.remove(job.result)
+def build_operator(job: Job, runner: Runner, *, afresh: bool = False) -> Built:
+    context = runner.context
     job.folder.mkdir(parents=True, exist_ok=True)
+    state = continuing.take_state(job)
+    files.remove(job.result)
     job.log.write_bytes(b"")
 
-    # An operator's builds for several SOCs take turns, until one is known to keep to its folder.
-    with contextlib.ExitStack() as turn:
-        turn.enter_context(runner.turn(job.operator.name))
-        try:
-            entry = _compile(*_prepare(job, runner, state), runner, turn)
-        except _NinjaRejectedError:
-            turn.close()
-            turn.enter_context(runner.turn(job.operator.name))
-            entry = _compile(*_configure(job, runner, MAKE), runner, turn)
-
-    seconds = max(runner.seconds(job), job.seconds)  # a part built alone says little
-    entry = entry._replace(notes={**entry.notes, "seconds": seconds})
-    entry.save()
-    if not entry.notes["uncacheable_reason"] and UNSETTLED not in entry.reads.values():
-        runner.context.cache.add(entry)
-    return entry
+    first = first_options(job, runner)
+    kept = None
+    if state and first.is_watched and not (afresh or context.clean):
+        # This changes no result, and a build that needed it once will again.
+        first = first._replace(recompiles=state.options.recompiles)
+        kept = continuing.prepare(job, state, context)
+    made = attempt(job, state.options if state and kept else first, runner, kept)
+    while retry := next(_reasons_to_retry(made, runner), None):
+        reason, options = retry
+        job.log.write_text(f"# Building afresh, as {reason}.\n", "utf-8", "surrogateescape")
+        made = attempt(job, options, runner)
+    return _conclude(made, runner)
 
 
-def _prepare(job: Job, runner: Runner, state: Entry | None) -> Configured:
-    """Ready the build folder: drop the stale objects from it, or configure it anew."""
-    changes = state.changes(job.key, job.toolchain.observer) if state else []
-    cmake_changed = any(fact.endswith((".txt", ".cmake", "GENERATOR", ".toml")) for fact in changes)
-    if not state or cmake_changed:
-        return _configure(job, runner, first_generator(job))
-    job, generator = job._replace(inner=state.notes["inner"]), state.notes["generator"]
-    if not _can_continue(job, state, changes):
-        return _configure(job, runner, generator)
-    _drop_objects(job, changes, generator)
-    return job, generator, read_commands(job.build_dir)
+def keep(job: Job, built: Built, runner: Runner) -> None:
+    if built.state:
+        continuing.save_state(job, built.state)
+    if built.entry:
+        save_entry(built.entry)
+        runner.context.caches.store.add(built.entry)
 
 
-def _trusted_state(job: Job) -> Entry | None:
-    """A result shares its files with the build folder, so damage to one is damage to both."""
-    last = load_entry(job.result)
-    damaged = (
-        not last.is_whole(job.toolchain.observer.digest_cache) if last else job.result.exists()
-    )
-    return None if damaged else load_entry(job.folder / _STATE)
+def _reasons_to_retry(made: Attempt, runner: Runner) -> Iterator[tuple[str, Options]]:
+    """Each with the options to use. None comes twice, since its option is then set."""
+    job, watch, options, done = made.space.job, made.space.watch, made.options, made.done
+    if done.code < 0 or (done.code and diagnose.is_disk_full(done)):
+        return
+    if made.is_in_doubt:
+        yield "a command met what it had left the last time", options
+    if watch and watch.hindered:
+        yield watch.hindered, options._replace(is_watched=False, hindrance=watch.hindered)
 
-
-def _place(job: Job) -> str:
-    """A build folder is full of absolute paths."""
-    toolchain = job.toolchain
-    return files.hash_value(
-        [toolchain.observer.roots, toolchain.programs, toolchain.python.executable]
-    )
-
-
-def _can_continue(job: Job, state: Entry, changes: list[str]) -> bool:
-    """Only edits to what compilers alone read can be left to Ninja or Make."""
-    edited = (job.toolchain.observer[fact] != ABSENT for fact in changes)
-    compiled = set(changes) <= set(state.notes["only_compiled"])
-    unfinished = bool(changes) or state.notes["failed"]
-    return bool(unfinished and compiled and all(edited) and state.notes["place"] == _place(job))
-
-
-def _drop_objects(job: Job, changes: list[str], generator: str) -> None:
-    """Ninja and Make go by timestamps, which an edit need not have moved forward."""
-    watch = Watch(job)
-    changed = set(changes)
-    for depfile in artifacts.survey(job.build_dir).depfiles:
-        paths = artifacts.compiler_reads(depfile, job.build_dir, ninja=generator == NINJA)
-        if any(changed.intersection(watch.facts_of("file", path)) for path in paths):
-            files.remove(Path(depfile.removesuffix(".d")))
-
-
-def _check_ninja(job: Job, generator: str, done: Finished) -> None:
-    if (
-        done.code
-        and generator == NINJA
-        and not job.operator.settings.generator
-        and ninja_rejected(done)
+    text = _cmake_text(made)
+    has_missed_module = done.code and logs.search(done, _MODULE_IN_LOG)
+    if not options.has_module and (MODULE in text or has_missed_module):
+        yield f"it includes {MODULE}", options._replace(has_module=True)
+    if not options.is_in_view and (
+        script_compat.seems_to_climb(job, text, is_watched=bool(watch))
+        or (watch and script_compat.has_climbed(job, watch, runner.context.tree))
     ):
-        raise _NinjaRejectedError
+        yield "it reaches its sources from the build folder", options._replace(is_in_view=True)
+
+    if not made.has_configured and logs.search(done, diagnose.TOO_OLD):
+        cmake = find_cmake_3(job)
+        if cmake and cmake != options.cmake:
+            yield "CMake 4 refuses it", options._replace(cmake=cmake)
+    may_use_make = "make" in job.toolchain.programs and not job.operator.settings.generator
+    if done.code and options.generator == NINJA and may_use_make and diagnose.ninja_rejected(done):
+        yield "Ninja refuses it", options._replace(generator=MAKE)
+
+    if not options.recompiles and made.seen and made.seen.has_doubtful_hit():
+        yield "ccache cannot see all that it reads", options._replace(recompiles=True)
+    if not options.keeps_generated and _has_missed_returned_file(made):
+        reason = "it uses a file in the tree that it no longer writes"
+        yield reason, options._replace(keeps_generated=True)
 
 
-def _configure(job: Job, runner: Runner, generator: str) -> Configured:
-    runner.context.report(Progress(job, "configuring"))
-    done, commands = configure(job, runner, generator)
-    if not job.inner and script_compat.climbs_out(commands, job):
-        return _configure(script_compat.in_a_view(job), runner, generator)
-    _check_ninja(job, generator, done)
-    if done.code:
-        raise failure(job, "configure", done)
-    return job, generator, commands
+def _cmake_text(made: Attempt) -> str:
+    """The user's CMake files that it read or, if it was not watched, those in its folder."""
+    if made.seen:
+        texts = made.seen.scripts.items()
+        return "\n".join(text for path, text in texts if variables.is_cmake_file(path))
+    paths = files.walk(made.space.job.operator.folder, lambda entry: entry.name == "build")
+    return "\n".join(map(variables.read_text, filter(variables.is_cmake_file, paths)))
 
 
-def _compile(
-    job: Job,
-    generator: str,
-    commands: list[Command],
-    runner: Runner,
-    turn: contextlib.ExitStack,
-) -> Entry:
-    runner.context.report(Progress(job, "compiling"))
-    project = read_project(job.build_dir, commands)
-    own_build = job.operator.folder / "build"
-    strays = [path for path in project.libraries if not files.is_inside(path, job.folder)]
-    if spelt_out := script_compat.mentions(commands, own_build):
-        own_build.mkdir(exist_ok=True)
-    tidy = not (strays or spelt_out)
-    shares = not tidy or script_compat.may_write_sources(commands, job, runner.context.tree)
-    if not shares:
-        turn.close()
-    for path in strays:
-        files.remove(Path(path))
-    before = _stamps(own_build)
-
-    done = _run_targets(job, runner, generator)
-    _check_ninja(job, generator, done)
-    left = artifacts.survey(job.build_dir)
-    watch = Watch(job)
-    watch_cmake(watch, project)
-    only_compiled = watch_compilers(watch, project, left, ninja=generator == NINJA)
-    reads = watch.observe(runner.context.started_ns)
-    if done.code >= 0 and b"No space left" not in done.output:
-        sure = tidy and not watch.uncacheable_reason
-        notes = {
-            "generator": generator,
-            "inner": job.inner,
-            "place": _place(job),
-            "failed": bool(done.code and sure),
-            "only_compiled": sorted(only_compiled) if sure else [],
-        }
-        Entry(job.folder / _STATE, job.key, reads, {}, notes).save()
-    if done.code:
-        raise failure(job, "build", done)
-
-    # What the script, or a build for another SOC, left in <op>/build is not ours to ship.
-    made = collect(job, project, left, sorted(path for path, _ in _stamps(own_build) - before))
-    if shares:
-        made |= package_files(job, [*job.key, *reads, *(f"file:{path}" for path in strays)])
-    entry = gather(job.result, made, watch.observer.digest_cache, link=not shares)
-    places = watch.places(map(entry.path, entry.digests))
-    return entry._replace(
-        key=job.key,
-        reads=reads | {fact: watch.observer[fact] for fact in places},
-        notes={
-            "uncacheable_reason": watch.uncacheable_reason,
-            "libraries": sorted(left.libraries),
-            "aliases": aliases(job, made),
-            "compile_commands": compile_commands(job),
-        },
-    )
+def _has_missed_returned_file(made: Attempt) -> bool:
+    watch = made.space.watch
+    if not watch:
+        return bool(made.returned and made.done.code)
+    looked = {path for step in watch.activities.values() for path in step.looks}
+    listed = {path for step in watch.activities.values() for path in step.listings}
+    return any(path in looked or os.path.dirname(path) in listed for path in made.returned)
 
 
-def _stamps(folder: Path) -> set[tuple[Path, int]]:
-    return {(path, path.lstat().st_ctime_ns) for path in folder.glob("*.so")}
+def _conclude(made: Attempt, runner: Runner) -> Built:
+    job, done = made.space.job, made.done
+    context = runner.context
+    reason = _uncacheable_reason(made)
+    facts = merge_facts(step.facts for step in made.steps.values())
+    paths = (fact.partition(":")[2] for fact in facts)
+    read = {path for path in paths if path[:1] == "/" and not is_installed(path, job.toolchain)}
+    read.update(made.seen.used if made.seen else ())
+
+    is_cut_short = done.code < 0 or (done.code and diagnose.is_disk_full(done))
+    state = None
+    if made.has_configured and not reason and not is_cut_short:
+        state = FolderState(job.key, made.options, made.steps)
+    is_fragment = not made.has_configured and not is_cut_short and _is_fragment(made, runner)
+    if done.code and not is_fragment:
+        error = diagnose.failure(job, "build" if made.has_configured else "configure", done)
+        return Built(None, error, state, made.written, read)
+
+    # What this build did not write again is the user's from now on.
+    generated = context.caches.generated
+    generated.forget([path for path in generated.of(job.operator.name) if path not in made.written])
+    if is_fragment:
+        entry = Entry(files.fresh_folder(job.result), job.key, {}, {}, is_fragment=True)
+    else:
+        contents = [fact.removeprefix("file:") for fact in facts if fact.startswith("file:")]
+        entry = artifacts.gather(
+            job,
+            made.space.build_dir,
+            context.tree,
+            context.caches.digests,
+            written=made.written,
+            read=contents if made.seen else package_files(job),
+        )
+
+    observer = context.caches.observer(job.toolchain)
+    users, common = relocate(facts, job.toolchain, job.defines, observer)
+    users |= places_held(map(entry.path, entry.digests), users, observer)
+    seconds = max(runner.seconds(job), job.seconds)  # a part built alone says little
+    entry = with_facts(entry, users, common, observer)
+    entry = entry._replace(uncacheable_reason=reason, seconds=seconds)
+    return Built(entry, None, state, made.written, read)
 
 
-def _run_targets(job: Job, runner: Runner, generator: str) -> Finished:
-    """The outcome of the first command that failed, or of the last."""
-    programs, settings = job.toolchain.programs, job.operator.settings
-    # No -j: with it, Ninja and Make would leave the job server.
-    tool = [programs[PROGRAMS[generator]], *(["-d", "keepdepfile"] if generator == NINJA else [])]
-    for target in settings.targets or ("all",):
-        if (done := runner.run(job, [*tool, "--", target])).code:
-            return done
-    if settings.install:
-        # DESTDIR also catches the files that have an absolute destination.
-        folder = cmake_safe(files.fresh_folder(job.build_dir / artifacts.INSTALLED))
-        command = [programs["cmake"], "--install", ".", "--prefix", "/"]
-        done = runner.run(job, command, DESTDIR=folder)
-    return done
+def _uncacheable_reason(made: Attempt) -> str:
+    if made.space.watch:
+        return made.space.watch.unseen
+    if not made.space.job.operator.settings.cache:
+        return "its op.toml says cache = false"
+    return made.options.hindrance or "its last build could not be watched"
+
+
+def _is_fragment(made: Attempt, runner: Runner) -> bool:
+    """Whether a CMake file that did not configure is meant for the root project to include."""
+    operator = made.space.job.operator
+    has_root_project = (runner.context.tree.root / "CMakeLists.txt").is_file()
+    if operator.settings.source or not has_root_project:
+        return False
+    return not _PROJECT_CALL.search(variables.read_text(f"{operator.folder}/CMakeLists.txt"))

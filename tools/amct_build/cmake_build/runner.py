@@ -1,31 +1,50 @@
 """What the builds of one run share: their environment, and how their commands are run."""
 
-import os
-import shlex
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
+from ..cache.areas import Areas
+from ..cache.caches import Caches
+from ..cache.watch import Watch
 from ..errors import BuildError, ToolchainError
-from ..model import Job, Toolchain
+from ..model import Job, Report, Toolchain, Tree
+from ..settings import Settings
 from ..system import files, process
 from ..system.jobserver import JobServer
 from ..system.lock import tag_of
+from ..system.safe_paths import cmake_safe
+from ..system.shims import path_with_shims
 from .ccache import ccache_environment
-from .paths import cmake_safe
 
-if TYPE_CHECKING:
-    from .schedule import BuildContext
 
-LINK_READS = ".link-reads"
+class BuildContext(NamedTuple):
+    """What all the jobs of a run share."""
+
+    tree: Tree
+    settings: Settings
+    caches: Caches
+    clean: bool
+    started_ns: int  # by the file system's clock
+    report: Report
+
+
+class Workspace(NamedTuple):
+    """Where and how the commands of one attempt at a job run."""
+
+    job: Job
+    build_dir: Path
+    watch: Watch | None  # None: without the tracer
+    variables: Mapping[str, str] = {}
 
 
 class Runner:
-    def __init__(self, context: "BuildContext", server: JobServer, jobs: Sequence[Job]) -> None:
+    def __init__(self, context: BuildContext, server: JobServer, jobs: Sequence[Job]) -> None:
         self.context = context
         self.stopped = threading.Event()
+        self.detections: set[str] = set()  # of compilers, which are known to hold in this run
         self._server = server
         self._seconds: dict[Path, float] = {}
         self._turns: dict[object, threading.Lock] = {}
@@ -43,49 +62,45 @@ class Runner:
     def uses_ccache(self, job: Job) -> bool:
         return "CCACHE_NODIRECT" in self._envs[job.soc.is_cpu]
 
-    def run(self, job: Job, command: process.Command, **variables: str) -> process.Finished:
-        """Run a command in the job's folder, into its log."""
-        folder = cmake_safe(job.build_dir)
-        env = {
-            **self._envs[job.soc.is_cpu],
-            "PWD": folder,
-            "AMCT_LINK_READS": f"{folder}/{LINK_READS}",
-            **variables,
-        }
+    def new_watch(self, job: Job) -> Watch:
+        context = self.context
+        return Watch(Areas(context.tree, job.toolchain, job.folder, [context.caches.store.folder]))
+
+    def run(
+        self, space: Workspace, command: process.Command, step: str, **variables: str
+    ) -> process.Logged:
+        """Run a command in the build folder, into the job's log. `step` is as for `add_log`."""
+        job = space.job
+        env = {**self._envs[job.soc.is_cpu], **space.variables, **variables}
+        env["PWD"] = cmake_safe(space.build_dir)
+        trace = job.folder / ".trace"
+        tracer = self.context.caches.tracer.program() if space.watch else None
+        prefix = [tracer, trace] if tracer else []
         with self._server.token():
             if not self.stopped.is_set():
                 start = time.monotonic()
-                done = process.run_logged(command, job.log, env, job.build_dir, self._server.fds)
+                done = process.run_logged(
+                    command, job.log, env, space.build_dir, prefix=prefix, fds=self._server.fds
+                )
                 self._seconds[job.folder] = self.seconds(job) + time.monotonic() - start
         if self.stopped.is_set():
             raise BuildError("interrupted")
+        if space.watch:
+            space.watch.add_log(trace, step)
+            files.remove(trace)
         return done
 
     def _environment(self, toolchain: Toolchain) -> dict[str, str]:
         if "cmake" not in toolchain.programs:
             raise ToolchainError("found no CMake", fix="pip install cmake")
-        tree = self.context.tree
-        private = [cmake_safe(root) for root in toolchain.observer.roots.values()]
+        context = self.context
         return {
             **toolchain.env,
-            **ccache_environment(toolchain, self.context),
-            "PATH": f"{self._python_shims(toolchain)}:{toolchain.env.get('PATH', os.defpath)}",
+            **ccache_environment(toolchain, context.report, clean=context.clean),
+            "PATH": path_with_shims(context.tree.shims, toolchain.python.executable, toolchain.env),
             "MAKEFLAGS": self._server.makeflags,
+            "AMCT_JOB_PIPE": self._server.pipe,
             "NINJA_STATUS": "[%f/%t] ",
             "CMAKE_POLICY_VERSION_MINIMUM": "3.5",  # nested projects are as old as their parents
-            "AMCT_LINK_SITES": "\n".join(toolchain.sites),
-            "AMCT_LINK_PRIVATE": "\n".join(private),
-            process.TAG: tag_of(tree),
+            process.TAG: tag_of(context.tree),
         }
-
-    def _python_shims(self, toolchain: Toolchain) -> str:
-        """A folder in which `python` and `python3` are the target interpreter.
-
-        Its own folder would do, but might be /usr/bin and put other compilers first.
-        """
-        folder = self.context.tree.private / "bin"
-        script = f'#!/bin/sh\nexec {shlex.quote(toolchain.python.executable)} "$@"\n'
-        for name in ("python", "python3"):
-            files.write_atomically(folder / name, os.fsencode(script))
-            (folder / name).chmod(0o755)
-        return cmake_safe(folder)

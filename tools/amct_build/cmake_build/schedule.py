@@ -1,107 +1,175 @@
-"""Run the planned jobs side by side, within one budget of compilers."""
+"""Run the planned jobs side by side, within one budget of compilers.
 
-import threading
+Builds that write into the tree can meet one another there. That shows only once they have run, so
+their results wait until then, and those that did meet are built again, one after the other.
+"""
+
+import contextlib
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..cache.store import Cache
+from ..cache.plan import FRAGMENT
 from ..errors import Error, file_errors
-from ..model import Job, Progress, Report, Tree
-from ..settings import Settings
+from ..model import Job, Note, Progress
 from ..system import elf, process
-from ..system.jobserver import JobServer, Task, default_jobs
+from ..system.jobserver import JobServer, Task
+from ..system.limits import default_jobs
 from ..system.lock import tag_of
+from . import script_compat
+from .one_operator import Built, build_operator, keep
+from .runner import BuildContext, Runner
+
+_NOT_TRIED = "another operator failed"
 
 
-class BuildContext(NamedTuple):
-    """What all the jobs of a run share."""
-
-    tree: Tree
-    settings: Settings
-    cache: Cache
-    clean: bool
-    started_ns: int  # a file that changed since may not be as the compiler saw it
-    report: Report
+class _Run(NamedTuple):
+    built: Built
+    start: float
+    end: float
 
 
-def build(jobs: Sequence[Job], context: BuildContext) -> tuple[Job, ...]:
-    """The jobs, each with its result or its error."""
-    done = [_restore(job, context) if job.status == "cached" else job for job in jobs]
-    for job in done:
-        if job.status != "built":
-            context.report(Progress(job, "done"))
-    waiting = [index for index, job in enumerate(done) if job.status == "built"]
-    if waiting:
-        waiting.sort(key=lambda index: -_expected_seconds(done[index]))
-        _run(done, deque(waiting), context)
-    return tuple(done)
-
-
-def _restore(job: Job, context: BuildContext) -> Job:
-    assert job.entry
-    entry = context.cache.restore(job.entry, job.result, job.toolchain.observer.digest_cache)
-    if entry:
-        return job._replace(entry=entry, seconds=0.0)
-    return job._replace(status="built", entry=None, reason="its cached result is damaged")
-
-
-def _expected_seconds(job: Job) -> float:
-    """What the job took last time, else a rough guess that only has to rank it."""
-    if job.seconds or not job.operator.source:
-        return job.seconds
-    observer = job.toolchain.observer
-    paths = [observer.expand(fact[5:]) for fact in job.key if fact.startswith("file:")]
-    text = (job.operator.source / "CMakeLists.txt").read_bytes()
-    host = 10.0 if b"torch" in text.lower() else 0.1
-    costs = {"asc": 0.0 if job.soc.is_cpu else 20.0, "cpp": host, "cc": host, "c": 0.1}
-    return sum(costs.get(path.rpartition(".")[2], 0.0) for path in paths)
-
-
-def _run(jobs: list[Job], queue: deque[int], context: BuildContext) -> None:
-    from .one_operator import build_operator
-    from .runner import Runner
-
+def run_jobs(jobs: Sequence[Job], context: BuildContext) -> tuple[Job, ...]:
+    """The jobs, each of those to build with its result or its error."""
     budget = context.settings.jobs or default_jobs()
     server = JobServer(budget)
-    runner = Runner(context, server, [jobs[index] for index in queue])
-    failed = threading.Event()
+    with contextlib.closing(server), script_compat.old_build_folders(_compiled(jobs)):
+        return _Schedule(jobs, Runner(context, server, jobs), server, budget).run()
 
-    def attempt(job: Job) -> Job:
-        if failed.is_set() and not context.settings.keep_going:
-            return job._replace(status="skipped", reason="another operator failed", seconds=0.0)
+
+def _compiled(jobs: Iterable[Job]) -> list[Job]:
+    return [job for job in jobs if job.status == "to build"]
+
+
+class _Schedule:
+    def __init__(self, jobs: Sequence[Job], runner: Runner, server: JobServer, budget: int) -> None:
+        self._jobs = list(jobs)
+        self._runner = runner
+        self._server = server
+        self._budget = budget
+        self._runs: dict[int, _Run] = {}
+        self._has_failed = False
+        generated = runner.context.caches.generated
+        # The operators that are known to write nothing into the tree.
+        self._tidy = {
+            job.operator.name
+            for job in jobs
+            if (job.seconds or job.entry)
+            and job.operator.settings.cache
+            and not generated.of(job.operator.name)
+        }
+
+    def run(self) -> tuple[Job, ...]:
+        jobs = self._jobs
+        waiting = [index for index, job in enumerate(jobs) if job.status == "to build"]
+        # The longest first, as far as earlier builds tell; one that was never built may be long.
+        waiting.sort(key=lambda index: -(jobs[index].seconds or float("inf")))
+        self._work_through(waiting, self._budget, afresh=False)
+
+        if met := self._jobs_that_met():
+            names = ", ".join(dict.fromkeys(jobs[index].operator.name for index in met))
+            self._runner.context.report(Note(f"building {names} in turn: they share files"))
+            self._has_failed = False
+            untried = [index for index in waiting if jobs[index].reason == _NOT_TRIED]
+            self._work_through(sorted({*met, *untried}), 1, afresh=True)
+        for index, run in self._runs.items():
+            if run.built.written:
+                with file_errors(jobs[index].folder):
+                    keep(jobs[index], run.built, self._runner)
+        return tuple(jobs)
+
+    def _work_through(self, indexes: Sequence[int], at_once: int, *, afresh: bool) -> None:
+        queue = deque(indexes)
+        stopped = self._runner.stopped
+
+        def work() -> None:
+            while not stopped.is_set():
+                try:
+                    index = queue.popleft()
+                except IndexError:
+                    return
+                self._jobs[index] = self._build(index, afresh=afresh)
+                if not stopped.is_set():
+                    self._runner.context.report(Progress(self._jobs[index], "done"))
+
+        # One more than the budget, so that no token lies idle while a log is being read.
+        count = min(at_once + 1 if at_once > 1 else 1, len(queue))
+        workers: list[Task[None]] = []
+        try:
+            workers.extend(Task(work) for _ in range(count))
+            elf.prepare()
+            for worker in workers:
+                worker.result()
+        except BaseException:
+            stopped.set()
+            self._server.give(len(workers))
+            while not all(worker.finished.wait(0.01) for worker in workers):
+                process.end_tagged(tag_of(self._runner.context.tree))
+            raise
+
+    def _build(self, index: int, *, afresh: bool) -> Job:
+        job = self._jobs[index]
+        name = job.operator.name
+        # An operator's builds for several SOCs take turns, until one has kept to its folder.
+        with contextlib.ExitStack() as turn:
+            turn.enter_context(self._runner.turn(name))
+            if name in self._tidy:
+                turn.close()
+            if self._has_failed and not self._runner.context.settings.keep_going:
+                self._runs.pop(index, None)
+                return job._replace(status="skipped", reason=_NOT_TRIED, seconds=0.0, error=None)
+            built = self._run_one(index, afresh=afresh)
+            if built.state and not built.written:
+                self._tidy.add(name)
+
+        job = job._replace(entry=built.entry, error=built.error, seconds=self._runner.seconds(job))
+        if built.error:
+            self._has_failed = True
+            return job._replace(status="failed")
+        if built.entry and built.entry.is_fragment:
+            return job._replace(status="skipped", reason=FRAGMENT)
+        return job._replace(status="built")
+
+    def _run_one(self, index: int, *, afresh: bool) -> Built:
+        job = self._jobs[index]
+        start = time.monotonic()
         try:
             with file_errors(job.folder):
-                job = job._replace(entry=build_operator(job, runner))
+                built = build_operator(job, self._runner, afresh=afresh)
+                if not built.written:
+                    keep(job, built, self._runner)
         except Error as error:
-            failed.set()
-            job = job._replace(status="failed", error=error)
-        return job._replace(seconds=runner.seconds(job))
+            built = Built(None, error, None, (), ())
+        self._runs[index] = _Run(built, start, time.monotonic())
+        return built
 
-    def work() -> None:
-        while not runner.stopped.is_set():
-            try:
-                index = queue.popleft()
-            except IndexError:
-                return
-            jobs[index] = attempt(jobs[index])
-            if not runner.stopped.is_set():
-                context.report(Progress(jobs[index], "done"))
+    def _jobs_that_met(self) -> list[int]:
+        met: set[int] = set()
+        for index, run in self._runs.items():
+            if run.built.written:
+                readers = {other for other in range(len(self._jobs)) if self._met(index, other)}
+                met.update({index, *readers} if readers else ())
+        return sorted(met)
 
-    workers: list[Task[None]] = []
-    try:
-        workers.extend(Task(work) for _ in range(min(budget, len(queue))))
-        time.sleep(0.02)  # in which the longest operators take the first tokens
-        if budget > 1:
-            # One more, so that no token lies idle while a finished build is being examined.
-            workers.append(Task(work))
-        elf.prepare()
-        for worker in workers:
-            worker.result()
-    finally:
-        runner.stopped.set()
-        server.give(len(workers))
-        while not all(worker.finished.wait(0.01) for worker in workers):
-            process.end_tagged(tag_of(context.tree))
-        server.close()
+    def _met(self, writer: int, reader: int) -> bool:
+        """Whether one job's result may not be what it would be after the other had written."""
+        job, run = self._jobs[reader], self._runs[writer]
+        written = set(run.built.written)
+        is_same_operator = job.operator == self._jobs[writer].operator
+        other = self._runs.get(reader)
+        if other and reader != writer:
+            has_overlapped = other.start < run.end and run.start < other.end
+            if has_overlapped:
+                is_shared = not written.isdisjoint(other.built.read)
+                return is_shared or (is_same_operator and bool(other.built.written))
+            inputs = set(other.built.read) - set(other.built.written)
+            return other.end <= run.start and not is_same_operator and bool(written & inputs)
+        if other or is_same_operator or job.status not in ("current", "cached") or not job.entry:
+            return False
+        observer = self._runner.context.caches.observer(job.toolchain)
+        return any(
+            observer.look_up(fact) != value
+            for fact, value in job.entry.reads.items()
+            if observer.roots.expand(fact.partition(":")[2]) in written
+        )

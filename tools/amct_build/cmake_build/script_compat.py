@@ -1,56 +1,101 @@
-"""Habits that were harmless under the script, which built one SOC at a time in `<op>/build`."""
+"""What worked under the shell script, which built each operator in `<op>/build`.
 
+A project may write into that folder by its name, so it is there during a build. A project may also
+reach its sources from that folder, as `-I../include` does. It is then built in a *view*: a folder
+that seems to be `<op>/build`, among links to the tree.
+"""
+
+import contextlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from ..cache.steps import Step
+from ..cache.trace_log import NOTHING
+from ..cache.watch import Watch
 from ..model import Job, Tree
-from .file_api import RUNNERS, Command
-from .paths import VIEW, cmake_safe
+from ..system import files
+
+_VIEW = ".view"
+_COMMENT = re.compile(r"^[ \t]*#.*", re.M)
+# -I../include, -Wl,--version-script=../v.map or ${CMAKE_BINARY_DIR}/../x
+_CLIMB = re.compile(r"(-[IL]|-Wl,\S*[=,])\.\./|(CMAKE|PROJECT)_BINARY_DIR\}/\.\.")
+# COMMAND cp ../x .
+_CLIMB_IN_COMMAND = re.compile(r"(COMMAND|_options|_FLAGS)\b[^()]*[\s\"=@]\.\./")
 
 
-def mentions(commands: Sequence[Command], folder: Path) -> bool:
-    """Whether any command names `folder`, or something in it, by its full path."""
-    pattern = re.compile(re.escape(cmake_safe(folder)) + r"(?![\w.-])")
-    return any(pattern.search(arg) for command in commands for arg in command.args)
+@contextlib.contextmanager
+def old_build_folders(jobs: Iterable[Job]) -> Iterator[None]:
+    """Have each `<op>/build` exist. Those that were made for this, and stay empty, go again."""
+    made = []
+    for folder in {job.operator.folder / "build" for job in jobs}:
+        with contextlib.suppress(OSError):  # it is there already, or the tree is read-only
+            folder.mkdir()
+            made.append(folder)
+    try:
+        yield
+    finally:
+        for folder in made:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
 
 
-def may_write_sources(commands: Sequence[Command], job: Job, tree: Tree) -> bool:
-    """Whether the build could write into the tree, where a build for another SOC would read it."""
-    for command in commands:
-        text = " ".join(command.args).replace(job.toolchain.python.executable, "")
-        writer = command.name in ("configure_file", "file") and not re.match(
-            "GLOB|READ|STRINGS", text
-        )
-        writer |= command.name in RUNNERS or "OUTPUT_" in text
-        if writer and cmake_safe(tree.root) in text.replace(cmake_safe(tree.build), ""):
+def seems_to_climb(job: Job, cmake_text: str, *, is_watched: bool = True) -> bool:
+    """Whether a CMake file looks as if it leaves the build folder. A needless view does no harm."""
+    text = _COMMENT.sub("", cmake_text)
+    climbs = _CLIMB.search(text) or (not is_watched and _CLIMB_IN_COMMAND.search(text))
+    return bool(climbs) and not job.operator.settings.source
+
+
+def has_climbed(job: Job, watch: Watch, tree: Tree) -> bool:
+    """Whether the build looked above its folder for what would be there under the script."""
+    if job.operator.settings.source:
+        return False
+    build = os.path.realpath(tree.build)
+    above = {f"{build}/{job.soc.name}/": job.operator.folder, f"{build}/": tree.root}
+    own = os.path.realpath(job.folder)
+    for path, state in (*watch.first_states.items(), *watch.old_states.items()):
+        if not path.startswith(f"{build}/") or files.is_inside(path, own):
+            continue
+        start = next(filter(path.startswith, above))
+        meant = above[start] / path.removeprefix(start)
+        if path in watch.old_states:
+            is_meant = meant.parent.is_dir()
+        else:  # git looks for a .git in each folder above, and finds the tree's in any case
+            is_meant = state == NOTHING and meant.exists() and meant != tree.home / ".git"
+        if is_meant:
             return True
-    return bool(job.inner)
-
-
-def climbs_out(commands: Sequence[Command], job: Job) -> bool:
-    """Whether the project reaches for its sources from the build folder, as `-I../include` does."""
-    for command in commands:
-        text = " ".join(command.args)
-        # Most commands take a relative path from the source folder. These hand it to a program.
-        verbatim = command.name.endswith(("_options", "add_definitions")) or "_FLAGS " in text
-        verbatim |= command.name in RUNNERS and "WORKING_DIRECTORY" not in command.args
-        start = r"(^|[\s=,@>]|-[IL])" if verbatim else r"(-[IL]|-Wl,\S*[=,])"
-        climbing = f"{cmake_safe(job.build_dir)}/.." in text or re.search(start + r"\.\./", text)
-        if climbing and not job.toolchain.observer.is_installed(command.file):
-            return not job.operator.settings.source
     return False
 
 
-def in_a_view(job: Job) -> Job:
-    """The job with a build folder that seems to be `<op>/build`, among links to the sources."""
-    return job._replace(inner=f"{VIEW}/{job.operator.name}/build")
+def view_build_dir(job: Job) -> Path:
+    return job.folder / _VIEW / "tree" / job.operator.name / "build"
 
 
 def lay_out_view(job: Job, tree: Tree) -> None:
-    job.build_dir.mkdir(parents=True)
-    for real, view in ((job.operator.folder, job.build_dir.parent), (tree.root, job.folder / VIEW)):
-        for path in real.iterdir():
-            if path not in tree.outputs and not os.path.lexists(view / path.name):
-                (view / path.name).symlink_to(path)
+    view_build_dir(job).mkdir(parents=True, exist_ok=True)
+    for view, real in _levels(job, tree).items():
+        for name in os.listdir(real) if os.access(real, os.R_OK) else ():
+            if real / name not in tree.outputs and not os.path.lexists(view / name):
+                (view / name).symlink_to(real / name)
+
+
+def facts_through_view(job: Job, tree: Tree, steps: Mapping[str, Step]) -> list[str]:
+    """A path that is absent from the view is absent from the tree, and may yet appear there."""
+    levels = {os.path.realpath(view): real for view, real in _levels(job, tree).items()}
+    build_dir = os.path.realpath(view_build_dir(job))
+    facts = set()
+    for step in steps.values():
+        facts |= {f"names:{levels[folder]}" for folder in step.listed if folder in levels}
+        for path in step.misses:
+            view = next((view for view in levels if files.is_inside(path, view)), None)
+            if view and not files.is_inside(path, build_dir):
+                facts.add(f"exists:{levels[view]}{path.removeprefix(view)}")
+    return sorted(facts)
+
+
+def _levels(job: Job, tree: Tree) -> dict[Path, Path]:
+    """Each folder of the view and the one that it stands for, the deepest first."""
+    views = view_build_dir(job).parents
+    return {views[0]: job.operator.folder, views[1]: tree.root, views[2]: tree.root.parent}

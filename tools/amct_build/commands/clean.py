@@ -4,6 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
+from ..cache.generated import GeneratedFiles
 from ..model import Report
 from ..pipeline import Request
 from ..system import files
@@ -19,6 +20,7 @@ def clean(request: Request, report: Report, *, every_soc: bool) -> list[Path]:
         chosen = find_socs(request.settings, lambda: find_toolkit(os.uname().machine))
         socs = [soc.name for soc in chosen]
     with locked(tree, report):
+        GeneratedFiles(tree).recover()
         marks = [*tree.build.glob("[!.]*/*/build.log"), *tree.build.glob("[!.]*/*/.result")]
         folders = {mark.parent for mark in marks if socs is None or mark.parts[-3] in socs}
         shared = [tree.build / "compile_commands.json", tree.staging] if socs is None else []

@@ -8,13 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ..cache.digests import DigestCache
+from ..cache.caches import Caches
+from ..cache.tracer import Tracer
 from ..errors import Error
 from ..model import Python, Toolchain, Toolkit, Tree
 from ..settings import Settings
 from ..socs import Soc, soc_of_chip
 from ..system import process
-from ..system.elf import version_order
+from ..system.versions import version_order
 from ..toolchain.cann import find_toolkit
 from ..toolchain.programs import compiler_command, find_toolchain
 from ..toolchain.python import ask_chip, find_python, find_socs
@@ -69,9 +70,12 @@ def examine(tree: Tree, settings: Settings) -> Diagnosis:
             checks.append(
                 Check("toolkit", "problem", f"{error.message} {error.where}".strip(), error.fix)
             )
-    toolchain = find_toolchain(tree, python, toolkit, settings, DigestCache())
+    toolchain = find_toolchain(
+        tree, python, toolkit, settings, Caches(tree, settings, lambda _: None)
+    )
     checks += _check_programs(toolchain, needs)
     checks.append(_check_ccache(toolchain, enabled=settings.ccache))
+    checks.append(_check_tracer())
     checks += _check_python(python, needs, for_npu=for_npu)
     if toolkit:
         checks.append(_check_chip(ask_chip(toolkit), socs, settings.socs))
@@ -119,7 +123,7 @@ def _check_programs(toolchain: Toolchain, needs: set[str]) -> Iterator[Check]:
     wanted = (
         ("CMake", "cmake", [3, 26], "pip install -U cmake", True),
         ("Ninja", "ninja", [1, 13], "pip install -U ninja", "make" not in programs),
-        ("Make", "make", [4], "install make: some operators build under it only", False),
+        ("Make", "make", [4], "install make: under Ninja, many operators do not build", False),
     )
     for name, program, least, fix, needed in wanted:
         version = _version(programs, program, toolchain.env)
@@ -211,6 +215,15 @@ def _check_compiler(name: str, program: str, suffix: str, toolchain: Toolchain) 
     return Check(
         name, "ok", process.capture([*command, "--version"], toolchain.env).text.partition("\n")[0]
     )
+
+
+def _check_tracer() -> Check:
+    problems: list[str] = []
+    with tempfile.TemporaryDirectory() as folder:
+        if Tracer(Path(folder, "tracer"), problems.append).program():
+            return Check("tracer", "ok", "builds can be watched, and so kept")
+    fix = "allow ptrace and seccomp, and use no strace or qemu-user; until then no build is kept"
+    return Check("tracer", "warning", problems[0], fix)
 
 
 def _check_python(python: Python, needs: set[str], *, for_npu: bool) -> Iterator[Check]:

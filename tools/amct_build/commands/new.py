@@ -44,7 +44,9 @@ def create(start: Path, name: str) -> list[Path]:
             raise TreeError(f"{name} exists already", where=clash, fix="choose another name")
 
     template = _TEMPLATES / _PLACEHOLDER
-    for source in map(Path, files.walk(template, lambda entry: files.is_litter(entry.name))):
+    for source in map(
+        Path, files.walk(template, lambda entry: files.is_hidden_or_leftover(entry.name))
+    ):
         path = root / name / str(source.relative_to(template)).replace(_PLACEHOLDER, name)
         texts[path] = source.read_bytes().replace(_PLACEHOLDER.encode(), name.encode())
     for path, text in texts.items():

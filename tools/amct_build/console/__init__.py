@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..errors import Error
 from ..model import Finding, Job, Note, Outcome, Planned, Progress
-from ..system import process
+from ..system import logs
 from .stream import Part, Stream, on_github, short
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Console:
             elif isinstance(event, Planned):
                 self._several_socs = len({job.soc for job in event.jobs}) > 1
                 self._width = max(len(self.label(job)) for job in event.jobs)
-                self._to_build = sum(job.status == "built" for job in event.jobs)
+                self._to_build = sum(job.status == "to build" for job in event.jobs)
             elif event.phase == "done":
                 self._finish(event.job)
             else:
@@ -67,7 +67,7 @@ class Console:
         stream.say(
             (f"{severity}: ", "bold red" if severity == "error" else "bold yellow"), error.message
         )
-        stream.block("\n".join(f"    {short(line)}".rstrip() for line in error.output.splitlines()))
+        stream.block(f"    {short(line)}".rstrip() for line in error.output.splitlines())
         for label, text in (
             ("in", short(error.where)),
             ("log", short(error.log or "")),
@@ -123,11 +123,11 @@ class Console:
             return
         detail = f"({job.reason})" if job.status == "skipped" else ""
         if label in self._started:
-            log = process.decode(job.log.read_bytes()) if job.log.is_file() else ""
-            detail = f"in {job.seconds:.1f} s"
-            if warnings := log.count(": warning: "):
+            detail = detail or f"in {job.seconds:.1f} s"
+        if label in self._started and job.log.is_file():
+            if warnings := logs.count(job.log, b": warning: "):
                 detail += f", {warnings} warning{'s' * (warnings > 1)} in {short(job.log)}"
-            self._show_log(label, log)
+            self._show_log(label, logs.lines(job.log))
         mark, colour = _LOOKS[job.status]
         status = "left out" if job.status == "skipped" else job.status
         if self.err.is_terminal:
@@ -138,10 +138,10 @@ class Console:
         else:
             self.err.say(f"{label}: {status} {detail}".rstrip())
 
-    def _show_log(self, label: str, log: str) -> None:
+    def _show_log(self, label: str, lines: Iterable[str]) -> None:
         if on_github():
             from .github import fold
 
-            fold(self.err, f"{label}: build log", log)
+            fold(self.err, f"{label}: build log", lines)
         elif self.verbosity > 0:
-            self.err.block(log, "dim")
+            self.err.block(lines, "dim")

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 
 from ..errors import Error
 from .stream import Stream
@@ -10,9 +11,9 @@ _LOCATION = re.compile(r"^(/?[^\s:][^:\n]*):(\d+):(?:\d+:)? (?:fatal )?error: (.
 _CMAKE_LOCATION = re.compile(r"^CMake Error at (.+?):(\d+) .*\n\s*(.*)", re.MULTILINE)
 
 
-def fold(stream: Stream, title: str, text: str) -> None:
+def fold(stream: Stream, title: str, lines: Iterable[str]) -> None:
     stream.say(f"::group::{_escape(title)}")
-    stream.block(text)
+    stream.block(lines)
     stream.say("::endgroup::")
 
 

@@ -4,6 +4,7 @@ import codecs
 import functools
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -49,9 +50,9 @@ class Stream:
             self.file.write("".join(text for text, _ in pairs) + "\n")
             self.file.flush()
 
-    def block(self, text: str, style: str = "") -> None:
+    def block(self, lines: Iterable[str], style: str = "") -> None:
         """Other programs' output, or lines that may quote it."""
-        for line in text.splitlines():
+        for line in (part for text in lines for part in text.splitlines() or [""]):
             # GitHub Actions takes such a line for a command, wherever it came from.
             quoted = re.sub(r"^(\s*):(?=:)", r"\1: ", line) if on_github() else line
             self.say((quoted, style))

@@ -38,7 +38,7 @@ def build_data(outcome: Outcome) -> dict[str, Any]:
             {
                 "name": job.operator.name,
                 "soc": job.soc.name,
-                "status": job.status,
+                "status": "built" if job.status == "to build" else job.status,  # under --dry-run
                 "reason": job.reason or None,
                 "seconds": round(job.seconds, 3),
             }
@@ -102,7 +102,7 @@ def _install_command(wheel: Wheel, python: Python) -> str:
 
 
 def dry_run(jobs: Sequence[Job]) -> Lines:
-    verbs = {"built": "build", "cached": "restore", "current": "keep", "skipped": "leave out"}
+    verbs = {"to build": "build", "cached": "restore", "current": "keep", "skipped": "leave out"}
     return _table(
         [
             (job.operator.name, job.soc.name, f"would {verbs[job.status]}", job.reason)
@@ -112,7 +112,7 @@ def dry_run(jobs: Sequence[Job]) -> Lines:
 
 
 def _state(job: Job) -> str:
-    if job.status != "built":
+    if job.status != "to build":
         return job.status
     return "stale" if job.result.exists() else "not built"
 

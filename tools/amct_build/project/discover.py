@@ -115,7 +115,7 @@ def _no_operators(folder: Path) -> TreeError:
 def _subfolders(folder: Path) -> list[Path]:
     if not folder.is_dir():
         return []
-    names = sorted(name for name in os.listdir(folder) if not files.is_litter(name))
+    names = sorted(name for name in os.listdir(folder) if not files.is_hidden_or_leftover(name))
     return [folder / name for name in names if os.path.isdir(folder / name)]
 
 
@@ -149,7 +149,7 @@ def _read_operator(folder: Path, known: Sequence[Soc], warn: Warn) -> Operator |
 def _packages(python: Path) -> Iterator[str]:
     for name in sorted(os.listdir(python)) if os.path.isdir(python) else ():
         folder = python / name
-        if name.startswith("_") or files.is_litter(name):
+        if name.startswith("_") or files.is_hidden_or_leftover(name):
             continue
         if os.path.islink(folder) and not os.path.exists(folder):
             raise TreeError(f"the link {name} leads nowhere", where=folder, fix="mend or remove it")

@@ -4,55 +4,83 @@ Reading it takes longer than an idle build may, so it is kept like an operator's
 """
 
 import re
-from pathlib import Path
 
-from ..cache.store import Cache, Entry, load_entry
+from ..cache.caches import Caches
+from ..cache.relocation import relocate
+from ..cache.store import changes_since, is_whole, load_entry, save_entry, with_facts, with_files
 from ..errors import TreeError
-from ..model import PACKAGE, Metadata, Toolchain, Tree
+from ..model import PACKAGE, Entry, Facts, Metadata, Toolchain, Tree
+from ..settings.toml import read_text, read_toml
 from ..system import files
 
 _SOURCES = ("pyproject.toml", "setup.py", "setup.cfg")
 _DEFAULT = f"Metadata-Version: 2.1\nName: {PACKAGE}\nVersion: 1.0.0\n".encode()
+_PART = "dist-info"
+_READ_BY_TOOLS = ("PYTHONPATH", "SETUPTOOLS_", "VCS_VERSIONING_", "SOURCE_DATE_EPOCH")
+_NAME_SEPARATORS = re.compile(r"[-_.]+")
 
 
 def read_metadata(
-    tree: Tree, toolchain: Toolchain, cache: Cache, *, clean: bool = False
+    tree: Tree, toolchain: Toolchain, caches: Caches, started_ns: int, *, clean: bool = False
 ) -> Metadata:
-    observer = toolchain.observer
-    key = {fact: observer[fact] for fact in (f"file:{{tree}}/{name}" for name in _SOURCES)}
-    key["tool:metadata"] = observer[f"folder:{Path(__file__).parent}"]
-    key["tool:Python"] = toolchain.identity["tool:Python"]
-    folder = tree.private / "metadata"
-    entry = None if clean else load_entry(folder)
-    if entry and (entry.changes(key, observer) or not entry.is_whole(observer.digest_cache)):
-        entry = None
-    if not entry and not clean and (cached := cache.find(key, observer)):
-        entry = cache.restore(cached, folder, observer.digest_cache)
-    if entry:
-        return _parse({name: entry.path(name).read_bytes() for name in entry.digests}, tree)
+    observer = caches.observer(toolchain)
+    facts = [f"content:{{tree}}/{name}" for name in _SOURCES]
+    facts += [f"env:{name}" for name in toolchain.env if name.startswith(_READ_BY_TOOLS)]
+    key = {fact: observer[fact] for fact in facts}
+    key |= {name: toolchain.identity[name] for name in ("tool:ops_build", "tool:Python")}
+    if kept := None if clean else _find_kept(tree, key, toolchain, caches):
+        made = {name: kept.path(f"{_PART}/{name}").read_bytes() for name in kept.names(_PART)}
+        return _parse(made, tree)
 
-    from .metadata_sources import read_sources
-
-    made, facts = read_sources(tree, toolchain)
-    metadata = _parse(made or {"METADATA": _DEFAULT}, tree)
-    files.remove(folder)
-    if facts is not None:
-        entry = Entry(folder, key, {fact: observer[fact] for fact in sorted(facts)}, {}, {})
-        for name, data in metadata.files.items():
-            files.write_atomically(entry.path(name), data)
-        entry = entry._replace(
-            digests={name: files.hash_file(entry.path(name)) for name in metadata.files}
-        )
-        entry.save()
-        cache.add(entry)
+    made, reads = _read_sources(tree, toolchain, caches, started_ns)
+    metadata = _parse(made, tree)
+    entry = Entry(files.fresh_folder(tree.private / "metadata"), key, {}, {})
+    if reads is not None:
+        contents = {f"{_PART}/{name}": data for name, data in made.items()}
+        entry = with_files(entry, contents, caches.digests)
+        entry = with_facts(entry, *relocate(reads, toolchain, {}, observer), observer)
+        save_entry(entry)
+        caches.store.add(entry)
     return metadata
 
 
+def _find_kept(tree: Tree, key: Facts, toolchain: Toolchain, caches: Caches) -> Entry | None:
+    observer = caches.observer(toolchain)
+    folder = tree.private / "metadata"
+    last = load_entry(folder)
+    if last and is_whole(last, caches.digests) and not changes_since(last, key, observer):
+        return last
+    cached = caches.store.find(key, observer)
+    return cached and caches.store.restore(cached, folder, caches.digests)
+
+
+def _read_sources(
+    tree: Tree, toolchain: Toolchain, caches: Caches, started_ns: int
+) -> tuple[dict[str, bytes], Facts | None]:
+    """The files of the .dist-info folder, and the facts behind them: None if those are unknown."""
+    document = read_toml(tree.root / "pyproject.toml")
+    project = document.get("project")
+    is_dynamic = isinstance(project, dict) and project.get("dynamic")
+    if project is not None and not is_dynamic:
+        from .project_table import read_project_table
+
+        return read_project_table(tree, document, caches.observer(toolchain))
+    config = tree.root / "setup.cfg"
+    has_config = config.is_file() and "[metadata]" in read_text(config)
+    if is_dynamic or has_config or (tree.root / "setup.py").is_file():
+        from .setup_py import ask_back_end
+
+        return ask_back_end(tree, document, toolchain, caches, started_ns)
+    return {"METADATA": _DEFAULT}, {}
+
+
 def _parse(made: dict[str, bytes], tree: Tree) -> Metadata:
-    name, version = (
-        re.search(rf"^{field}: *(\S+)", made["METADATA"].decode(), re.MULTILINE)
-        for field in ("Name", "Version")
-    )
-    if not name or not version or name[1] == "UNKNOWN":
+    name, version = (_field(made["METADATA"], field) for field in ("Name", "Version"))
+    if not name or not version or name == "UNKNOWN":
         raise TreeError("the tree's metadata has no name or no version", where=tree.root)
-    return Metadata(re.sub(r"[-_.]+", "_", name[1]).lower(), version[1], made)
+    return Metadata(_NAME_SEPARATORS.sub("_", name).lower(), version, made)
+
+
+def _field(metadata: bytes, name: str) -> str:
+    found = re.search(rf"^{name}: *(\S+)", metadata.decode(), re.MULTILINE)
+    return found[1] if found else ""

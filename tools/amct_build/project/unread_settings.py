@@ -9,7 +9,7 @@ from pathlib import Path
 from ..errors import SettingsError
 from ..model import Tree
 from ..settings import OPERATOR_TABLE, TABLE
-from ..toml import read_text
+from ..settings.toml import read_text
 
 # ops.toml, Op.toml, .op.toml, op.tml, op.toml.txt, operator.toml, ops_build.toml, pyproject.tml
 _FILE_NAME = re.compile(

@@ -1,1 +1,1 @@
-"""Programs that run outside the tool: in the target interpreter, or in a build."""
+"""Files that the tool copies or runs, and that import nothing of it."""

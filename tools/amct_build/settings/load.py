@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SettingsError, Warn, closest, nearest
-from ..toml import read_toml
 from . import mistakes
 from .table import OPERATOR_TABLE, TABLE, Key, OperatorSettings, Settings, check
+from .toml import read_toml
 
 PREFIX = "OPS_BUILD_"
 COMMAND_LINE = "the command line"

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SettingsError, nearest
-from ..toml import read_text
 from .table import TABLE, Key, is_setting, key_of
+from .toml import read_text
 from .values import DEFINES, PATH, SIZE, define_pairs
 
 # [defines], [tool.ops_build.defines]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import SettingsError
-from ..toml import TypedFloat
+from .toml import TypedFloat
 
 GENERATORS = ("Ninja", "Unix Makefiles")
 _MOST_JOBS = 4096

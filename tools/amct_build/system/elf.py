@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from ..cache.digests import DigestCache
 from ..errors import DamagedError
+from ..model import Binary
 from .files import CHUNK
+from .versions import version_order
 
 MAGIC = b"\x7fELF"
 DEVICE = "ascend"
@@ -19,21 +20,8 @@ _MACHINES = {3: "i686", 40: "arm", 62: "x86_64", 183: "aarch64", 0x1029: DEVICE}
 _ARCHS = {0x930000: "dav-2201", 0x940000: "dav-2201", 0x990000: "dav-3510", 0x9A0000: "dav-3510"}
 _DEVICE_SECTIONS = (".aicore_binary", "__aicore_rel_binary", ".ascend.kernel.")
 _HEADER_SIZE = 52
+_NOTE_HEADER_SIZE = 16  # three numbers, and "GNU"
 _WEAK = 2
-
-
-class Binary(NamedTuple):
-    machine: str
-    archs: list[str]  # of the device code that it is or embeds
-    needed: list[str]
-    soname: str = ""
-    runpath: str = ""
-    old_rpath: bool = False  # DT_RPATH, not DT_RUNPATH
-    glibc: str = ""  # the lowest version that can load it
-
-    @property
-    def search_path(self) -> list[str]:
-        return self.runpath.split(":") if self.runpath else []
 
 
 class Symbols(NamedTuple):
@@ -43,6 +31,11 @@ class Symbols(NamedTuple):
 
 def is_library_name(name: str) -> bool:
     return bool(re.search(r"\.so(\.\d+)*$", name))
+
+
+def is_elf(path: Path | str) -> bool:
+    with open(path, "rb") as stream:
+        return stream.read(len(MAGIC)) == MAGIC
 
 
 def is_known(arch: str) -> bool:
@@ -71,11 +64,17 @@ def read_binary(path: Path, name: str) -> Binary | None:
             return None
 
 
-def recall_binary(path: Path, name: str, digest: str, digest_cache: DigestCache) -> Binary | None:
-    """`read_binary`, which is slow to import and to run, once for each content."""
-    question = ["binary", digest, os.path.basename(name), digest_cache.digest(__file__)]
-    fields = digest_cache.answer(question, lambda: read_binary(path, name))
-    return Binary(*fields) if fields else None
+def find_build_id(path: Path) -> range | None:
+    """The offsets of the bytes of a file's build id, if it has one."""
+    from elftools.elf.elffile import ELFFile
+
+    with path.open("rb") as stream:
+        elf: Any = ELFFile(stream)
+        section = elf.get_section_by_name(".note.gnu.build-id")
+        if not section:
+            return None
+        start = section["sh_offset"]
+        return range(start + _NOTE_HEADER_SIZE, start + section["sh_size"])
 
 
 def read_symbols(path: Path) -> Symbols:
@@ -153,10 +152,6 @@ def _parse(stream: IO[bytes]) -> Binary:
         old_rpath=bool(tags["rpath"] and not tags["runpath"]),
         glibc=max(glibcs, key=version_order, default=""),
     )
-
-
-def version_order(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)]
 
 
 def _required_versions(section: Any) -> list[str]:

@@ -10,14 +10,31 @@ from typing import IO, Any
 
 CHUNK = 1 << 20
 
-_LITTER_NAMES = {"__pycache__", "Thumbs.db", "desktop.ini"}
-_LITTER_ENDINGS = ("~", ".pyc", ".pyo", ".swp", ".orig", ".rej", ".bak", ".egg-info")
+_LEFTOVER_NAMES = {
+    *("__pycache__", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache"),
+    *(".DS_Store", "Thumbs.db", "desktop.ini"),
+}
+_LEFTOVER_ENDINGS = ("~", ".pyc", ".pyo", ".swp", ".orig", ".rej", ".bak", ".egg-info")
 
 
-def is_litter(name: str) -> bool:
-    """Whether a file or folder is hidden, or a leftover of an editor or of Python."""
-    emacs = name.startswith("#") and name.endswith("#")
-    return name.startswith(".") or name in _LITTER_NAMES or name.endswith(_LITTER_ENDINGS) or emacs
+def is_leftover(name: str) -> bool:
+    """Whether a file or folder was left by an editor, a file manager or a Python tool."""
+    is_from_emacs = name.startswith(".#") or (name.startswith("#") and name.endswith("#"))
+    return name in _LEFTOVER_NAMES or name.endswith(_LEFTOVER_ENDINGS) or is_from_emacs
+
+
+def is_hidden_or_leftover(name: str) -> bool:
+    return name.startswith(".") or is_leftover(name)
+
+
+def is_python_or_text(name: str) -> bool:
+    """Whether a file's name shows that it is no binary."""
+    return name.endswith((".py", ".pyi", ".md", "py.typed"))
+
+
+def default_cache_folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(home, "ops_build").absolute()
 
 
 def walk(

@@ -6,8 +6,6 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
-from .limits import default_jobs as default_jobs
-
 T = TypeVar("T")
 
 
@@ -16,7 +14,7 @@ class JobServer:
 
     def __init__(self, jobs: int) -> None:
         self.fds = read, write = os.pipe()
-        fifo = f"/proc/{os.getpid()}/fd/{read}"
+        self.pipe = fifo = f"/proc/{os.getpid()}/fd/{read}"
         # Make turns the shared end non-blocking, so we wait on an end of our own.
         self._ours = os.open(fifo, os.O_RDONLY)
         self.give(jobs)

@@ -30,6 +30,14 @@ class Finished(NamedTuple):
         return decode(self.output + self.errors).strip()
 
 
+class Logged(NamedTuple):
+    """A command that has ended. Its output may be too long for memory, so it stays in the log."""
+
+    code: int
+    log: Path
+    start: int  # of its output in the log
+
+
 def capture(command: Command, env: Environment | None = None, cwd: Path | None = None) -> Finished:
     """Run a command quietly. One that cannot start fails with 127, as in a shell."""
     try:
@@ -42,14 +50,23 @@ def capture(command: Command, env: Environment | None = None, cwd: Path | None =
 
 
 def run_logged(
-    command: Command, log: Path, env: Environment, cwd: Path, fds: Sequence[int] = ()
-) -> Finished:
-    """Run a command with all that it prints appended, byte for byte, to `log`."""
-    with log.open("a+b", buffering=0) as stream:
+    command: Command,
+    log: Path,
+    env: Environment,
+    cwd: Path,
+    *,
+    prefix: Command = (),
+    fds: Sequence[int] = (),
+) -> Logged:
+    """Run a command with all that it prints appended, byte for byte, to `log`.
+
+    `prefix` is a program that runs the command, and that the log need not show.
+    """
+    with log.open("ab", buffering=0) as stream:
         stream.write(os.fsencode(f"$ {shlex.join(map(str, command))}\n"))
         start = stream.tell()
         code = subprocess.call(
-            command,
+            [*prefix, *command],
             env=env,
             cwd=cwd,
             stdin=subprocess.DEVNULL,
@@ -57,8 +74,7 @@ def run_logged(
             stderr=stream,
             pass_fds=fds,
         )
-        stream.seek(start)
-        return Finished(code, stream.read())
+    return Logged(code, log, start)
 
 
 def run_attached(command: Command, env: Environment, *, stdout: int | None = None) -> int:

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..errors import ToolchainError
 from ..model import Toolkit
 from ..system import files, process
-from ..system.elf import version_order
+from ..system.versions import version_order
 
 _FIX = "set ASCEND_HOME_PATH to the toolkit's folder, or build without one: --soc cpu"
 _INSTALL_RECORDS = ("~/Ascend/ascend_cann_install.info", "/etc/Ascend/ascend_cann_install.info")

@@ -9,74 +9,76 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .. import __version__
+from ..cache.caches import Caches
 from ..cache.digests import DigestCache
-from ..cache.inputs import Observer
 from ..model import TOOL, Python, Toolchain, Toolkit, Tree
+from ..roots import Roots
 from ..settings import Settings
 from ..system import process
-from ..wheel.zip import timestamp
+from ..system.clock import timestamp
 
 _COMPILERS = {"cc": ("CC", "cc", "gcc", "clang"), "c++": ("CXX", "c++", "g++", "clang++")}
+# Programs read these, so they count though no script names them.
 _VARIABLES = """
     CFLAGS CXXFLAGS CPPFLAGS ASMFLAGS ASCFLAGS LDFLAGS CC CXX ASM CPATH C_INCLUDE_PATH
-    CPLUS_INCLUDE_PATH LIBRARY_PATH LD_RUN_PATH GCC_EXEC_PREFIX COMPILER_PATH PKG_CONFIG_PATH
-    SOURCE_DATE_EPOCH
+    CPLUS_INCLUDE_PATH LIBRARY_PATH LD_RUN_PATH LD_LIBRARY_PATH LD_PRELOAD GCC_EXEC_PREFIX
+    COMPILER_PATH CCC_OVERRIDE_OPTIONS PKG_CONFIG_PATH PKG_CONFIG_LIBDIR PKG_CONFIG_SYSROOT_DIR
+    PYTHONPATH PYTHONHOME PYTHONOPTIMIZE GIT_DIR GIT_WORK_TREE SOURCE_DATE_EPOCH
+    AR ARFLAGS AS ASFLAGS CPP LD LDLIBS MAKEFILES
 """.split()  # noqa: SIM905
 # Each would take a nested build out of the job budget, or send files elsewhere.
 _DROPPED = ("CMAKE_BUILD_PARALLEL_LEVEL", "MAKEFLAGS", "MFLAGS", "MAKELEVEL", "DESTDIR")
+# The parts of the tool that decide what a result holds.
+_OWN_CODE = ("cache", "cmake", "cmake_build", "project", "resources/scripts", "system")
 
 
 def find_toolchain(
-    tree: Tree,
-    python: Python,
-    toolkit: Toolkit | None,
-    settings: Settings,
-    digest_cache: DigestCache,
+    tree: Tree, python: Python, toolkit: Toolkit | None, settings: Settings, caches: Caches
 ) -> Toolchain:
     env = {k: v for k, v in (toolkit.env if toolkit else os.environ).items() if k not in _DROPPED}
     # Else `import torch` in a CMake file imports torch_npu, which fails without a driver.
     env.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
     env["SOURCE_DATE_EPOCH"] = str(timestamp())  # fixes __DATE__ too
     programs = _find_programs(env, use_ccache=settings.ccache)
-    search_path = [*filter(None, env.get("PYTHONPATH", "").split(":")), *python.search_path]
-    observer = Observer(_roots(tree, python, toolkit), tree.outputs, env, search_path, digest_cache)
-
+    digests = caches.digests
     banners = {
-        name: _banner(compiler_command(name, programs, env), env, digest_cache)
-        for name in _COMPILERS
+        name: _banner(compiler_command(name, programs, env), env, digests) for name in _COMPILERS
     }
-    watched = [f"env:{name}" for name in _VARIABLES]
-    watched += [f"env:{name}" for name in sorted(env) if name.startswith("CMAKE_")]
-    watched += ["program:as", "program:ld"]
-    own_code = (TOOL / "cmake_build", TOOL / "resources", TOOL / "cmake", TOOL / "cache")
+    compiler = banners["c++"] or banners["cc"]
+    toolchain = Toolchain(
+        python, toolkit, env, programs, compiler, _roots(tree, python, toolkit), {}
+    )
+
+    observer = caches.observer(toolchain)
+    names = [*_VARIABLES, *sorted(name for name in env if name.startswith("CMAKE_"))]
+    own_code = [observer[f"content:{TOOL / folder}"][:12] for folder in _OWN_CODE]
     identity = {
-        "tool:ops_build": " ".join(
-            [__version__, *(observer[f"folder:{p}"][:12] for p in own_code)]
-        ),
-        "tool:CMake": digest_cache.digest(programs.get("cmake", "")),
+        "tool:ops_build": " ".join([__version__, *own_code]),
+        "tool:CMake": digests.digest(programs.get("cmake", "")),
+        "tool:Make": digests.digest(programs.get("make", "")),
         "tool:the use of ccache": str("ccache" in programs),
-        "tool:the C compiler": f"{banners['cc']} {digest_cache.digest(programs.get('cc', ''))}",
-        "tool:the C++ compiler": f"{banners['c++']} {digest_cache.digest(programs.get('c++', ''))}",
+        "tool:the C compiler": f"{banners['cc']} {digests.digest(programs.get('cc', ''))}",
+        "tool:the C++ compiler": f"{banners['c++']} {digests.digest(programs.get('c++', ''))}",
+        "tool:the assembler": digests.digest(shutil.which("as", path=env.get("PATH")) or ""),
         "tool:Python": f"{python.version} {python.tag}",
         **{f"tool:{name}": found.version for name, found in python.frameworks.items()},
-        **{fact: observer[fact] for fact in watched},
+        **{f"env:{name}": observer[f"env:{name}"] for name in names if name in env},
     }
     if toolkit:
-        identity["tool:the toolkit"] = (
-            f"{toolkit.version} {digest_cache.digest(toolkit.compiler or '')}"
-        )
-    compiler = banners["c++"] or banners["cc"]
-    return Toolchain(python, toolkit, env, programs, compiler, observer, identity)
+        identity["tool:the toolkit"] = f"{toolkit.version} {digests.digest(toolkit.compiler or '')}"
+    return toolchain._replace(identity=identity)
 
 
-def _roots(tree: Tree, python: Python, toolkit: Toolkit | None) -> dict[str, str]:
-    """The folders that lie elsewhere on another machine. Of two that are equal, the first wins."""
+def _roots(tree: Tree, python: Python, toolkit: Toolkit | None) -> Roots:
     roots: dict[str, Path | str] = {"tree": tree.root, "build": tree.build, "tool": TOOL}
     roots |= {name: found.folder for name, found in python.frameworks.items()}
     roots |= {"site": python.site, "python": python.base_prefix, "venv": python.prefix}
     if toolkit:
-        roots |= {"cann": toolkit.home, "cann_real": toolkit.home.resolve()}
-    return {name: str(p) for name, p in roots.items() if str(p) not in ("/", "/usr", "/usr/local")}
+        roots["cann"] = toolkit.home
+    for name in roots.keys() - {"tree", "build"}:
+        if str(roots[name]) in ("/", "/usr", "/usr/local"):  # the same on every machine
+            del roots[name]
+    return Roots.of({name: str(folder) for name, folder in roots.items()})
 
 
 def _find_programs(env: Mapping[str, str], *, use_ccache: bool) -> dict[str, str]:
@@ -124,7 +126,7 @@ def compiler_command(name: str, programs: Mapping[str, str], env: Mapping[str, s
     return [programs[name], *arguments] if name in programs else []
 
 
-def _banner(command: list[str], env: Mapping[str, str], digest_cache: DigestCache) -> str:
+def _banner(command: list[str], env: Mapping[str, str], digests: DigestCache) -> str:
     """A compiler's version line, which sees through wrappers whose own bytes never change."""
 
     def ask() -> str:
@@ -136,4 +138,4 @@ def _banner(command: list[str], env: Mapping[str, str], digest_cache: DigestCach
     # The system's own compiler is no wrapper, so its bytes settle the answer.
     real = os.path.realpath(command[0])
     native = real.startswith("/usr/bin/") and re.search(r"(gcc|g\+\+)(-\d+)?$", real)
-    return str(digest_cache.answer([command, digest_cache.digest(real)], ask)) if native else ask()
+    return str(digests.answer([command, digests.digest(real)], ask)) if native else ask()

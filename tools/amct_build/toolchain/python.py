@@ -11,7 +11,7 @@ from typing import Any
 
 from ..errors import SettingsError, ToolchainError
 from ..model import BUNDLED, PACKAGE, Distribution, Python, Toolkit
-from ..resources import describe_python
+from ..resources.scripts import describe_python
 from ..settings import Settings
 from ..socs import Soc, choices, find_soc, soc_of_chip
 from ..system import process

@@ -29,11 +29,11 @@ class Expectation(NamedTuple):
     frameworks: Mapping[str, Distribution] = {}
 
 
-def audit(variants: Sequence[Variant]) -> tuple[Finding, ...]:
+def audit(variants: Sequence[Variant], digests: DigestCache) -> tuple[Finding, ...]:
     findings: list[Finding] = []
     for variant in variants:
         toolchain = variant.toolchain
-        built = (name for job in variant.jobs if job.entry for name in job.entry.notes["libraries"])
+        built = (name for job in variant.jobs if job.entry for name in job.entry.libraries)
         expected = Expectation(
             toolchain.python.machine,
             variant.soc,
@@ -41,7 +41,7 @@ def audit(variants: Sequence[Variant]) -> tuple[Finding, ...]:
             frozenset(built),
             toolchain.python.frameworks,
         )
-        findings += examine(variant.members, expected, toolchain.observer.digest_cache)
+        findings += examine(variant.members, expected, digests)
     return tuple(dict.fromkeys(findings))
 
 
@@ -52,7 +52,7 @@ def errors_of(findings: Sequence[Finding]) -> tuple[AuditError, ...]:
 
 
 def examine(
-    members: Sequence[Member], expected: Expectation, digest_cache: DigestCache
+    members: Sequence[Member], expected: Expectation, digests: DigestCache
 ) -> Iterator[Finding]:
     """The findings on one SOC's files."""
     binaries = [member for member in members if member.binary]
@@ -62,7 +62,7 @@ def examine(
         yield from _check_code(member, expected)
         if not _runs_on_chip(member):
             yield from _check_links(member, shipped, expected, libraries)
-            yield from _check_symbols(member, shipped, expected, digest_cache)
+            yield from _check_symbols(member, shipped, expected, digests)
     yield from _check_twins(binaries)
 
 
@@ -128,7 +128,7 @@ def _check_links(
 
 
 def _check_symbols(
-    member: Member, shipped: Mapping[str, Member], expected: Expectation, digest_cache: DigestCache
+    member: Member, shipped: Mapping[str, Member], expected: Expectation, digests: DigestCache
 ) -> Iterator[Finding]:
     assert member.binary
     torch = expected.frameworks.get("torch")
@@ -143,7 +143,7 @@ def _check_symbols(
     versions = [
         (name, found.version, str(found.folder)) for name, found in expected.frameworks.items()
     ]
-    core = digest_cache.digest(torch.folder / "lib/libc10.so")
+    core = digests.digest(torch.folder / "lib/libc10.so")
     question = ["symbols", member.digest, [other.digest for other in providers], versions, core]
 
     def missing() -> list[str]:
@@ -163,7 +163,7 @@ def _check_symbols(
                 wanted -= _defined(library, signature(library.stat()))
         return sorted(name.decode() for name in wanted)
 
-    if lacking := digest_cache.answer(question, missing):
+    if lacking := digests.answer(question, missing):
         name = posixpath.basename(member.name)
         more = f" (and {len(lacking) - 1} more)" if len(lacking) > 1 else ""
         yield Finding(

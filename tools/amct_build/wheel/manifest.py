@@ -22,7 +22,7 @@ from ..model import (
     Variant,
 )
 from ..settings import Settings
-from ..system.elf import version_order
+from ..system.versions import version_order
 
 _LINKS = {"torch": re.compile(r"lib(torch|c10)"), "torch_npu": re.compile(r"libtorch_npu")}
 _HOOK = b"from ._start import MANIFEST as _MANIFEST"

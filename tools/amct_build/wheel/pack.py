@@ -9,10 +9,11 @@ from typing import Any
 
 from ..cache.digests import DigestCache, signature
 from ..errors import file_errors
-from ..model import PACKAGE, Contents, Member, Tree, Variant, Wheel
+from ..model import COMPILE_COMMANDS, PACKAGE, Contents, Member, Tree, Variant, Wheel
 from ..system import files, signals
 from ..system.atomic import put_in_place
-from .zip import Span, timestamp, write_wheel
+from ..system.clock import timestamp
+from .zip import Span, write_wheel
 
 Drafts = dict[Path, Path]  # by the path that each is to take
 
@@ -21,7 +22,7 @@ def pack(
     contents: Contents,
     tree: Tree,
     out: Path | None,
-    digest_cache: DigestCache,
+    digests: DigestCache,
     *,
     clean: bool = False,
 ) -> Wheel:
@@ -31,12 +32,10 @@ def pack(
     last: dict[str, Any] = (not clean and files.read_record(record)) or {}
     staged = [member for member in contents.members if member.name.startswith(f"{PACKAGE}/")]
     try:
-        drafts, packed = _draft_wheel(
-            contents.members, wheel, last, scratch / "wheel", digest_cache
-        )
+        drafts, packed = _draft_wheel(contents.members, wheel, last, scratch / "wheel", digests)
         drafts |= _draft_staging(staged, tree.staging, last.get("staged", {}), scratch / "staging")
         for name, path in contents.installers.items():
-            if digest_cache.digest(folder / name) != digest_cache.digest(path):
+            if digests.digest(folder / name) != digests.digest(path):
                 drafts[folder / name] = scratch / "installers" / name
                 files.copy(path, drafts[folder / name])
         with signals.held():
@@ -49,7 +48,7 @@ def pack(
         files.remove(scratch)
 
     if drafts:
-        digest_cache.note(wheel, packed["sha256"])
+        digests.note(wheel, packed["sha256"])
         marks = {member.name: _mark(member, tree.staging) for member in staged}
         with contextlib.suppress(OSError):  # the wheel is made; this only speeds up the next one
             files.write_record(record, {**packed, "staged": marks})
@@ -57,26 +56,26 @@ def pack(
     return Wheel(wheel, packed["sha256"], wheel.stat().st_size, contents, installers)
 
 
-def write_compile_commands(tree: Tree, variant: Variant) -> None:
+def write_compile_commands(tree: Tree, variant: Variant, digests: DigestCache) -> None:
     """One compilation database for the tree, where clangd looks for it."""
-    commands = [c for job in variant.jobs if job.entry for c in job.entry.notes["compile_commands"]]
-    observer = variant.toolchain.observer
-    path = tree.build / "compile_commands.json"
-    mark = files.hash_value([commands, observer.roots])
-    if files.read_record(tree.private / "compile_commands") == [
-        mark,
-        observer.digest_cache.digest(path),
-    ]:
+    entries = [job.entry for job in variant.jobs if job.entry]
+    roots = variant.toolchain.roots
+    path = tree.build / COMPILE_COMMANDS
+    record = tree.private / "compile_commands"
+    sources = files.hash_value([roots, *(entry.digests[COMPILE_COMMANDS] for entry in entries)])
+    if files.read_record(record) == [sources, digests.digest(path)]:
         return
-    for command in commands:
-        command["arguments"] = list(map(observer.local, command["arguments"]))
-        command.update({key: observer.local(command[key]) for key in ("directory", "file")})
-    files.write_atomically(
-        path, os.fsencode(json.dumps(commands, ensure_ascii=False).replace("}, {", "},\n {"))
-    )
-    files.write_record(
-        tree.private / "compile_commands", [mark, observer.digest_cache.digest(path, ours=True)]
-    )
+    lines = []
+    for entry in entries:
+        for command in json.loads(entry.path(COMPILE_COMMANDS).read_bytes()):
+            local = {
+                "directory": roots.expand_text(command["directory"]),
+                "file": roots.expand_text(command["file"]),
+                "arguments": list(map(roots.expand_text, command["arguments"])),
+            }
+            lines.append(json.dumps(local, ensure_ascii=False))
+    files.write_atomically(path, os.fsencode("[" + ",\n ".join(lines) + "]"))
+    files.write_record(record, [sources, digests.digest(path, ours=True)])
 
 
 def _draft_wheel(
@@ -84,15 +83,11 @@ def _draft_wheel(
     wheel: Path,
     last: dict[str, Any],
     scratch: Path,
-    digest_cache: DigestCache,
+    digests: DigestCache,
 ) -> tuple[Drafts, dict[str, Any]]:
     """A draft unless the last wheel is this one, and what to remember of it."""
     identity = files.hash_value([timestamp(), *((m.name, m.digest, m.executable) for m in members)])
-    old = (
-        Path(last["wheel"])
-        if last and digest_cache.digest(last["wheel"]) == last["sha256"]
-        else None
-    )
+    old = Path(last["wheel"]) if last and digests.digest(last["wheel"]) == last["sha256"] else None
     if old == wheel and last["identity"] == identity:
         return {}, last
     draft = files.fresh_folder(scratch) / wheel.name

@@ -6,19 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ..cache.digests import DigestCache
-from ..cache.inputs import is_passive
-from ..cache.store import Entry
 from ..errors import ToolchainError, TreeError
-from ..model import PACKAGE, Job, Member, Toolchain, Tree, Variant
+from ..model import PACKAGE, Entry, Job, Member, Toolchain, Tree, Variant
 from ..socs import Soc
-from ..system import files, process
-from ..system.elf import recall_binary
+from ..system import files, process, runpath
 
 _SOCS_FOLDER = "_socs"
 
 
 def stage(
-    tree: Tree, jobs: Sequence[Job], toolchains: Mapping[Soc, Toolchain]
+    tree: Tree, jobs: Sequence[Job], toolchains: Mapping[Soc, Toolchain], digests: DigestCache
 ) -> tuple[Variant, ...]:
     variants = []
     for soc, toolchain in toolchains.items():
@@ -28,11 +25,11 @@ def stage(
             member
             for job in shipped
             for package in job.operator.packages
-            for member in _package_members(job, package, f"{folder}/{package}")
+            for member in _package_members(job, package, f"{folder}/{package}", digests)
         ]
         variant = Variant(soc, toolchain, folder, shipped, tuple(members))
         places = _places(members)
-        relocated = tuple(_relocate(member, variant, places, tree) for member in members)
+        relocated = tuple(_relocate(member, variant, places, tree, digests) for member in members)
         variants.append(variant._replace(members=relocated))
     if not any(variant.jobs for variant in variants):
         reasons = "\n".join(f"{job.operator.name}: {job.reason}" for job in jobs)
@@ -40,14 +37,15 @@ def stage(
     return tuple(variants)
 
 
-def _package_members(job: Job, package: str, destination: str) -> Iterator[Member]:
-    digest_cache = job.toolchain.observer.digest_cache
+def _package_members(
+    job: Job, package: str, destination: str, digests: DigestCache
+) -> Iterator[Member]:
     folder = job.operator.folder / "python" / package
     found = {name: (path, str(path)) for name, path in _source_files(folder)}
-    entry = job.entry or Entry(folder, {}, {}, {}, {"aliases": {}})
+    entry = job.entry or Entry(folder, {}, {}, {})
     for name in entry.names(f"package/{package}"):
         found[name] = (entry.path(f"package/{package}/{name}"), str(folder / name))
-    for alias, name in entry.notes["aliases"].items():
+    for alias, name in entry.aliases.items():
         # One copy would do for the loader, but not for a package that opens it by the other name.
         sources = (path for other, (path, _) in found.items() if other.endswith(".py"))
         if any(os.fsencode(alias) in path.read_bytes() for path in sources):
@@ -56,7 +54,7 @@ def _package_members(job: Job, package: str, destination: str) -> Iterator[Membe
         for name in entry.names(part):
             path = entry.path(f"{part}/{name}")
             # A build that copies its library into the package leaves no doubt which is meant.
-            if name in found and digest_cache.digest(found[name][0]) != digest_cache.digest(path):
+            if name in found and digests.digest(found[name][0]) != digests.digest(path):
                 raise TreeError(
                     f"{name} is both a source file of {job.operator.name} and made by its build",
                     where=found[name][1],
@@ -64,8 +62,8 @@ def _package_members(job: Job, package: str, destination: str) -> Iterator[Membe
                 )
             found[name] = (path, str(job.folder / name if part == "lib" else path))
     for name, (path, origin) in sorted(found.items()):
-        digest, status = digest_cache.digest(path), path.stat()
-        binary = None if is_passive(name) else recall_binary(path, origin, digest, digest_cache)
+        digest, status = digests.digest(path), path.stat()
+        binary = None if files.is_python_or_text(name) else digests.binary(path, origin, digest)
         executable = bool(binary or status.st_mode & 0o100)
         yield Member(
             f"{destination}/{name}",
@@ -81,7 +79,9 @@ def _package_members(job: Job, package: str, destination: str) -> Iterator[Membe
 
 def _source_files(folder: Path) -> Iterator[tuple[str, Path]]:
     for found in (
-        files.walk(folder, lambda entry: files.is_litter(entry.name)) if folder.is_dir() else ()
+        files.walk(folder, lambda entry: files.is_hidden_or_leftover(entry.name))
+        if folder.is_dir()
+        else ()
     ):
         path, name = Path(found), found[len(str(folder)) + 1 :]
         if not os.path.isfile(path):
@@ -118,7 +118,11 @@ def _places(members: Sequence[Member]) -> dict[str, list[str]]:
 
 
 def _relocate(
-    member: Member, variant: Variant, places: Mapping[str, list[str]], tree: Tree
+    member: Member,
+    variant: Variant,
+    places: Mapping[str, list[str]],
+    tree: Tree,
+    digests: DigestCache,
 ) -> Member:
     """The member with a RUNPATH that reaches its shipped libraries, and no folder of ours."""
     binary = member.binary
@@ -133,14 +137,13 @@ def _relocate(
             nearest = max(places[name], key=lambda place: len(posixpath.commonpath([place, here])))
             entries.append(f"$ORIGIN/{posixpath.relpath(nearest, here)}".removesuffix("/."))
             reached.add(nearest)
-    runpath = ":".join(entries)
-    if runpath == binary.runpath:
+    wanted = ":".join(entries)
+    if wanted == binary.runpath:
         return member
-    digest_cache = variant.toolchain.observer.digest_cache
-    path = _patch(member, runpath, variant.toolchain, tree.private / "patched", digest_cache)
-    patched = binary._replace(runpath=runpath)
+    path = _patch(member, wanted, variant.toolchain, tree.private / "patched", digests)
+    patched = binary._replace(runpath=wanted)
     return member._replace(
-        content=path, digest=digest_cache.digest(path), size=path.stat().st_size, binary=patched
+        content=path, digest=digests.digest(path), size=path.stat().st_size, binary=patched
     )
 
 
@@ -152,16 +155,11 @@ def _portable(entry: str, member: Member, variant: Variant) -> str:
         inner = posixpath.dirname(member.name).removeprefix(variant.folder)
         leaves = posixpath.normpath(entry.replace("$ORIGIN", f".{inner}")).startswith("..")
         return entry.replace("$ORIGIN", "$ORIGIN" + "/.." * variant.folder.count("/") * leaves)
-    path = posixpath.normpath(entry)
-    for site in variant.toolchain.sites:
-        if files.is_inside(path, site):
-            return "$ORIGIN" + "/.." * member.name.count("/") + path[len(site) :]
-    ours = variant.toolchain.observer.subject(path) != path
-    return "" if ours else entry
+    return runpath.entry_in_wheel(entry, member.name.count("/"), variant.toolchain)
 
 
 def _patch(
-    member: Member, runpath: str, toolchain: Toolchain, folder: Path, digest_cache: DigestCache
+    member: Member, wanted: str, toolchain: Toolchain, folder: Path, digests: DigestCache
 ) -> Path:
     assert isinstance(member.content, Path)
     assert member.binary
@@ -176,17 +174,17 @@ def _patch(
         files.remove(path)
         files.copy(source, path)
         path.chmod(0o755)
-        change = ["--set-rpath", runpath] if runpath else ["--remove-rpath"]
+        change = ["--set-rpath", wanted] if wanted else ["--remove-rpath"]
         done = process.capture([patchelf, *kind, *change, path])
         if done.code:
             raise ToolchainError(
                 "patchelf could not set a RUNPATH", output=done.text, where=member.origin
             )
-        return digest_cache.digest(path, ours=True)
+        return digests.digest(path, ours=True)
 
-    source, kind = member.content, ["--force-rpath"] * member.binary.old_rpath
-    if digest_cache.answer(
-        ["patch", member.digest, runpath, digest_cache.digest(patchelf)], patch
-    ) != digest_cache.digest(path):
+    source = member.content
+    kind = ["--force-rpath"] if member.binary.old_rpath else []
+    patched = digests.answer(["patch", member.digest, wanted, digests.digest(patchelf)], patch)
+    if patched != digests.digest(path):  # the answer was remembered, but the file has changed
         patch()
     return path

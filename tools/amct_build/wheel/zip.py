@@ -13,12 +13,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from ..errors import SettingsError, TreeError
+from ..errors import TreeError
 from ..model import Member
 from ..system import files
+from ..system.clock import timestamp
 
-ZIP_EPOCH = 315532800  # 1980, the first moment that a zip file can hold
-_LAST_MOMENT = 4354819199
 _LEVEL = 1  # level 3 gives other bytes on other processors
 _FULL = 0xFFFFFFFF
 _ZIP64_FROM = 1 << 31  # leaves room for deflate to grow a member
@@ -32,13 +31,6 @@ class Span(NamedTuple):
     offset: int
     length: int
     crc: int
-
-
-def timestamp() -> int:
-    text = os.environ.get("SOURCE_DATE_EPOCH") or str(ZIP_EPOCH)
-    if not (text.isascii() and text.isdigit() and len(text) < 20):
-        raise SettingsError(f"SOURCE_DATE_EPOCH must be a whole number of seconds, not {text!r}")
-    return min(max(int(text), ZIP_EPOCH), _LAST_MOMENT)
 
 
 def write_wheel(

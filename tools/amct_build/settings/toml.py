@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .errors import SettingsError
+from ..errors import SettingsError
 
 SIZE_LIMIT = 1 << 20
 _POSITION = re.compile(r"at line (\d+), column (\d+)")  # Invalid value (at line 2, column 7)

@@ -1,0 +1,90 @@
+"""Whose a path is: that decides what a build's use of it means."""
+
+import enum
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..model import PACKAGE, Toolchain, Tree
+from ..system import files
+from ..system.safe_paths import LINKS
+
+_KERNEL = re.compile(r"/(proc|sys|dev(?!/shm/))(/|$)")  # /proc/cpuinfo, but not /dev/shm/x
+# /lib64 or /usr/include, but not /usr/src, /usr/local/Ascend or /usr/local/src
+_SYSTEM = re.compile(
+    r"(/usr/(?!local|src)[^/]+|/usr/local/(include|share)|(/usr/local)?/(lib\w*|s?bin|etc))(?=/|$)"
+)
+_BYTE_CODE = re.compile(r"/__pycache__(/|$)|\.cpython-\d+(\.opt-\d)?\.pyc(\.\d+)?$")
+# An object's content never changes, and refs say which ones count. Clones pack them differently.
+_GIT_OBJECTS = re.compile(r"\.git/(.+/)?objects(/|$)")
+_EDITABLE_HOOK = f"/_{PACKAGE}_editable"
+
+
+class Area(enum.Enum):
+    IGNORED = enum.auto()
+    BYTE_CODE = enum.auto()  # Python looks at the source first, and that is what counts
+    SHIMS = enum.auto()  # the first folder on PATH, and the prefix above it
+    OWN = enum.auto()  # the folder that this build works in
+    OUTPUT = enum.auto()  # the rest of build/, and staging/ and dist/
+    INSTALLED = enum.auto()  # the system's, Python's or the toolkit's
+    USER = enum.auto()  # the tree, and all else
+
+
+def is_installed(path: str, toolchain: Toolchain) -> bool:
+    if name := toolchain.roots.name_of(path):
+        return name not in ("tree", "build")
+    system = _SYSTEM.match(path)
+    return bool(system and not files.is_inside(toolchain.roots.folders["tree"], system[0]))
+
+
+class Areas(dict[str, Area]):
+    """The area of each path, worked out once."""
+
+    def __init__(
+        self, tree: Tree, toolchain: Toolchain, own: Path, ignored: Sequence[Path]
+    ) -> None:
+        self._toolchain = toolchain
+        self._byte_code_prefix = toolchain.env.get("PYTHONPYCACHEPREFIX", "").rstrip("/")
+        self.temporary = {"/tmp", "/var/tmp", os.path.realpath(toolchain.env.get("TMPDIR", "/tmp"))}
+        folders = [
+            (own, Area.OWN),
+            (tree.shims.parent, Area.SHIMS),
+            *((folder, Area.IGNORED) for folder in (tree.private, Path(LINKS), *ignored)),
+            *((folder, Area.OUTPUT) for folder in tree.outputs),
+        ]
+        self._folders = [(os.path.realpath(folder) + "/", area) for folder, area in folders]
+        sources = (path for op in tree.operators for path in (op.folder, op.source) if path)
+        outside = (path for path in sources if path.is_symlink() or tree.root not in path.parents)
+        self._sources = [str(tree.root), *map(os.path.realpath, outside)]
+        # These come and go with our own work.
+        self.update(dict.fromkeys(map(str, tree.outputs), Area.IGNORED))
+        self.update({str(operator.folder / "build"): Area.IGNORED for operator in tree.operators})
+
+    def __missing__(self, path: str) -> Area:
+        self[path] = area = self._work_out(path)
+        return area
+
+    def ignore(self, folder: Path) -> None:
+        self._folders.append((os.path.realpath(folder) + "/", Area.IGNORED))
+
+    def is_in_tree(self, path: str) -> bool:
+        """Whether a path is the user's, in the tree or in an operator's folder outside it."""
+        return self[path] is Area.USER and any(files.is_inside(path, top) for top in self._sources)
+
+    def is_users_byte_code(self, path: str) -> bool:
+        return not is_installed(path.removeprefix(self._byte_code_prefix), self._toolchain)
+
+    def _work_out(self, path: str) -> Area:
+        if not path.startswith("/") or _KERNEL.match(path) or _EDITABLE_HOOK in path:
+            return Area.IGNORED
+        prefix = self._byte_code_prefix
+        if _BYTE_CODE.search(path) or (prefix and files.is_inside(path, prefix)):
+            return Area.BYTE_CODE
+        inside = f"{path}/"
+        for folder, area in self._folders:
+            if inside.startswith(folder):
+                return area
+        if ".git/" in path and _GIT_OBJECTS.search(path):
+            return Area.IGNORED
+        return Area.INSTALLED if is_installed(path, self._toolchain) else Area.USER

@@ -1,0 +1,33 @@
+"""All that one run keeps for the next, in one object. The values in model.py hold none of it."""
+
+from ..model import Note, Report, Toolchain, Tree
+from ..settings import Settings
+from .digests import DigestCache
+from .generated import GeneratedFiles
+from .inputs import Observer
+from .store import Store
+from .tracer import Tracer
+
+
+class Caches:
+    def __init__(
+        self, tree: Tree, settings: Settings, report: Report, *, clean: bool = False
+    ) -> None:
+        def explain(problem: str) -> None:
+            report(Note(f"builds cannot be watched here, so none is kept or continued: {problem}"))
+
+        self.tree = tree
+        self.digests = DigestCache(tree.digest_cache, forget=clean)
+        self.store = Store(settings.cache_dir, settings.cache_size)
+        self.generated = GeneratedFiles(tree)
+        self.tracer = Tracer(tree.private / "tracer", explain)
+        self._observers: dict[bool, Observer] = {}
+
+    def observer(self, toolchain: Toolchain) -> Observer:
+        """The one observer for builds with the toolkit, or the one for builds without."""
+        has_toolkit = toolchain.toolkit is not None
+        if has_toolkit not in self._observers:
+            self._observers[has_toolkit] = Observer(
+                self.tree, toolchain.roots, toolchain.env, self.digests, self.generated
+            )
+        return self._observers[has_toolkit]

@@ -1,0 +1,137 @@
+"""Run an operator's build once, with given options, and say what it read and wrote."""
+
+import os
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from ..cache.generated import mark_of
+from ..cache.processes import SCHEDULER
+from ..cache.steps import Conclusions, Step, Steps, merge_facts
+from ..cache.watch import SYSTEM
+from ..model import Facts, Job, Progress
+from ..system import files, process
+from ..system.safe_paths import cmake_safe
+from . import artifacts, continuing, script_compat
+from .configure import CONFIGURE, PROGRAMS, Options, amend_rules, configure
+from .runner import Runner, Workspace
+
+
+class Attempt(NamedTuple):
+    space: Workspace
+    options: Options
+    done: process.Logged  # the first command that failed, or the last
+    has_configured: bool
+    written: Collection[str]  # the user's paths, outside the build folder
+    seen: Conclusions | None = None  # None, and no steps, if it was not watched
+    steps: Mapping[str, Step] = {}
+    is_in_doubt: bool = False  # whether continuing may have gone otherwise than starting afresh
+    returned: Collection[str] = ()  # generated files that were set aside, and not written again
+
+
+def attempt(job: Job, options: Options, runner: Runner, kept: Steps | None = None) -> Attempt:
+    """Start afresh, or with `kept` continue after those steps."""
+    generated = runner.context.caches.generated
+    name = job.operator.name
+    if kept is None and not options.keeps_generated:
+        generated.set_aside(name, generated.of(name))
+    try:
+        if options.is_watched:
+            made = _watched(_workspace(job, options, runner), options, runner, kept)
+        else:
+            made = _unwatched(_workspace(job, options, runner), options, runner)
+    finally:
+        returned = generated.put_back(name)
+    return made._replace(returned=returned)
+
+
+def _workspace(job: Job, options: Options, runner: Runner) -> Workspace:
+    build_dir = script_compat.view_build_dir(job) if options.is_in_view else job.folder
+    if not options.is_watched:  # then nothing can tell whether what these two keep is right
+        return Workspace(
+            job, build_dir, None, {"CCACHE_DISABLE": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+        )
+    variables = {"CCACHE_RECACHE": "1"} if options.recompiles else {}
+    return Workspace(job, build_dir, runner.new_watch(job), variables)
+
+
+def _watched(space: Workspace, options: Options, runner: Runner, kept: Steps | None) -> Attempt:
+    job, context, watch = space.job, runner.context, space.watch
+    assert watch
+    if kept is None:
+        done, has_configured, unlogged = _from_the_start(space, options, runner)
+    else:
+        if options.is_in_view:
+            script_compat.lay_out_view(job, context.tree)
+        done, has_configured, unlogged = _build(space, options, runner), True, {}
+    watch.remove_byte_code()
+
+    observer = context.caches.observer(job.toolchain)
+    earlier = {path for step in (kept or {}).values() for path in step.outputs}
+    seen = Conclusions(watch, observer, context.started_ns, earlier)
+    if not watch.unseen:  # what it downloaded is an input of the next build
+        context.caches.generated.add(job.operator.name, seen.generated_files(), seen.products())
+    ran = seen.steps()
+    if options.is_in_view:
+        through_view = script_compat.facts_through_view(job, context.tree, ran)
+        unlogged = {**unlogged, **{fact: observer.look_up(fact) for fact in through_view}}
+    ran[SYSTEM] = Step(merge_facts([ran[SYSTEM].facts, unlogged]))
+
+    steps = {CONFIGURE: Step({}), **(kept or {})}
+    for name, step in ran.items():
+        steps[name] = steps[name].merged(step) if name in steps else step
+    own = os.path.realpath(job.folder)
+    outputs = {path for step in steps.values() for path in step.outputs} | seen.rewritten
+    written = {path for path in outputs if not files.is_inside(path, own) and os.path.lexists(path)}
+    written.update(seen.generated_files())
+    is_in_doubt = kept is not None and continuing.is_in_doubt(
+        kept, ran, seen, has_failed=bool(done.code)
+    )
+    return Attempt(space, options, done, has_configured, written, seen, steps, is_in_doubt)
+
+
+def _unwatched(space: Workspace, options: Options, runner: Runner) -> Attempt:
+    before = _marks_of_shipped_places(space.job)
+    done, has_configured, _ = _from_the_start(space, options, runner)
+    after = _marks_of_shipped_places(space.job)
+    written = {path for path, mark in after.items() if before.get(path) != mark}
+    return Attempt(space, options, done, has_configured, written)
+
+
+def _marks_of_shipped_places(job: Job) -> dict[str, str]:
+    paths = [*map(str, job.operator.folder.glob("build/*.so")), *package_files(job)]
+    return {os.path.realpath(path): mark_of(path) for path in paths}
+
+
+def package_files(job: Job) -> list[str]:
+    folders = (job.operator.folder / "python" / name for name in job.operator.packages)
+    return [path for folder in folders if folder.is_dir() for path in files.walk(folder.resolve())]
+
+
+def _from_the_start(
+    space: Workspace, options: Options, runner: Runner
+) -> tuple[process.Logged, bool, Facts]:
+    """The outcome, whether it got past configuring, and the facts of reused compiler detection."""
+    runner.context.report(Progress(space.job, "configuring"))
+    done, facts = configure(space, options, runner)
+    if done.code:
+        return done, False, facts
+    amend_rules(space, options, runner)
+    return _build(space, options, runner), True, facts
+
+
+def _build(space: Workspace, options: Options, runner: Runner) -> process.Logged:
+    job = space.job
+    settings = job.operator.settings
+    runner.context.report(Progress(job, "compiling"))
+    # No -j: with it, Ninja and Make would leave the job server.
+    program = job.toolchain.programs[PROGRAMS[options.generator]]
+    for target in settings.targets or ("all",):
+        done = runner.run(space, [program, "--", target], SCHEDULER)
+        if done.code:
+            return done
+    if settings.install:
+        # DESTDIR also catches the files that have an absolute destination.
+        folder = files.fresh_folder(space.build_dir / artifacts.INSTALLED)
+        command = [options.cmake, "--install", ".", "--prefix", "/"]
+        done = runner.run(space, command, continuing.INSTALL, DESTDIR=cmake_safe(folder))
+    return done

@@ -1,0 +1,139 @@
+"""Go on in the build folder of an earlier build, where that is as safe as starting afresh.
+
+Make goes by times and by the project's rules, and both can be wrong. So the steps that read a
+changed file, and all that depend on them, have their outputs removed first. Make has no choice but
+to run them again. In any doubt, before or after, the folder is emptied instead.
+"""
+
+import contextlib
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from ..cache.generated import mark_of
+from ..cache.steps import Conclusions, Step, Steps, affected_steps
+from ..cache.watch import SYSTEM
+from ..model import Facts, Job
+from ..system import files
+from .configure import CONFIGURE, Options
+from .runner import BuildContext
+
+INSTALL = "install"  # the name of its step, which is always run again
+
+_FORMAT = 1
+_STATE = ".state"  # absent while the folder changes, so a build that was killed starts afresh
+
+
+class FolderState(NamedTuple):
+    """What the files in a build folder were made from."""
+
+    key: Facts
+    options: Options
+    steps: Steps
+    mark: str = ""
+
+
+def save_state(job: Job, state: FolderState) -> None:
+    steps = {name: _fields(step) for name, step in state.steps.items()}
+    record = [_FORMAT, state.key, state.options, steps, _mark(job, state.steps)]
+    files.write_record(job.folder / _STATE, record)
+
+
+def _fields(step: Step) -> list[object]:
+    paths = (step.outputs, step.uses, step.misses, step.listed)
+    return [step.facts, *map(sorted, paths), step.has_failed]
+
+
+def take_state(job: Job) -> FolderState | None:
+    """The folder's state, which is removed from it."""
+    record = files.read_record(job.folder / _STATE)
+    files.remove(job.folder / _STATE)
+    if not isinstance(record, list) or record[0] != _FORMAT:
+        return None
+    _, key, options, steps, mark = record
+    by_name = {name: Step(*fields) for name, fields in steps.items()}
+    return FolderState(key, Options(*options), by_name, mark)
+
+
+def prepare(job: Job, state: FolderState, context: BuildContext) -> Steps | None:
+    """Remove what is out of date, and give the steps that still stand. None: start afresh."""
+    steps = state.steps
+    if state.key != job.key or state.mark != _mark(job, steps):
+        return None
+    observer = context.caches.observer(job.toolchain)
+    changed = {name for name, step in steps.items() if observer.changed(step.facts)}
+    failed = {name for name, step in steps.items() if step.has_failed and name != CONFIGURE}
+    # A command that failed while CMake configured may be why the build failed, and may work now.
+    if failed and not changed and steps[CONFIGURE].has_failed:
+        return None
+    stale = affected_steps(steps, changed | failed | (steps.keys() & {INSTALL}))
+    if stale & {CONFIGURE, SYSTEM}:
+        return None
+
+    outputs = {path for name in stale for path in steps[name].outputs if os.path.lexists(path)}
+    own = os.path.realpath(job.folder)
+    elsewhere = {path for path in outputs if not files.is_inside(path, own)}
+    generated = context.caches.generated
+    if not all(path in generated for path in elsewhere):
+        return None
+    generated.set_aside(job.operator.name, elsewhere)
+    for path in sorted(outputs - elsewhere, reverse=True):
+        _remove(path)
+    return {name: step for name, step in steps.items() if name not in stale}
+
+
+def is_in_doubt(kept: Steps, ran: Steps, seen: Conclusions, *, has_failed: bool) -> bool:
+    """Whether a continued build may have gone otherwise than a clean one.
+
+    Make runs a custom target every time. The second time, it meets what it left the first.
+    """
+    failed = {name for name, step in ran.items() if step.has_failed}
+    if has_failed and (not failed or failed & kept.keys()):
+        return True
+    built_upon = seen.rewritten | seen.updated
+    left = {path for step in kept.values() for path in step.outputs}
+    for name, step in ran.items():
+        if any(not _is_bookkeeping(path) for path in built_upon.intersection(step.outputs)):
+            return True
+        if name in kept and name != SYSTEM:
+            known = {*kept[name].uses, *kept[name].outputs, *step.outputs}
+            if any(not _is_bookkeeping(path) for path in left.intersection(step.uses) - known):
+                return True
+    return False
+
+
+def _is_bookkeeping(path: str) -> bool:
+    return "/CMakeFiles/" in f"{path}/" and not path.endswith(".o")
+
+
+def _remove(path: str) -> None:
+    if mark_of(path) != "folder":
+        Path(path).unlink(missing_ok=True)
+    else:
+        with contextlib.suppress(OSError):  # Make's own files may be in it
+            os.rmdir(path)
+
+
+def _mark(job: Job, steps: Steps) -> str:
+    """Changes if the folder is moved, or if anyone else changes it or what it wrote elsewhere."""
+    toolchain = job.toolchain
+    own = os.path.realpath(job.folder)
+    paths = {path for step in steps.values() for path in step.outputs}
+    paths = {path for path in paths if not files.is_inside(path, own)}
+    paths.update(_files_in(own, skip=(_STATE, job.log.name, job.result.name)))
+    marks = [(path, mark_of(path)) for path in sorted(paths)]
+    return files.hash_value(
+        [toolchain.roots, toolchain.programs, toolchain.python.executable, marks]
+    )
+
+
+def _files_in(folder: str, skip: Collection[str] = ()) -> list[str]:
+    paths = []
+    with os.scandir(folder) as scan:
+        for entry in scan:
+            if entry.name not in skip:
+                paths.append(entry.path)
+                if entry.is_dir(follow_symlinks=False):
+                    paths += _files_in(entry.path)
+    return paths

@@ -1,0 +1,168 @@
+"""Add what is ours to the rules that CMake has generated.
+
+Anything given to CMake itself can be seen by the project, which may pass it to a nested build or a
+compiler of its own. Nothing sees the generated rules but Make and Ninja. The additions are:
+
+- ccache, before a host compiler that has no launcher;
+- flags that keep this machine's folders out of objects (`path_maps.py`);
+- one more RUNPATH entry, as padding (`system/runpath.py`);
+- the job server, for a link that optimises.
+
+A rule that does not look as expected is left alone, and builds as it is.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from ..cache.processes import COMPILER_NAME
+from ..model import TOOL, Job
+from ..system import elf, runpath
+from ..system.safe_paths import cmake_safe, without_safe_link
+from . import path_maps
+from .file_api import Project
+from .runner import Runner
+
+# \tcd /a/sub && /usr/bin/cc $(C_DEFINES) $(C_INCLUDES) $(C_FLAGS) -o a.o -c a.c
+_MAKE_COMPILE = re.compile(
+    r"^(?P<start>\t(cd .+? && )?)(?P<command>.+?)(?= \$\((?P<language>\w+)_DEFINES\) .* -c )", re.M
+)
+# rule C_COMPILER__a ... command = ${LAUNCHER}${CODE_CHECK}/usr/bin/cc $DEFINES $INCLUDES
+_NINJA_COMPILE = re.compile(
+    r"(?P<start>^rule (?P<language>\w+?)_COMPILER__.*\n(  .*\n)*?  command = (\$\{\w+\})*)"
+    r"(?P<command>.+?)(?= \$DEFINES )",
+    re.M,
+)
+_NINJA_LINK_RULE = re.compile(r"^  command = \$PRE_LINK && (?=.* \$LINK_FLAGS )", re.M)
+_NINJA_LINK = re.compile(r"^build .*: \w+_LINKER__.*\n(  .*\n)+", re.M)
+_NINJA_LINK_VALUE = re.compile(r"^  (?:LINK_FLAGS|LINK_LIBRARIES) = (.*)", re.M)
+_NINJA_LAUNCHER = re.compile(r"^  (LAUNCHER|CODE_CHECK) = ", re.M)
+_RPATH = re.compile(r"(?:^|,)--?rpath[,=]([^,]*)")  # in "-z,now,-rpath,/a:/b"
+_OPTIMISES_LINK = " -flto"
+_SHARE_JOBS = f"/bin/sh {shlex.quote(str(TOOL / 'resources/scripts/share_jobs.sh'))} "
+
+
+class Rules:
+    def __init__(self, job: Job, build_dir: Path, project: Project, runner: Runner) -> None:
+        self._job = job
+        self._build_dir = build_dir
+        self._project = project
+        self._runner = runner
+        # Among the links that stand for the tree, a relative path leads somewhere else.
+        self._is_at_top = build_dir == job.folder
+
+    def amend_make(self) -> None:
+        listing = self._build_dir / "CMakeFiles/TargetDirectories.txt"
+        for line in os.fsdecode(listing.read_bytes()).splitlines():
+            target = Path(without_safe_link(line))
+            self._amend_make_target(target, target.parent.parent)
+
+    def _amend_make_target(self, target: Path, folder: Path) -> None:
+        def amend_compiles(text: str) -> str:
+            return _MAKE_COMPILE.sub(lambda rule: self._compile(rule, folder, may_cache=True), text)
+
+        def amend_link(text: str) -> str:
+            line, end, rest = text.partition("\n")
+            start = _SHARE_JOBS if _OPTIMISES_LINK in line else ""
+            return start + line + self._link_flags(line, folder) + end + rest
+
+        _edit(target / "build.make", amend_compiles)
+        _edit(target / "link.txt", amend_link)
+
+    def amend_ninja(self) -> None:
+        folder = self._build_dir
+        statements = os.fsdecode((folder / "build.ninja").read_bytes())
+        may_cache = not _NINJA_LAUNCHER.search(statements)
+
+        def amend_rules(text: str) -> str:
+            if _OPTIMISES_LINK in statements:
+                text = _NINJA_LINK_RULE.sub(lambda rule: rule[0] + _escape(_SHARE_JOBS), text)
+            return _NINJA_COMPILE.sub(
+                lambda rule: self._compile(rule, folder, may_cache=may_cache), text
+            )
+
+        def amend_link(statement: re.Match[str]) -> str:
+            values = list(_NINJA_LINK_VALUE.finditer(statement[0]))
+            line = "".join(f" {value[1]}" for value in values).replace("$$", "$")
+            if _OPTIMISES_LINK in statement[0]:
+                line += _OPTIMISES_LINK
+            end = values[-1].end() if values else 0
+            flags = _escape(self._link_flags(line, folder)) if values else ""
+            return statement[0][:end] + flags + statement[0][end:]
+
+        _edit(folder / "CMakeFiles/rules.ninja", amend_rules)
+        _edit(folder / "build.ninja", lambda text: _NINJA_LINK.sub(amend_link, text))
+
+    def _compile(self, rule: re.Match[str], folder: Path, *, may_cache: bool) -> str:
+        language, command = rule["language"], rule["command"]
+        if may_cache and self._suits_ccache(language, command):
+            command = _escape(self._ccache()) + command
+        return rule["start"] + command + _escape(self._path_maps(language, folder))
+
+    def _suits_ccache(self, language: str, command: str) -> bool:
+        """ccache's key would not follow a wrapper, and nobody has tried it on device code."""
+        compiler = self._project.compilers.get(language)
+        if language not in ("C", "CXX") or not compiler or not self._runner.uses_ccache(self._job):
+            return False
+        program = os.path.realpath(compiler.path)
+        if _words(command)[:1] != [compiler.path] or not os.path.isfile(program):
+            return False
+        is_in_toolkit = self._job.toolchain.roots.name_of(program) == "cann"
+        is_compiler = COMPILER_NAME.fullmatch(os.path.basename(program)) and elf.is_elf(program)
+        return bool(is_compiler) and not is_in_toolkit
+
+    def _ccache(self) -> str:
+        ccache = shlex.quote(self._job.toolchain.programs["ccache"])
+        home = str(self._runner.context.tree.home)
+        if self._is_at_top and cmake_safe(home) == home:
+            return f"CCACHE_BASEDIR={shlex.quote(home)} {ccache} "
+        return f"{ccache} "
+
+    def _path_maps(self, language: str, folder: Path) -> str:
+        context, toolchain = self._runner.context, self._job.toolchain
+        compiler = self._project.compilers.get(language)
+        if not compiler or not path_maps.knows_flag(compiler, toolchain, context.caches.digests):
+            return ""
+        flags = path_maps.flags_for(folder, context.tree, toolchain, relative=self._is_at_top)
+        return f" {shlex.join(flags)}"
+
+    def _link_flags(self, line: str, folder: Path) -> str:
+        flags = ""
+        if _OPTIMISES_LINK in line:  # then the link compiles too
+            flags += self._path_maps("CXX", folder) or self._path_maps("C", folder)
+        entries = _runpath_entries(line)
+        if padding := runpath.padding_for(entries):
+            flags += f" -Wl,-rpath,{padding}"
+        return flags
+
+
+def _runpath_entries(line: str) -> list[str]:
+    words = _words(line)
+    for_linker = [word.removeprefix("-Wl,") for word in words if word.startswith("-Wl,")]
+    entries: list[str] = []
+    for value in _RPATH.findall(",".join(for_linker)):
+        if value not in entries:  # as the linker does
+            entries += value.split(":")
+    return entries
+
+
+def _words(line: str) -> list[str]:
+    try:
+        return shlex.split(line) if "'" in line or '"' in line or "\\" in line else line.split()
+    except ValueError:
+        return []
+
+
+def _escape(text: str) -> str:
+    """For a rule of Make's or Ninja's."""
+    return text.replace("$", "$$")
+
+
+def _edit(path: Path, change: Callable[[str], str]) -> None:
+    if path.is_file():
+        text = os.fsdecode(path.read_bytes())
+        changed = change(text)
+        if changed != text:
+            path.write_bytes(os.fsencode(changed))

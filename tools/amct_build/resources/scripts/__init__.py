@@ -1,0 +1,1 @@
+"""Programs that run outside the tool: in the target interpreter, or in a build."""

@@ -1,0 +1,53 @@
+"""Run a build back end's hook script, in the target interpreter and in the user's own tree.
+
+Usage: run_hook.py BACK_END PYPROJECT SCRIPT [ARGUMENT]...
+
+PYPROJECT is a UTF-8 copy of the tree's pyproject.toml if that has another encoding, and else "".
+"""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import importlib
+import io
+import os
+import runpy
+import sys
+from typing import Any
+
+
+def read_instead(original: str, copy: str) -> None:
+    """We accept the encodings that Windows saves in. Back ends and their plug-ins do not."""
+    plain_open = builtins.open
+
+    def open_copy(file: Any, *args: Any, **options: Any) -> Any:
+        is_path = isinstance(file, (str, os.PathLike))
+        if is_path and os.path.abspath(file) == original:
+            file = copy
+        return plain_open(file, *args, **options)
+
+    # Like a built-in, and unlike a function, a partial does not bind in a class of pathlib's.
+    for module in (builtins, io):
+        vars(module)["open"] = functools.partial(open_copy)
+
+
+def find_no_packages() -> None:
+    """With no setup.py, setuptools would take the operators for packages, and give up."""
+    setuptools: Any = importlib.import_module("setuptools")
+    setuptools.setup = functools.partial(setuptools.setup, packages=[])
+
+
+def main() -> None:
+    back_end, pyproject = sys.argv[1:3]
+    sys.argv = sys.argv[3:]
+    sys.path[0] = os.path.dirname(sys.argv[0])
+    if pyproject:
+        read_instead(os.path.abspath("pyproject.toml"), pyproject)
+    if back_end.startswith("setuptools.") and not os.path.exists("setup.py"):
+        find_no_packages()
+    runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

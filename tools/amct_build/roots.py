@@ -1,0 +1,60 @@
+"""Names for the folders that lie elsewhere in another checkout, or on another machine.
+
+What is kept says `{tree}/a/a.c` or `{cann}/include`, so that it is as good anywhere.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+_NAME = re.compile(r"\{(\w+)\}")  # {tree}
+_END_OF_FOLDER_NAME = r"(?![\w.-])"  # so that /a/tree is not found in /a/tree2
+
+
+class Roots(NamedTuple):
+    folders: Mapping[str, str]  # by name, with no link in them
+    spellings: tuple[tuple[str, str], ...]  # each way to write a folder and its name, longest first
+
+    @classmethod
+    def of(cls, given: Mapping[str, str]) -> "Roots":
+        """Of two names for one folder, the first is used."""
+        folders = {name: os.path.realpath(folder) for name, folder in given.items()}
+        names: dict[str, str] = {}
+        for name, folder in given.items():
+            names.setdefault(folder, name)
+            names.setdefault(folders[name], name)
+        return cls(folders, tuple(sorted(names.items(), key=lambda pair: -len(pair[0]))))
+
+    def name_of(self, path: str) -> str:
+        """The name of the nearest root that holds an absolute path; "" if none does."""
+        return self._nearest(path)[1]
+
+    def shorten(self, path: str) -> str:
+        """An absolute path, from the nearest root if it lies in one."""
+        folder, name = self._nearest(path)
+        return f"{{{name}}}{path[len(folder) :]}" if name else path
+
+    def expand(self, path: str) -> str:
+        """The reverse of `shorten`."""
+        if path[:1] != "{":
+            return path
+        name, _, rest = path[1:].partition("}")
+        return self.folders.get(name, "/nonexistent") + rest
+
+    def shorten_text(self, text: str) -> str:
+        """Text that may hold paths anywhere, with the roots in it replaced by their names."""
+        for folder, name in self.spellings:
+            if folder in text:
+                text = re.sub(re.escape(folder) + _END_OF_FOLDER_NAME, f"{{{name}}}", text)
+        return text
+
+    def expand_text(self, text: str) -> str:
+        """The reverse of `shorten_text`."""
+        return _NAME.sub(lambda found: self.folders.get(found[1], found[0]), text)
+
+    def _nearest(self, path: str) -> tuple[str, str]:
+        for folder, name in self.spellings:
+            if path.startswith(folder) and path[len(folder) : len(folder) + 1] in ("", "/"):
+                return folder, name
+        return "", ""

@@ -1,0 +1,67 @@
+"""What becomes of a library's RUNPATH in a wheel.
+
+A library is linked with the RUNPATH that its project asks for, so that it loads in the build
+folder. That RUNPATH names folders of this machine, and its length moves all that follows it in the
+file. So the link is given one more entry, which pads the RUNPATH to a fixed length. The copy for
+the wheel then has its RUNPATH overwritten, and is the same from any folder.
+"""
+
+import hashlib
+import mmap
+import os
+import posixpath
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..model import Toolchain
+from . import elf, files
+from .safe_paths import without_safe_link
+
+_PADDING = "/.ops_build-padding"
+_ROOM_PER_ENTRY = 512
+
+
+def padding_for(entries: Sequence[str]) -> str:
+    """The entry to add to these; "" if their length does not depend on this machine."""
+    # CMake leaves empty entries as room for the RUNPATH that it will install.
+    if all(entry.startswith("$") for entry in entries):
+        return ""
+    room = _ROOM_PER_ENTRY * (1 + sum(map(bool, entries)))
+    return _PADDING.ljust(room - len(":".join(entries)), "/")
+
+
+def is_padded(runpath: str) -> bool:
+    return _PADDING in runpath
+
+
+def entry_in_wheel(entry: str, depth: int, toolchain: Toolchain) -> str:
+    """One entry, for a library that lies `depth` folders below site-packages; "" if it goes."""
+    entry = entry.replace("${ORIGIN}", "$ORIGIN")
+    if not entry.startswith("/"):
+        return entry
+    path = without_safe_link(posixpath.normpath(entry))
+    for site in toolchain.sites:
+        if files.is_inside(path, site):
+            return "$ORIGIN" + "/.." * depth + path[len(site) :]
+    is_this_machines = path == _PADDING or toolchain.roots.name_of(path)
+    return "" if is_this_machines else entry
+
+
+def overwrite(library: Path, padded: str, new: str) -> None:
+    """Put a RUNPATH in the place of a padded one, and renew the build id, which hashed the old."""
+    old_bytes = os.fsencode(padded)
+    new_bytes = os.fsencode(new).ljust(len(old_bytes), b"\0")
+    if len(new_bytes) > len(old_bytes):
+        return  # staging will use patchelf
+    build_id = elf.find_build_id(library)
+    with library.open("r+b") as stream:
+        with mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ) as content:
+            stream.seek(content.find(old_bytes + b"\0"))
+        stream.write(new_bytes)
+        if build_id:
+            stream.seek(build_id.start)
+            stream.write(bytes(len(build_id)))
+            stream.flush()
+            digest = hashlib.shake_256(files.hash_file(library).encode())
+            stream.seek(build_id.start)
+            stream.write(digest.digest(len(build_id)))
