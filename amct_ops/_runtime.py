@@ -19,18 +19,38 @@ if TYPE_CHECKING:
 SOC_VARIABLE = "AMCT_OPS_SOC"
 SKIP_VARIABLE = "AMCT_OPS_SKIP_CHECKS"
 _VENDORS_VARIABLE = "ASCEND_CUSTOM_OPP_PATH"
-_PACKAGE = __name__.rpartition(".")[0]
+_PACKAGE = __name__.partition(".")[0]
+# The manifest's folders start here. For a root project, `start_project` knows where that is.
+_home = os.path.dirname(os.path.abspath(__file__))
 
 
 def start(manifest: Record) -> None:
-    if _is_run_as_program():
-        # Before the checks and the tree's own imports, which fail just when it is needed.
-        from ._report import report
-
-        sys.exit(report(manifest))
+    """For a tree of operators, whose packages lie in this one."""
     soc = prepare(manifest)
     if soc["folder"] != ".":
         sys.modules[_PACKAGE].__path__.append(_inside(soc["folder"]))
+
+
+def start_project(manifest: Record, first_package: str) -> None:
+    """For a package of a root project. With several SOCs, it moves to the chosen one's folder."""
+    global _home
+    _home = os.path.normpath(os.path.join(_home, "..", "..", first_package))
+    soc = prepare(manifest)
+    if len(manifest["socs"]) == 1:
+        return
+    from importlib.machinery import PathFinder
+
+    found = PathFinder.find_spec(_PACKAGE, [_inside(soc["folder"])])
+    module = sys.modules[_PACKAGE]
+    spec = module.__spec__
+    assert spec
+    if not found and first_package != _PACKAGE:
+        raise ImportError(f"this wheel has no {_PACKAGE} for {soc['name']}")
+    module.__path__ = spec.submodule_search_locations = [_inside(f"{soc['folder']}/{_PACKAGE}")]
+    has_code = found and found.origin
+    module.__loader__ = spec.loader = found.loader if found and has_code else None
+    if found and has_code:
+        module.__file__ = spec.origin = found.origin
 
 
 def prepare(manifest: Record) -> Record:
@@ -95,7 +115,7 @@ def _names(socs: list[Record], gap: str = ", ") -> str:
 
 
 def _inside(folder: str) -> str:
-    return os.path.join(os.path.dirname(os.path.abspath(__file__)), folder)
+    return os.path.normpath(os.path.join(_home, folder))
 
 
 def _check_chip(manifest: Record, soc: Record) -> None:
@@ -161,7 +181,7 @@ def _add_vendors(soc: Record) -> None:
         os.environ[_VENDORS_VARIABLE] = ":".join(folders)
 
 
-def _is_run_as_program() -> bool:
+def is_run_as_program() -> bool:
     """Whether this import is the one that `python -m amct_ops` makes."""
     if sys.argv[:1] != ["-m"]:
         return False

@@ -187,3 +187,43 @@ def test_other_abi_than_torchs_fails_and_the_right_one_pins_torch(tree):
         [sys.executable, "-c", "import ctypes; ctypes.CDLL('./amct_ops/a/liba.so')"],
         cwd=tree / "staging",
     )
+
+
+@pytest.mark.parametrize("name", ["kernel.asc", "op_kernel/add.cpp"])
+def test_npu_build_of_kernels_with_no_device_code_is_told(solo, name):
+    solo.write(f"a/{name}", "__global__ __aicore__ void add() {}")
+    for _ in range(2):
+        solo.build()
+        assert codes(solo) == ["no-device-code"]
+    solo.build("--soc", "cpu")
+    assert codes(solo) == []
+    solo.append("a/a.c", embedding(device_code(DAV_2201)))
+    solo.build()
+    assert codes(solo) == []
+
+
+def test_library_that_python_opens_and_nothing_built_is_told(solo):
+    code = """
+        # It was once called "libold.so".
+        def load():
+            ctypes.CDLL("libm.so.6"), ctypes.CDLL("libascendcl.so")
+            return ctypes.CDLL(f"{os.path.dirname(__file__)}/libquant.so")
+    """
+    solo.append("a/python/a/__init__.py", code)
+    solo.build()
+    assert codes(solo) == ["not-built"]
+    assert "names libquant.so, which nothing built" in solo.last["findings"][0]["message"]
+
+
+@pytest.mark.slow
+def test_folders_that_torchs_cmake_files_invent_are_dropped_in_silence(solo):
+    torch = Path(sysconfig.get_path("platlib"), "torch")
+    cmake = f"""
+        enable_language(CXX)
+        find_package(Torch REQUIRED HINTS {torch}/share/cmake)
+        target_link_libraries(a ${{TORCH_LIBRARIES}})
+    """
+    solo.add("a", cmake)
+    solo.build()
+    assert "/lib/intel64" in (solo / "build/ascend910b/a/CMakeFiles/a.dir/link.txt").read_text()
+    assert codes(solo) == []

@@ -126,7 +126,8 @@ def test_only_this_projects_older_wheels_are_removed(tree):
     tree.build("--label-soc")
     tree.build("--out", "out")
     tree.build()
-    assert tree.wheel.name.startswith("amct_ops-1.0.0-")
+    (ours,) = (tree / "dist").glob("amct_ops-*")
+    assert ours.name.startswith("amct_ops-1.0.0-")
     assert all((tree / name).read_text() == "mine" for name in theirs)
     assert len(list((tree / "out").iterdir())) == 2
 

@@ -5,13 +5,22 @@ import os
 import re
 import shutil
 import sys
-import sysconfig
 import tarfile
 from pathlib import Path
 
 import pytest
 
-from trees import REPOSITORY, SETUP_PY, Tree, index_environment, members, returning, run
+from trees import (
+    REPOSITORY,
+    SETUP_PY,
+    Tree,
+    empty_environment,
+    environment_seeing_ours,
+    index_environment,
+    members,
+    returning,
+    run,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -44,20 +53,9 @@ def links(repository, tmp_path_factory):
     return folder
 
 
-def environment(folder, *, sees_ours=False):
-    """A new virtual environment's Python. One that sees our packages is spared installing them."""
-    run([sys.executable, "-m", "venv", "--without-pip", folder])
-    if sees_ours:
-        (site,) = folder.glob("lib/python*/site-packages")
-        (site / "ours.pth").write_text(
-            f"import site; site.addsitedir({sysconfig.get_path('platlib')!r})"
-        )
-    return folder / "bin/python"
-
-
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_tool_needs_no_activation(tree, tmp_path, repository, links, source):
-    python = environment(tmp_path / "tool")
+    python = empty_environment(tmp_path / "tool")
     requirement = next(links.glob("*.whl")) if source == "wheel" else f"git+file://{repository}"
     run([*PIP, "--python", python, "install", requirement], env=index_environment(tree.env))
     tree.env |= {"PATH": os.defpath, "CMAKE_GENERATOR": "Ninja"}
@@ -82,7 +80,7 @@ def test_installed_tool_needs_no_activation(tree, tmp_path, repository, links, s
 @pytest.fixture
 def project(tree, tmp_path):
     tree.write("pyproject.toml", PYPROJECT)
-    tree.target = environment(tmp_path / "user", sees_ours=True)
+    tree.target = environment_seeing_ours(tmp_path / "user")
 
     def use(code, **options):
         return run([tree.target, "-Bc", code], cwd=tmp_path, env=tree.env, **options)
@@ -181,7 +179,7 @@ def test_isolated_build_works_from_links_and_says_when_it_hides_torch(project, l
 
     project.append("a/CMakeLists.txt", "include(AmctOps)\namct_find_python_package(torch torch)")
     shutil.rmtree(project.target.parents[1])
-    environment(project.target.parents[1])
+    empty_environment(project.target.parents[1])
     failed = run(
         [*PIP, "--python", *command[:1], *command[3:]], cwd=project.root, env=env, check=False
     )

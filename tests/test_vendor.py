@@ -2,7 +2,7 @@
 
 import pytest
 
-from trees import device_code, run
+from trees import device_code, members, run
 
 ROOT = """
     cmake_minimum_required(VERSION 3.16)
@@ -99,3 +99,61 @@ def test_white_space_in_the_path_is_refused_before_cmake_runs(vendor, tmp_path):
     other = vendor.checkout(tmp_path / "my work")
     assert "white space" in other.fails()
     assert not (other / "build/ascend910b").exists()
+
+
+PRESETS = """{"version": 3, "configurePresets": [{"name": "default", "cacheVariables": {
+    "ASCEND_COMPUTE_UNIT": "ascend310p", "VENDOR": "acme", "CMAKE_INSTALL_PREFIX": "/nowhere"}}]}
+"""
+WHOLE_PACKAGE = """
+    cmake_minimum_required(VERSION 3.16)
+    project(vendor C)
+    set(vendor packages/vendors/${VENDOR})
+    set(tiling ${vendor}/op_impl/ai_core/tbe/op_tiling)
+    add_library(cust_opmaster SHARED tiling.c)
+    file(CREATE_LINK lib/libcust_opmaster.so ${CMAKE_BINARY_DIR}/liboptiling.so SYMBOLIC)
+    install(TARGETS cust_opmaster DESTINATION ${tiling}/lib)
+    install(FILES ${CMAKE_BINARY_DIR}/liboptiling.so DESTINATION ${tiling})
+    install(DIRECTORY kernel op_master_device DESTINATION ${vendor}/op_impl/ai_core/tbe)
+    install(FILES install.sh help.info DESTINATION .)
+    install(FILES install.sh DESTINATION ${vendor}/scripts RENAME uninstall.sh)
+    install(FILES help.info DESTINATION ${vendor} RENAME ${ASCEND_COMPUTE_UNIT}.info)
+"""
+
+
+@pytest.fixture
+def whole_package(empty):
+    """A vendor package by itself, with kernels for three SOCs and code for the chip's own CPU."""
+    empty.write("CMakeLists.txt", WHOLE_PACKAGE)
+    empty.write("CMakePresets.json", PRESETS)
+    for name in ("tiling.c", "install.sh", "help.info"):
+        empty.write(name, "int text;")
+    for soc, flags in (("910b", 0x940000), ("910_93", 0x940000), ("950", 0x9A0000)):
+        empty.write(f"kernel/ascend{soc}/add/add.o", device_code(flags))
+    library = empty.write("op_master_device/lib/libdevice.so", "")
+    run(["cc", "-shared", "-nostdlib", empty / "tiling.c", "-o", library])
+    data = library.read_bytes()
+    library.write_bytes(data[:18] + bytes([183, 0]) + data[20:])  # aarch64
+    table = '[tool.ops_build.project]\npreset = "default"\ninstall = true'
+    empty.write("pyproject.toml", f'[project]\nname = "acme-ops"\nversion = "1"\n{table}')
+    return empty
+
+
+def test_whole_vendor_package_ships_without_its_scripts_and_with_no_finding(whole_package):
+    tree = whole_package
+    tree.build("--soc", "ascend950")
+    assert tree.last["findings"] == []
+    assert tree.json("inspect", tree.wheel)["findings"] == []
+    vendor = "acme_ops/packages/vendors/acme"
+    names = [name for name in members(tree.wheel) if name.endswith((".sh", ".info"))]
+    assert names == [f"{vendor}/ascend950.info"]
+    code = "import acme_ops, os; print(os.environ['ASCEND_CUSTOM_OPP_PATH'])"
+    assert tree.python("-c", code).stdout.endswith(f"-tree/{vendor}\n")
+
+
+def test_kernel_in_another_socs_folder_is_refused(whole_package):
+    whole_package.write("kernel/ascend950/add/add.o", device_code(0x940000))
+    assert "holds dav-2201 device code, but ascend950 needs" in whole_package.fails()
+
+
+def test_whole_vendor_package_is_refused_under_white_space(whole_package, tmp_path):
+    assert "white space" in whole_package.checkout(tmp_path / "my work").fails()

@@ -6,6 +6,7 @@ import shutil
 import struct
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import time
 import zipfile
@@ -77,6 +78,21 @@ def index_environment(env):
     prefixes = ("PIP_", "SSL_", "REQUESTS_", "HTTP", "NO_PROXY")
     own = {name: value for name, value in os.environ.items() if name.upper().startswith(prefixes)}
     return env | {"HOME": str(Path.home()), "PIP_CACHE_DIR": str(Path.home() / ".cache/pip")} | own
+
+
+def empty_environment(folder):
+    """A new virtual environment's Python."""
+    run([sys.executable, "-m", "venv", "--without-pip", folder])
+    return folder / "bin/python"
+
+
+def environment_seeing_ours(folder):
+    """A new virtual environment that is spared installing our packages."""
+    python = empty_environment(folder)
+    (site,) = folder.glob("lib/python*/site-packages")
+    ours = sysconfig.get_path("platlib")
+    (site / "ours.pth").write_text(f"import site; site.addsitedir({ours!r})")
+    return python
 
 
 def wait_for(condition, seconds=60):
@@ -198,7 +214,7 @@ class Tree:
 
     @property
     def wheel(self):
-        (path,) = (self / "dist").glob("amct_ops-*.whl")
+        (path,) = (self / "dist").glob("*.whl")
         return path
 
     @property

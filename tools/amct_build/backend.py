@@ -12,7 +12,7 @@ from pathlib import Path
 from . import pipeline
 from .console import Console
 from .errors import Error, Interrupted, SettingsError, TreeError, file_errors
-from .model import PACKAGE, TOOL, Finding, Member, Wheel
+from .model import TOOL, Finding, Member, Tree, Wheel
 from .pipeline import Request
 from .system import signals
 from .wheel.zip import write_wheel
@@ -45,12 +45,12 @@ def build_editable(
     """A wheel that imports staging/, with Python files taken from the tree as they are now."""
     with _hook(config_settings) as (request, console), tempfile.TemporaryDirectory() as scratch:
         contents = _make_wheel(request, Path(scratch), console).contents
-        module, tree = f"_{PACKAGE}_editable", request.tree
-        line = f"import {module}; {module}.install({str(tree.root)!a}, {str(tree.staging)!a})\n"
+        module = f"_{request.tree.package}_editable"
+        line = f"import {module}; {module}.install(*{_editable_arguments(request.tree)!a})\n"
         members = [
             Member.of(f"{module}.py", (TOOL / "resources/scripts/editable.py").read_bytes()),
             Member.of(f"{module}.pth", line.encode()),
-            *(member for member in contents.members if not member.name.startswith(f"{PACKAGE}/")),
+            *(m for m in contents.members if m.name.partition("/")[0].endswith(".dist-info")),
         ]
         Path(wheel_directory).mkdir(parents=True, exist_ok=True)
         write_wheel(Path(wheel_directory, contents.file_name), members)
@@ -84,6 +84,12 @@ def _hook(config: ConfigSettings) -> Iterator[tuple[Request, Console]]:
         sys.exit(128 + interrupted.signal)
     finally:
         console.stop_drawing()
+
+
+def _editable_arguments(tree: Tree) -> tuple[str, str, str, dict[str, str]]:
+    packages = tree.operators[0].packages if tree.is_root_project else {}
+    folders = {name: str(folder) for name, folder in packages.items()}
+    return str(tree.root), str(tree.staging), tree.package, folders
 
 
 def _unused(config: Mapping[str, object]) -> Iterator[Finding]:

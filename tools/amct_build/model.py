@@ -16,8 +16,10 @@ from .socs import Soc
 TOOL = Path(__file__).resolve().parent
 # An installed tool carries amct_ops/ and ops/ inside itself; a checkout has them at its root.
 BUNDLED = TOOL / "_bundled" if (TOOL / "_bundled").is_dir() else TOOL.parents[1]
-PACKAGE = "amct_ops"
-MANIFEST = f"{PACKAGE}/_manifest.json"
+DEFAULT_PACKAGE = "amct_ops"
+RUNTIME = BUNDLED / "amct_ops"  # the code that every wheel runs at import
+PROJECT_RUNTIME = "_ops_build"  # its folder in a root project's packages, whose names are their own
+MANIFEST = "_manifest.json"
 MANIFEST_FORMAT = 1
 COMPILE_COMMANDS = "compile_commands.json"
 
@@ -26,17 +28,53 @@ Facts = Mapping[str, str]
 
 
 class Operator(NamedTuple):
+    """An operator's folder, or a root project."""
+
     name: str
     folder: Path
-    packages: tuple[str, ...]
-    source: Path | None  # its CMake root; None for pure Python
+    packages: Mapping[str, Path]  # their folders, by their names
+    source: Path | None  # its CMake root, if it has one
     settings: OperatorSettings
+    wheel_folder: str  # that holds its packages, with a final /; "" is the wheel's root
+
+    @property
+    def is_root_project(self) -> bool:
+        return not self.wheel_folder
+
+    @property
+    def has_build(self) -> bool:
+        return bool(self.source or self.settings.commands)
+
+    @property
+    def settings_file(self) -> Path:
+        return self.folder / ("pyproject.toml" if self.is_root_project else "op.toml")
+
+    @property
+    def library_folders(self) -> list[str]:
+        """The wheel's folders that get the libraries from the top of its build folder."""
+        folders = [self.wheel_folder + name for name in self.packages]
+        return folders[:1] if self.is_root_project else folders
+
+    @property
+    def install_folders(self) -> list[str]:
+        """The wheel's folders that get what it installs."""
+        return [self.settings.install_to] if self.settings.install_to else self.library_folders
 
 
 class Tree(NamedTuple):
     root: Path
     home: Path  # where build/, staging/ and dist/ go
     operators: tuple[Operator, ...] = ()
+    package: str = DEFAULT_PACKAGE  # the wheel's import name
+
+    @property
+    def is_root_project(self) -> bool:
+        return any(operator.is_root_project for operator in self.operators)
+
+    @property
+    def import_names(self) -> list[str]:
+        """The wheel's top-level packages."""
+        return list(self.operators[0].packages) if self.is_root_project else [self.package]
 
     @property
     def build(self) -> Path:
@@ -61,7 +99,7 @@ class Tree(NamedTuple):
 
     @property
     def staging(self) -> Path:
-        return self.home / "staging" / PACKAGE
+        return self.home / "staging"
 
     @property
     def dist(self) -> Path:
@@ -69,7 +107,7 @@ class Tree(NamedTuple):
 
     @property
     def outputs(self) -> tuple[Path, ...]:
-        return (self.build, self.staging.parent, self.dist)
+        return (self.build, self.staging, self.dist)
 
 
 class Selection(NamedTuple):
@@ -144,6 +182,7 @@ class Entry(NamedTuple):
     libraries: Sequence[str] = ()  # the names of all that the build made, shipped or not
     aliases: Mapping[str, str] = {}  # for a libx.so that ships as libx.so.1, that name
     is_fragment: bool = False  # the operator turned out to be part of the tree's root project
+    kernel_source: str = ""  # a file of Ascend C in the operator's folder, if there is one
 
     def path(self, name: str) -> Path:
         return self.folder / "files" / name
@@ -224,7 +263,7 @@ class Variant(NamedTuple):
 
     soc: Soc
     toolchain: Toolchain
-    folder: str
+    folder: str  # of the wheel, that holds its packages; "." is the root
     jobs: tuple[Job, ...]
     members: tuple[Member, ...]
 
@@ -247,6 +286,7 @@ class Contents(NamedTuple):
     name: str
     version: str
     tag: str
+    package: str
     members: tuple[Member, ...]
     manifest: Mapping[str, Any]
     installers: Mapping[str, Path] = {}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .cache.caches import Caches
+from .cache.definitions import variables_for
 from .cache.plan import leave_out_unfit, plan, warnings_about
 from .cache.restore import restore
 from .errors import SettingsError, ToolchainError, file_errors
@@ -57,7 +58,7 @@ def open_tree(
     tree = locate(start, bundled=bundled, fallback=fallback)
     mistakes: list[SettingsError] = []
     settings = load_settings(tree.root, flags, origin, mistakes.append)
-    tree = discover(tree, settings.socs, mistakes.append)
+    tree = discover(tree, settings, mistakes.append)
     check_outputs(tree, (settings.out, settings.cache_dir))
     return Request(tree, settings, warnings=tuple(map(Finding.of_settings, mistakes)))
 
@@ -96,7 +97,7 @@ def make_sdist(request: Request, folder: Path, report: Report) -> Path:
     with locked(tree, report) as started_ns:
         caches = Caches(tree, settings, report)
         toolchain = find_toolchain(tree, find_python(settings.python), None, settings, caches)
-        metadata = read_metadata(tree, toolchain, caches, started_ns)
+        metadata = read_metadata(tree, toolchain, caches, started_ns, {})
         sources = caches.observer(toolchain).walk(str(tree.root))
         return write_sdist(tree, settings, metadata, sources, folder)
 
@@ -185,8 +186,10 @@ def _ship(
     started_ns: int,
 ) -> Outcome:
     tree, settings, digests = request.tree, request.settings, caches.digests
-    first = next(iter(toolchains.values()))
-    metadata = read_metadata(tree, first, caches, started_ns, clean=request.clean)
+    first = built.jobs[0]
+    metadata = read_metadata(
+        tree, first.toolchain, caches, started_ns, variables_for(first), clean=request.clean
+    )
     variants = stage(tree, built.jobs, toolchains, digests)
     findings = (*built.findings, *audit(variants, digests))
     if errors := errors_of(findings):

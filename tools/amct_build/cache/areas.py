@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..model import PACKAGE, Toolchain, Tree
+from ..model import Toolchain, Tree
 from ..system import files
 from ..system.safe_paths import LINKS
 
@@ -18,7 +18,7 @@ _SYSTEM = re.compile(
 _BYTE_CODE = re.compile(r"/__pycache__(/|$)|\.cpython-\d+(\.opt-\d)?\.pyc(\.\d+)?$")
 # An object's content never changes, and refs say which ones count. Clones pack them differently.
 _GIT_OBJECTS = re.compile(r"\.git/(.+/)?objects(/|$)")
-_EDITABLE_HOOK = f"/_{PACKAGE}_editable"
+_EDITABLE_HOOK = re.compile(r"-packages/_\w+_editable\.(py|pth)$")  # of a wheel of ours
 
 
 class Area(enum.Enum):
@@ -54,7 +54,8 @@ class Areas(dict[str, Area]):
             *((folder, Area.OUTPUT) for folder in tree.outputs),
         ]
         self._folders = [(os.path.realpath(folder) + "/", area) for folder, area in folders]
-        sources = (path for op in tree.operators for path in (op.folder, op.source) if path)
+        sources = [op.source for op in tree.operators if op.source]
+        sources += [path for op in tree.operators for path in (op.folder, *op.packages.values())]
         outside = (path for path in sources if path.is_symlink() or tree.root not in path.parents)
         self._sources = [str(tree.root), *map(os.path.realpath, outside)]
         # These come and go with our own work.
@@ -69,14 +70,16 @@ class Areas(dict[str, Area]):
         self._folders.append((os.path.realpath(folder) + "/", Area.IGNORED))
 
     def is_in_tree(self, path: str) -> bool:
-        """Whether a path is the user's, in the tree or in an operator's folder outside it."""
+        """Whether a path is in the tree, or in an operator's folder outside it."""
+        if self[path] is Area.OUTPUT:  # as for a root project's `setup.py build`
+            return True
         return self[path] is Area.USER and any(files.is_inside(path, top) for top in self._sources)
 
     def is_users_byte_code(self, path: str) -> bool:
         return not is_installed(path.removeprefix(self._byte_code_prefix), self._toolchain)
 
     def _work_out(self, path: str) -> Area:
-        if not path.startswith("/") or _KERNEL.match(path) or _EDITABLE_HOOK in path:
+        if not path.startswith("/") or _KERNEL.match(path) or _EDITABLE_HOOK.search(path):
             return Area.IGNORED
         prefix = self._byte_code_prefix
         if _BYTE_CODE.search(path) or (prefix and files.is_inside(path, prefix)):

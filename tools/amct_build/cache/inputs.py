@@ -18,11 +18,12 @@ A fact's name is `kind:subject`. A result is good while each of its facts has th
 """
 
 import os
+import re
 import stat
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from ..model import PACKAGE, Facts, Tree
+from ..model import Facts, Tree
 from ..roots import Roots
 from ..system import files, process
 from . import variables
@@ -64,6 +65,8 @@ class Observer:
         self._variable_names = files.hash_value(sorted(env))
         self._ours = {*map(str, tree.outputs), str(tree.root / "staging")}
         self._ours |= {str(operator.folder / "build") for operator in tree.operators}
+        # acme, acme-1.0.dist-info or _acme_editable.pth
+        self._own_wheel = re.compile(rf"_?({'|'.join(tree.import_names)})(-.*|_editable\..*)?")
         self._seen: dict[str, str] = {}
         self._by_path: dict[str, Callable[[str], str]] = {
             "file": self._file,
@@ -129,7 +132,7 @@ class Observer:
         if files.is_leftover(name) or path in self._ours or self.generated.is_product(path):
             return False
         # Installing the wheel must not make it stale.
-        return not (name.lstrip("_").startswith(PACKAGE) and folder.endswith("-packages"))
+        return not (folder.endswith("-packages") and self._own_wheel.fullmatch(name))
 
     def walk(self, folder: str, *, hidden: bool = False) -> Iterable[str]:
         """The user's files below `folder`: no leftovers, and no build folders."""

@@ -9,12 +9,14 @@ from ..model import Finding, Job, Operator, Selection, Toolchain, Tree
 from ..settings import Settings
 from ..socs import Soc
 from .caches import Caches
+from .definitions import commands_for, defines_for
 from .inputs import Observer, describe
 from .store import changes_since, is_whole, load_entry
+from .variables import read_text
 
 FRAGMENT = "it is part of the tree's root project"
 
-_PLACEHOLDER = re.compile(r"\{(soc|npu_arch|cann)\}")
+_VENDOR_SIGN = re.compile(r"npu_op_package|ASCEND_COMPUTE_UNIT")
 _WILDCARD = re.compile(r"[*?[]")
 _SHELL_SPECIAL = re.compile(r"[\s*?$;&|`]")
 
@@ -63,7 +65,7 @@ def warnings_about(jobs: Sequence[Job], caches: Caches) -> Iterator[Finding]:
     """What is amiss in the operators' settings, though they may build."""
     for job in jobs:
         operator = job.operator
-        where = str(operator.folder / "op.toml")
+        where = str(operator.settings_file)
         if job.reason == FRAGMENT:
             message = f"{operator.name} is left out: {_fragment_problem(operator)}"
             where = str(operator.folder / "CMakeLists.txt")
@@ -88,41 +90,26 @@ def _fragment_fix(operator: Operator) -> str:
 def _with_key(job: Job, tree: Tree, settings: Settings, observer: Observer) -> Job:
     """The job with its definitions, and all the facts that are known before it is built."""
     operator, toolchain = job.operator, job.toolchain
-    if not operator.source:
+    if not operator.has_build:
         return job
     own = operator.settings
-    defines = _defines(job, settings)
+    defines = defines_for(job, settings)
     asked_for = [f"env:{name}" for name in own.env] + _input_facts(operator, observer)
-    source = os.path.relpath(operator.source, operator.folder)
+    source = operator.source and os.path.relpath(operator.source, operator.folder)
+    packages = {name: os.path.relpath(p, operator.folder) for name, p in operator.packages.items()}
+    how = (source, own.generator, own.targets, own.preset, own.install, own.install_to, own.cache)
     key = {
         **toolchain.identity,
         "tool:the operator": operator.name,
-        "tool:its op.toml": repr((source, own.generator, own.targets, own.install, own.cache)),
-        "tool:its list of packages": " ".join(operator.packages),
+        "tool:a setting of its build": repr(how),
+        "tool:its list of commands": toolchain.roots.shorten_text(repr(commands_for(job))),
+        "tool:its list of packages": repr((operator.wheel_folder, packages)),
         **{f"define:{name}": toolchain.roots.shorten_text(text) for name, text in defines.items()},
         **{fact: observer[fact] for fact in asked_for},
     }
     if tree.root.is_relative_to(tree.home):  # the bundled operators are built from anywhere
         key["tool:the place of the build folder"] = os.path.relpath(tree.build, tree.root)
     return job._replace(defines=defines, key=key)
-
-
-def _defines(job: Job, settings: Settings) -> dict[str, str]:
-    toolkit = job.toolchain.toolkit
-    fields = {
-        "soc": job.soc.name,
-        "npu_arch": job.soc.arch,
-        "cann": str(toolkit.home) if toolkit else "",
-    }
-    defines = {
-        "CMAKE_BUILD_TYPE": "Debug" if settings.debug else "Release",
-        "NPU_ARCH": job.soc.arch,
-        "ASCEND_ARCH_DIR": job.toolchain.arch_dir,
-        "AMCT_SOC": job.soc.name,
-    }
-    for name, value in job.operator.settings.defines.items():
-        defines[name] = _PLACEHOLDER.sub(lambda found: fields[found[1]], value)
-    return {**defines, **settings.defines}
 
 
 def _matches(operator: Operator, pattern: str, observer: Observer) -> list[str]:
@@ -137,14 +124,14 @@ def _input_facts(operator: Operator, observer: Observer) -> list[str]:
         paths = _matches(operator, pattern, observer)
         if not paths and not _WILDCARD.search(pattern):
             problem = f"the input {pattern!r} of {operator.name} does not exist"
-            raise SettingsError(problem, where=operator.folder / "op.toml")
+            raise SettingsError(problem, where=operator.settings_file)
         facts += [f"content:{observer.roots.shorten(path)}" for path in paths]
     return facts
 
 
 def _assess(job: Job, observer: Observer) -> Job:
     """The job as current if its last result holds, else as one to build, with the reason."""
-    if not job.operator.source:
+    if not job.operator.has_build:
         return job._replace(status="current", reason="pure Python")
     entry = load_entry(job.result)
     if not entry:
@@ -161,7 +148,7 @@ def _assess(job: Job, observer: Observer) -> Job:
 
 
 def _decide(job: Job, caches: Caches, *, clean: bool) -> Job:
-    if clean and job.operator.source:
+    if clean and job.operator.has_build:
         last = load_entry(job.result)
         seconds = last.seconds if last else 0
         return job._replace(status="to build", reason="--clean was given", seconds=seconds)
@@ -210,20 +197,28 @@ def _check(jobs: Sequence[Job], selection: Selection, tree: Tree) -> None:
                 fix = f"import {name} there only when it is used, or under try/except ImportError"
                 raise TreeError(problem, where=tree.root / "ops_init.py", fix=fix)
             continue
-        if job.operator.settings.source:
-            _check_vendor_paths(job)
+        _check_vendor_paths(job)
         for package in job.operator.packages:
             if (other := owners.setdefault((job.soc, package), job.operator)) != job.operator:
                 raise TreeError(
                     f"the operators {other.name} and {name} both have a package {package}",
-                    where=job.operator.folder / "python" / package,
+                    where=job.operator.packages[package],
                     fix="rename one of the two package folders",
                 )
 
 
+def _is_vendor_project(operator: Operator) -> bool:
+    if operator.settings.source:
+        return True
+    if not operator.source or not (operator.is_root_project or operator.settings.preset):
+        return False
+    names = ("CMakeLists.txt", "CMakePresets.json")
+    return any(_VENDOR_SIGN.search(read_text(f"{operator.source}/{name}")) for name in names)
+
+
 def _check_vendor_paths(job: Job) -> None:
     for path in (job.operator.source, job.folder):
-        if _SHELL_SPECIAL.search(str(path)):
+        if _SHELL_SPECIAL.search(str(path)) and _is_vendor_project(job.operator):
             raise TreeError(
                 f"{job.operator.name} is a vendor project, and its path holds white space or one "
                 "of * ? $ ; & | `",

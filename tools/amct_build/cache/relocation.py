@@ -29,12 +29,15 @@ class _Spelt(NamedTuple):
 
 
 def relocate(
-    facts: Facts, toolchain: Toolchain, defines: Mapping[str, str], observer: Observer
+    facts: Facts, toolchain: Toolchain, given: Iterable[str], observer: Observer
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """The facts on the user's files, and the others, which many operators have in common."""
+    """The facts on the user's files, and the others, which many operators have in common.
+
+    `given` are the build's definitions and commands.
+    """
     roots = toolchain.roots
     tree = roots.folders["tree"]
-    spelt = _spelt_text(facts, toolchain, defines)
+    spelt = _spelt_text(facts, toolchain, given)
     users, others = {}, {}
     for fact, value in facts.items():
         kind, _, path = fact.partition(":")
@@ -98,11 +101,11 @@ def _found_in(path: Path, needles: Mapping[bytes, str]) -> Iterator[bytes]:
             tail = chunk[-overlap:]
 
 
-def _spelt_text(facts: Facts, toolchain: Toolchain, defines: Mapping[str, str]) -> _Spelt:
+def _spelt_text(facts: Facts, toolchain: Toolchain, given: Iterable[str]) -> _Spelt:
     scripts = [fact.removeprefix("named:") for fact in facts if fact.startswith("named:")]
     texts = [variables.read_text(path) for path in scripts if not is_installed(path, toolchain)]
     values = [value for name, value in toolchain.env.items() if name not in variables.VOLATILE]
-    values += defines.values()
+    values += given
     values += (value for value in facts.values() if value.startswith("link to /"))
     return _Spelt("\n".join(texts), "\n".join(values))
 

@@ -153,9 +153,9 @@ class Conclusions:
                     paths += [f"{parent}/{name}" for name in (*folders, *names)]
         return [path for path in dict.fromkeys(paths) if os.path.lexists(path)]
 
-    def products(self) -> set[str]:
+    def products(self, packages: tuple[str, ...]) -> set[str]:
         """The outputs that are plainly meant: what it used or will ship, with their folders."""
-        shipped = (path for path in self.outputs if "/python/" in path)
+        shipped = (path for path in self.outputs if path.startswith(packages))
         paths = {path for path in (*self.used, *shipped) if self._watch.areas[path] is Area.USER}
         return paths.union(*map(_folders_above, paths))
 

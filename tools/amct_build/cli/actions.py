@@ -86,11 +86,11 @@ def list_operators(session: Session, options: Options, commands: Sequence[str]) 
     return 0
 
 
-def new(session: Session, name: str, folder: Path | None) -> int:
+def new(session: Session, name: str, folder: Path | None, package: str | None) -> int:
     from ..commands.new import create
 
     session.blank = {"created": []}
-    created = create(folder or Path.cwd(), name)
+    created = create(folder or Path.cwd(), name, package)
     data = {"created": list(map(str, created)), "error": None}
     session.console.result(data, views.created(name, created))
     return 0

@@ -104,12 +104,15 @@ def list_(session: Session, /, **given: Any) -> int:
 
 @commands.command()
 @click.argument("name")
+@click.option(
+    "--package", metavar="NAME", help="The import name and torch namespace of a new tree."
+)
 @options.folder_option
 @options.json_option
 @click.pass_obj
-def new(session: Session, name: str, folder: Path | None) -> int:
+def new(session: Session, name: str, folder: Path | None, package: str | None) -> int:
     """Write a small, complete torch operator to start from."""
-    return actions.new(session, name, folder)
+    return actions.new(session, name, folder, package)
 
 
 @commands.command(cls=_PassesOn)

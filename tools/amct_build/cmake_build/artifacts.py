@@ -2,15 +2,16 @@
 
 A result's files are named by what becomes of them:
 
-    lib/NAME          a library for each of the operator's packages
-    install/PATH      what `cmake --install` installed, for each package too
+    lib/NAME          a library from the top of the build folder, or one that another needs
+    install/PATH      what `cmake --install` installed
     installer/NAME    a vendor installer, which goes beside the wheel
-    package/PATH      a file under `<op>/python/`, as this build left it
+    package/PATH      a file of one of its packages, as this build left it
     tree/PATH         what it wrote elsewhere in the tree, where others may look for it
 """
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -18,12 +19,15 @@ from typing import NamedTuple
 
 from ..cache.digests import DigestCache
 from ..cache.store import with_files
+from ..cache.variables import read_text
 from ..errors import BuildError
 from ..model import COMPILE_COMMANDS, Binary, Entry, Job, Tree
 from ..system import elf, files, runpath
 from .file_api import read_project
+from .installed import installed_files
 
-INSTALLED = ".installed"
+_KERNEL_SOURCE = re.compile(r"\.(asc|cce)$|/op_kernel/.*\.cpp$|kernel[^/]*\.cpp$")
+_NOT_BUILT = ("build", "dist", "staging", "test", "tests", "examples", "docs")
 
 
 class Artifacts(NamedTuple):
@@ -42,14 +46,15 @@ def gather(
 ) -> Entry:
     """An entry with no facts yet. `written` and `read` are the paths in the tree that were."""
     found = _survey(build_dir)
-    made = _installed(job, build_dir)
+    made = installed_files(job, build_dir) if job.operator.settings.install else {}
     made |= {f"installer/{path.name}": path for path in found.installers}
+    in_packages = _package_files(job, written)
     if job.operator.packages:
         # What the script, or a build for another SOC, left in <op>/build is not ours to ship.
         old_folder = job.operator.folder / "build"
         top = [path for path in old_folder.glob("*.so") if os.path.realpath(path) in written]
-        made |= _libraries(job, build_dir, sorted(top), found, made, digests)
-    made |= _package_files(job, [*written, *read])
+        made |= _libraries(job, build_dir, sorted(top), found, made | in_packages, digests)
+    made = _package_files(job, read) | in_packages | made
     made |= _side_effects(job, tree, written)
 
     entry = Entry(files.fresh_folder(job.result), job.key, {}, {})
@@ -58,6 +63,7 @@ def gather(
     entry = entry._replace(
         digests={name: digests.digest(entry.path(name), ours=True) for name in sorted(made)},
         libraries=sorted(found.libraries),
+        kernel_source=_find_kernel_source(job),
         aliases=_aliases(build_dir, made),
     )
     return with_files(entry, {COMPILE_COMMANDS: _compile_commands(job, build_dir)}, digests)
@@ -78,20 +84,6 @@ def _survey(build_dir: Path) -> Artifacts:
     return found
 
 
-def _installed(job: Job, build_dir: Path) -> dict[str, Path]:
-    folder = build_dir / INSTALLED
-    made = {}
-    for path in map(Path, files.walk(folder) if folder.is_dir() else ()):
-        if not path.is_file():
-            problem = f"{job.operator.name} installed a link, {path.name}, that leads nowhere"
-            raise BuildError(problem, where=path, fix="install its target too")
-        if path.suffix == ".run":
-            made[f"installer/{path.name}"] = path
-        else:
-            made[f"install/{path.relative_to(folder)}"] = path
-    return made
-
-
 def _libraries(
     job: Job,
     build_dir: Path,
@@ -100,19 +92,38 @@ def _libraries(
     others: Mapping[str, Path],
     digests: DigestCache,
 ) -> dict[str, Path]:
+    """`others` ship in any case: what it installed, and what it wrote into a package."""
+    operator = job.operator
+    settings = operator.settings
     top = in_old_folder + sorted(path for path in build_dir.glob("[!.]*.so") if not path.is_dir())
-    if not top and not others:
+    # A project that installs says itself what ships. Only what the commands made comes on top.
+    if settings.install and operator.source and settings.commands:
+        targets = {path.resolve() for path in read_project(build_dir).libraries}
+        top = [path for path in top if path.resolve() not in targets]
+    elif settings.install and operator.source and operator.is_root_project:
+        top = []
+    shipped = {name: path for name, path in others.items() if elf.is_library_name(name)}
+    has_installed = any(not name.startswith("package/") for name in others)
+    is_done = top or has_installed or (shipped and operator.is_root_project)
+    if operator.source and not is_done:
         top = [_link_name(path) for path in read_project(build_dir).libraries if path.is_file()]
-    if not top and not others:
-        raise BuildError(
-            f"{job.operator.name} has a Python package, but its build made no library",
-            where=job.operator.folder / "CMakeLists.txt",
-            log=job.log,
-            fix="add a SHARED library, or remove CMakeLists.txt if the operator is pure Python",
-        )
-    installed = {os.path.basename(name) for name in others}
-    top = [path for path in top if path.name not in installed]
-    return {f"lib/{name}": path for name, path in _with_needed(job, top, found, digests).items()}
+        if not top and not shipped:
+            raise BuildError(
+                f"{operator.name} has a Python package, but its build made no library",
+                where=operator.source / "CMakeLists.txt",
+                log=job.log,
+                fix="add a SHARED library, or remove CMakeLists.txt if the operator is pure Python",
+            )
+    # An operator's package gets a library at its top even if the build put a copy deeper in it.
+    taken = {
+        os.path.basename(name)
+        for name in others
+        if operator.is_root_project or not name.startswith("package/")
+    }
+    libraries = _with_needed(
+        job, [path for path in top if path.name not in taken], shipped, found, digests
+    )
+    return {f"lib/{name}": path for name, path in libraries.items()}
 
 
 def _link_name(path: Path) -> Path:
@@ -126,19 +137,22 @@ def _read_binary(path: Path, digests: DigestCache) -> Binary | None:
 
 
 def _with_needed(
-    job: Job, top: list[Path], found: Artifacts, digests: DigestCache
+    job: Job, top: list[Path], shipped: Mapping[str, Path], found: Artifacts, digests: DigestCache
 ) -> dict[str, Path]:
     """The libraries and the built ones that they need: one copy each, under the needed name."""
     needed: dict[str, Path] = {}
-    queue = list(top)
+    queue = [*top, *shipped.values()]
+    shipped_names = set(map(os.path.basename, shipped))
     for path in queue:
         if not path.is_file():
             raise BuildError(f"the link {path.name} leads nowhere", where=path, log=job.log)
         binary = _read_binary(path, digests)
         for name in binary.needed if binary else ():
             beside = path.with_name(os.path.basename(name))
+            if path in shipped.values() and beside.is_file():  # that one ships beside it
+                continue
             helper = beside if beside.is_file() else found.libraries.get(name)
-            if helper and name not in needed:
+            if helper and name not in needed and beside.name not in shipped_names:
                 needed[beside.name] = helper
                 if helper not in queue:
                     queue.append(helper)
@@ -157,8 +171,8 @@ def _aliases(build_dir: Path, made: Mapping[str, Path]) -> dict[str, str]:
 def _package_files(job: Job, paths: Iterable[str]) -> dict[str, Path]:
     """A build for another SOC may write them anew. CMake only reads one that would not change."""
     made = {}
-    for package in job.operator.packages:
-        folder = os.path.realpath(job.operator.folder / "python" / package)
+    for package, given in job.operator.packages.items():
+        folder = os.path.realpath(given)
         for path in paths:
             if files.is_inside(path, folder) and os.path.isfile(path):
                 name = os.path.relpath(path, folder)
@@ -175,6 +189,7 @@ def _side_effects(job: Job, tree: Tree, written: Iterable[str]) -> dict[str, Pat
         for path in written
         if files.is_inside(path, tree.root)
         and not files.is_inside(path, job.operator.folder)
+        and not any(files.is_inside(path, output) for output in tree.outputs)
         and os.path.isfile(path)
         and not os.path.islink(path)
     }
@@ -196,12 +211,31 @@ def _keep(
         is_in_site = (entry for entry in (as_built.search_path if as_built else ()) if entry)
         sites = job.toolchain.sites
         entries += [entry for entry in is_in_site if any(files.is_inside(entry, s) for s in sites)]
-    # As for a wheel with one SOC, where lib/x is amct_ops/<package>/x.
-    depth = name.count("/") + (0 if name.startswith("package/") else 1)
+    depth = _depth_in_wheel(job, name)
     portable = (runpath.entry_in_wheel(entry, depth, job.toolchain) for entry in entries)
     files.copy(source, target)
     target.chmod(0o755)
     runpath.overwrite(target, binary.runpath, ":".join(dict.fromkeys(filter(None, portable))))
+
+
+def _depth_in_wheel(job: Job, name: str) -> int:
+    """How many folders below site-packages a file lies, in a wheel for one SOC."""
+    operator = job.operator
+    part, _, rest = name.partition("/")
+    folders = {"lib": operator.library_folders, "install": operator.install_folders}
+    folder = folders[part][0] if part in folders else f"./{operator.wheel_folder}"
+    return os.path.normpath(f"{folder}/{rest}").count("/")
+
+
+def _find_kernel_source(job: Job) -> str:
+    def skip(entry: os.DirEntry[str]) -> bool:
+        return files.is_hidden_or_leftover(entry.name) or entry.name in _NOT_BUILT
+
+    folder = job.operator.folder
+    for path in filter(_KERNEL_SOURCE.search, files.walk(folder, skip)):
+        if not path.endswith(".cpp") or "__aicore__" in read_text(path):
+            return os.path.relpath(path, folder)
+    return ""
 
 
 def _compile_commands(job: Job, build_dir: Path) -> bytes:

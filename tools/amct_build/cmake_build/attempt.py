@@ -4,23 +4,28 @@ import os
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from ..cache.definitions import placeholder_values, variables_for
 from ..cache.generated import mark_of
 from ..cache.processes import SCHEDULER
 from ..cache.steps import Conclusions, Step, Steps, merge_facts
 from ..cache.watch import SYSTEM
 from ..model import Facts, Job, Progress
+from ..settings import placeholders
 from ..system import files, process
 from ..system.safe_paths import cmake_safe
-from . import artifacts, continuing, script_compat
+from . import continuing, script_compat
 from .configure import CONFIGURE, PROGRAMS, Options, amend_rules, configure
+from .installed import INSTALLED
 from .runner import Runner, Workspace
+
+BUILD = "build"
 
 
 class Attempt(NamedTuple):
     space: Workspace
     options: Options
     done: process.Logged  # the first command that failed, or the last
-    has_configured: bool
+    doing: str  # what that command was for, as in "failed to configure"
     written: Collection[str]  # the user's paths, outside the build folder
     seen: Conclusions | None = None  # None, and no steps, if it was not watched
     steps: Mapping[str, Step] = {}
@@ -46,11 +51,12 @@ def attempt(job: Job, options: Options, runner: Runner, kept: Steps | None = Non
 
 def _workspace(job: Job, options: Options, runner: Runner) -> Workspace:
     build_dir = script_compat.view_build_dir(job) if options.is_in_view else job.folder
+    variables = variables_for(job)
     if not options.is_watched:  # then nothing can tell whether what these two keep is right
-        return Workspace(
-            job, build_dir, None, {"CCACHE_DISABLE": "1", "PYTHONDONTWRITEBYTECODE": "1"}
-        )
-    variables = {"CCACHE_RECACHE": "1"} if options.recompiles else {}
+        variables |= {"CCACHE_DISABLE": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+        return Workspace(job, build_dir, None, variables)
+    if options.recompiles:
+        variables["CCACHE_RECACHE"] = "1"
     return Workspace(job, build_dir, runner.new_watch(job), variables)
 
 
@@ -58,18 +64,21 @@ def _watched(space: Workspace, options: Options, runner: Runner, kept: Steps | N
     job, context, watch = space.job, runner.context, space.watch
     assert watch
     if kept is None:
-        done, has_configured, unlogged = _from_the_start(space, options, runner)
+        done, doing, unlogged = _from_the_start(space, options, runner)
     else:
         if options.is_in_view:
             script_compat.lay_out_view(job, context.tree)
-        done, has_configured, unlogged = _build(space, options, runner), True, {}
+        done, doing, unlogged = _build(space, options, runner), BUILD, {}
     watch.remove_byte_code()
 
     observer = context.caches.observer(job.toolchain)
     earlier = {path for step in (kept or {}).values() for path in step.outputs}
     seen = Conclusions(watch, observer, context.started_ns, earlier)
+    packages = tuple(f"{folder.resolve()}/" for folder in job.operator.packages.values())
     if not watch.unseen:  # what it downloaded is an input of the next build
-        context.caches.generated.add(job.operator.name, seen.generated_files(), seen.products())
+        context.caches.generated.add(
+            job.operator.name, seen.generated_files(), seen.products(packages)
+        )
     ran = seen.steps()
     if options.is_in_view:
         through_view = script_compat.facts_through_view(job, context.tree, ran)
@@ -86,15 +95,15 @@ def _watched(space: Workspace, options: Options, runner: Runner, kept: Steps | N
     is_in_doubt = kept is not None and continuing.is_in_doubt(
         kept, ran, seen, has_failed=bool(done.code)
     )
-    return Attempt(space, options, done, has_configured, written, seen, steps, is_in_doubt)
+    return Attempt(space, options, done, doing, written, seen, steps, is_in_doubt)
 
 
 def _unwatched(space: Workspace, options: Options, runner: Runner) -> Attempt:
     before = _marks_of_shipped_places(space.job)
-    done, has_configured, _ = _from_the_start(space, options, runner)
+    done, doing, _ = _from_the_start(space, options, runner)
     after = _marks_of_shipped_places(space.job)
     written = {path for path, mark in after.items() if before.get(path) != mark}
-    return Attempt(space, options, done, has_configured, written)
+    return Attempt(space, options, done, doing, written)
 
 
 def _marks_of_shipped_places(job: Job) -> dict[str, str]:
@@ -103,20 +112,41 @@ def _marks_of_shipped_places(job: Job) -> dict[str, str]:
 
 
 def package_files(job: Job) -> list[str]:
-    folders = (job.operator.folder / "python" / name for name in job.operator.packages)
+    folders = job.operator.packages.values()
     return [path for folder in folders if folder.is_dir() for path in files.walk(folder.resolve())]
 
 
 def _from_the_start(
     space: Workspace, options: Options, runner: Runner
-) -> tuple[process.Logged, bool, Facts]:
-    """The outcome, whether it got past configuring, and the facts of reused compiler detection."""
-    runner.context.report(Progress(space.job, "configuring"))
+) -> tuple[process.Logged, str, Facts]:
+    """The outcome, what it was doing, and the facts of reused compiler detection."""
+    job = space.job
+    runner.context.report(Progress(job, "configuring"))
+    for path in job.folder.iterdir():
+        if path != job.log:
+            files.remove(path)
+    if options.is_in_view:
+        script_compat.lay_out_view(job, runner.context.tree)
+
+    for line in job.operator.settings.commands:
+        done = _run_command(line, space, runner)
+        if done.code:
+            return done, f"run `{line}`", {}
+    if not job.operator.source:
+        return done, BUILD, {}
     done, facts = configure(space, options, runner)
     if done.code:
-        return done, False, facts
+        return done, CONFIGURE, facts
     amend_rules(space, options, runner)
-    return _build(space, options, runner), True, facts
+    return _build(space, options, runner), BUILD, facts
+
+
+def _run_command(line: str, space: Workspace, runner: Runner) -> process.Logged:
+    """What it reads counts as read while configuring, so a change to that starts afresh."""
+    values = placeholder_values(space.job) | {"build": str(space.build_dir)}
+    variables = {placeholders.shell_variable(name): value for name, value in values.items()}
+    command = ["bash", "-c", placeholders.fill_shell_line(line, values)]
+    return runner.run(space, command, CONFIGURE, space.job.operator.folder, **variables)
 
 
 def _build(space: Workspace, options: Options, runner: Runner) -> process.Logged:
@@ -130,8 +160,8 @@ def _build(space: Workspace, options: Options, runner: Runner) -> process.Logged
         if done.code:
             return done
     if settings.install:
-        # DESTDIR also catches the files that have an absolute destination.
-        folder = files.fresh_folder(space.build_dir / artifacts.INSTALLED)
-        command = [options.cmake, "--install", ".", "--prefix", "/"]
+        # Unlike a prefix, DESTDIR also catches the files that have an absolute destination.
+        folder = files.fresh_folder(space.build_dir / INSTALLED)
+        command = [options.cmake, "--install", "."]
         done = runner.run(space, command, continuing.INSTALL, DESTDIR=cmake_safe(folder))
     return done

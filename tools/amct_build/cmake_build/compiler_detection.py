@@ -43,7 +43,8 @@ def reuse(space: Workspace, runner: Runner, command: Sequence[str]) -> Detection
     text = (job.operator.source / "CMakeLists.txt").read_text(errors="replace")
     start = _PLAIN_START.match(_COMMENT.sub("", text))
     given = [name for name in (*job.defines, *job.toolchain.env) if name.startswith("CMAKE_")]
-    if not start or not space.watch or set(given) - set(_HARMLESS):
+    is_steered = job.operator.settings.preset or set(given) - set(_HARMLESS)
+    if not start or not space.watch or is_steered:
         return Detection()
 
     languages = " ".join(start["languages"].split()) or "C CXX"

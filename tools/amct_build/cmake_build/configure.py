@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..errors import ToolchainError
 from ..model import TOOL, Facts, Job
 from ..settings import GENERATORS
-from ..system import files, process
+from ..system import process
 from ..system.safe_paths import cmake_safe
 from ..system.versions import version_order
 from . import compiler_detection, file_api, script_compat
@@ -33,8 +33,8 @@ class Options(NamedTuple):
 
 
 def first_options(job: Job, runner: Runner) -> Options:
-    assert job.operator.source
-    text = (job.operator.source / "CMakeLists.txt").read_text(errors="replace")
+    source = job.operator.source
+    text = (source / "CMakeLists.txt").read_text(errors="replace") if source else ""
     return Options(
         job.toolchain.programs["cmake"],
         _generator(job),
@@ -63,11 +63,6 @@ def configure(space: Workspace, options: Options, runner: Runner) -> tuple[proce
         fix = "pip install ninja" if options.generator == NINJA else "install make"
         raise ToolchainError(problem, fix=fix)
 
-    for path in job.folder.iterdir():
-        if path != job.log:
-            files.remove(path)
-    if options.is_in_view:
-        script_compat.lay_out_view(job, runner.context.tree)
     command = [options.cmake, "-G", options.generator]
     command.append(f"-DCMAKE_MAKE_PROGRAM={cmake_safe(job.toolchain.programs[name])}")
     detection = compiler_detection.reuse(space, runner, command)
@@ -77,7 +72,11 @@ def configure(space: Workspace, options: Options, runner: Runner) -> tuple[proce
     command += [_argument(name, value) for name, value in _definitions(space, options).items()]
     command += [f"-D{entry}" for entry in detection.entries]
     command.append("-Wno-unused-cli")  # few projects use all that we define
-    done = runner.run(space, command, CONFIGURE)
+    variables = {}
+    if preset := job.operator.settings.preset:
+        command.append(f"--preset={preset}")
+        variables["CMAKE_BUILD_TYPE"] = "Release"  # unless the preset has its own
+    done = runner.run(space, command, CONFIGURE, **variables)
     return done, detection.facts
 
 
@@ -110,7 +109,8 @@ def _definitions(space: Workspace, options: Options) -> dict[str, str]:
     }
     if options.generator == NINJA:
         ours["CMAKE_CXX_SCAN_FOR_MODULES"] = "OFF"  # as under Make
-    if settings.install or settings.source or settings.targets:
+    is_whole_project = settings.source or settings.preset or job.operator.is_root_project
+    if settings.install or settings.targets or is_whole_project:
         ours["CMAKE_INSTALL_PREFIX"] = f"{cmake_safe(space.build_dir)}/output"
     theirs = dict(job.defines)
     # Not for all: `include(${CMAKE_MODULE_PATH}/x.cmake)` works only while the list has one folder.

@@ -35,6 +35,9 @@ _FIXES = {
     re.compile(rb"No cmake_minimum_required command"): (
         "begin CMakeLists.txt with cmake_minimum_required(VERSION 3.18)"
     ),
+    re.compile(rb"No such (configure )?preset|Could not read presets"): (
+        "set preset to a name that `cmake --list-presets` shows"
+    ),
     re.compile(rb"No CMAKE_\w+_COMPILER could be found|Python\.h: No such file"): (
         "run `ops_build doctor`"
     ),
@@ -54,11 +57,12 @@ def is_disk_full(done: Logged) -> bool:
 
 
 def failure(job: Job, doing: str, done: Logged) -> BuildError:
-    is_cmakes = job.operator.source and doing == "configure"
+    places = {"build": "", "configure": f"{job.operator.source}/CMakeLists.txt"}
+    where = places.get(doing, str(job.operator.settings_file))
     return BuildError(
         f"{job.operator.name} failed to {doing} for {job.soc.name}",
         output=_excerpt(job, done),
-        where=f"{job.operator.source}/CMakeLists.txt" if is_cmakes else "",
+        where=where,
         log=job.log,
         fix=_fix(job, done),
     )

@@ -17,8 +17,8 @@ from ..errors import Error
 from ..model import Entry, Job
 from ..system import files, logs
 from . import artifacts, continuing, diagnose, script_compat
-from .attempt import Attempt, attempt, package_files
-from .configure import MAKE, MODULE, NINJA, Options, find_cmake_3, first_options
+from .attempt import BUILD, Attempt, attempt, package_files
+from .configure import CONFIGURE, MAKE, MODULE, NINJA, Options, find_cmake_3, first_options
 from .continuing import FolderState
 from .runner import Runner
 
@@ -85,7 +85,7 @@ def _reasons_to_retry(made: Attempt, runner: Runner) -> Iterator[tuple[str, Opti
     ):
         yield "it reaches its sources from the build folder", options._replace(is_in_view=True)
 
-    if not made.has_configured and logs.search(done, diagnose.TOO_OLD):
+    if made.doing == CONFIGURE and logs.search(done, diagnose.TOO_OLD):
         cmake = find_cmake_3(job)
         if cmake and cmake != options.cmake:
             yield "CMake 4 refuses it", options._replace(cmake=cmake)
@@ -127,13 +127,15 @@ def _conclude(made: Attempt, runner: Runner) -> Built:
     read = {path for path in paths if path[:1] == "/" and not is_installed(path, job.toolchain)}
     read.update(made.seen.used if made.seen else ())
 
+    if made.seen:
+        facts |= _variables_of_commands(job, runner)
     is_cut_short = done.code < 0 or (done.code and diagnose.is_disk_full(done))
     state = None
-    if made.has_configured and not reason and not is_cut_short:
+    if made.doing == BUILD and job.operator.source and not reason and not is_cut_short:
         state = FolderState(job.key, made.options, made.steps)
-    is_fragment = not made.has_configured and not is_cut_short and _is_fragment(made, runner)
+    is_fragment = made.doing == CONFIGURE and not is_cut_short and _is_fragment(made, runner)
     if done.code and not is_fragment:
-        error = diagnose.failure(job, "build" if made.has_configured else "configure", done)
+        error = diagnose.failure(job, made.doing, done)
         return Built(None, error, state, made.written, read)
 
     # What this build did not write again is the user's from now on.
@@ -153,7 +155,8 @@ def _conclude(made: Attempt, runner: Runner) -> Built:
         )
 
     observer = context.caches.observer(job.toolchain)
-    users, common = relocate(facts, job.toolchain, job.defines, observer)
+    given = [*job.defines.values(), *job.operator.settings.commands]
+    users, common = relocate(facts, job.toolchain, given, observer)
     users |= places_held(map(entry.path, entry.digests), users, observer)
     seconds = max(runner.seconds(job), job.seconds)  # a part built alone says little
     entry = with_facts(entry, users, common, observer)
@@ -161,11 +164,19 @@ def _conclude(made: Attempt, runner: Runner) -> Built:
     return Built(entry, None, state, made.written, read)
 
 
+def _variables_of_commands(job: Job, runner: Runner) -> dict[str, str]:
+    """The commands are a script too, though no program reads them from a file."""
+    if not job.operator.settings.commands:
+        return {}
+    fact = f"named:{job.operator.settings_file}"
+    return {fact: runner.context.caches.observer(job.toolchain).look_up(fact)}
+
+
 def _uncacheable_reason(made: Attempt) -> str:
     if made.space.watch:
         return made.space.watch.unseen
     if not made.space.job.operator.settings.cache:
-        return "its op.toml says cache = false"
+        return f"its {made.space.job.operator.settings_file.name} says cache = false"
     return made.options.hindrance or "its last build could not be watched"
 
 
@@ -173,6 +184,6 @@ def _is_fragment(made: Attempt, runner: Runner) -> bool:
     """Whether a CMake file that did not configure is meant for the root project to include."""
     operator = made.space.job.operator
     has_root_project = (runner.context.tree.root / "CMakeLists.txt").is_file()
-    if operator.settings.source or not has_root_project:
+    if operator.settings.source or operator.is_root_project or not has_root_project:
         return False
     return not _PROJECT_CALL.search(variables.read_text(f"{operator.folder}/CMakeLists.txt"))

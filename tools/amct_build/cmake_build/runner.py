@@ -67,12 +67,18 @@ class Runner:
         return Watch(Areas(context.tree, job.toolchain, job.folder, [context.caches.store.folder]))
 
     def run(
-        self, space: Workspace, command: process.Command, step: str, **variables: str
+        self,
+        space: Workspace,
+        command: process.Command,
+        step: str,
+        cwd: Path | None = None,
+        /,
+        **variables: str,
     ) -> process.Logged:
-        """Run a command in the build folder, into the job's log. `step` is as for `add_log`."""
+        """Run a command in `cwd` or the build folder, into the log. `step` is as for `add_log`."""
         job = space.job
         env = {**self._envs[job.soc.is_cpu], **space.variables, **variables}
-        env["PWD"] = cmake_safe(space.build_dir)
+        env["PWD"] = str(cwd) if cwd else cmake_safe(space.build_dir)
         trace = job.folder / ".trace"
         tracer = self.context.caches.tracer.program() if space.watch else None
         prefix = [tracer, trace] if tracer else []
@@ -80,7 +86,12 @@ class Runner:
             if not self.stopped.is_set():
                 start = time.monotonic()
                 done = process.run_logged(
-                    command, job.log, env, space.build_dir, prefix=prefix, fds=self._server.fds
+                    command,
+                    job.log,
+                    env,
+                    cwd or space.build_dir,
+                    prefix=prefix,
+                    fds=self._server.fds,
                 )
                 self._seconds[job.folder] = self.seconds(job) + time.monotonic() - start
         if self.stopped.is_set():

@@ -120,7 +120,7 @@ class _Schedule:
                 self._runs.pop(index, None)
                 return job._replace(status="skipped", reason=_NOT_TRIED, seconds=0.0, error=None)
             built = self._run_one(index, afresh=afresh)
-            if built.state and not built.written:
+            if built.entry and not (built.entry.uncacheable_reason or built.written):
                 self._tidy.add(name)
 
         job = job._replace(entry=built.entry, error=built.error, seconds=self._runner.seconds(job))

@@ -41,16 +41,21 @@ def old_build_folders(jobs: Iterable[Job]) -> Iterator[None]:
                 folder.rmdir()
 
 
+def _was_built_in_its_folder(job: Job) -> bool:
+    operator = job.operator
+    return operator.source == operator.folder and not operator.is_root_project
+
+
 def seems_to_climb(job: Job, cmake_text: str, *, is_watched: bool = True) -> bool:
     """Whether a CMake file looks as if it leaves the build folder. A needless view does no harm."""
     text = _COMMENT.sub("", cmake_text)
     climbs = _CLIMB.search(text) or (not is_watched and _CLIMB_IN_COMMAND.search(text))
-    return bool(climbs) and not job.operator.settings.source
+    return bool(climbs) and _was_built_in_its_folder(job)
 
 
 def has_climbed(job: Job, watch: Watch, tree: Tree) -> bool:
     """Whether the build looked above its folder for what would be there under the script."""
-    if job.operator.settings.source:
+    if not _was_built_in_its_folder(job):
         return False
     build = os.path.realpath(tree.build)
     above = {f"{build}/{job.soc.name}/": job.operator.folder, f"{build}/": tree.root}

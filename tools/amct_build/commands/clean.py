@@ -5,12 +5,13 @@ import os
 from pathlib import Path
 
 from ..cache.generated import GeneratedFiles
-from ..model import Report
+from ..model import COMPILE_COMMANDS, Report
 from ..pipeline import Request
 from ..system import files
 from ..system.lock import locked
 from ..toolchain.cann import find_toolkit
 from ..toolchain.python import find_socs
+from ..wheel.pack import staged_names
 
 
 def clean(request: Request, report: Report, *, every_soc: bool) -> list[Path]:
@@ -23,13 +24,14 @@ def clean(request: Request, report: Report, *, every_soc: bool) -> list[Path]:
         GeneratedFiles(tree).recover()
         marks = [*tree.build.glob("[!.]*/*/build.log"), *tree.build.glob("[!.]*/*/.result")]
         folders = {mark.parent for mark in marks if socs is None or mark.parts[-3] in socs}
-        shared = [tree.build / "compile_commands.json", tree.staging] if socs is None else []
+        staged = (tree.staging / name for name in sorted({*tree.import_names, *staged_names(tree)}))
+        shared = [tree.build / COMPILE_COMMANDS, *staged] if socs is None else []
         removed = [*sorted(folders), *filter(Path.exists, shared)]
         for path in removed:
             files.remove(path)
         if socs is None:
             files.remove(tree.private)
-    for folder in (*{folder.parent for folder in folders}, tree.build, tree.staging.parent):
+    for folder in (*{folder.parent for folder in folders}, tree.build, tree.staging):
         with contextlib.suppress(OSError):  # it holds something of the user's
             folder.rmdir()
     return removed

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from ..cache.digests import DigestCache
 from ..errors import DamagedError, Error
-from ..model import MANIFEST, MANIFEST_FORMAT, PACKAGE, Finding, Member
+from ..model import DEFAULT_PACKAGE, MANIFEST, MANIFEST_FORMAT, PROJECT_RUNTIME, Finding, Member
 from ..socs import Soc
 from ..system import elf, files
 from ..toolchain.python import find_python
@@ -48,7 +48,7 @@ def inspect(path: Path, interpreter: str | None) -> Inspection:
     if not path.is_file():
         raise DamagedError(f"{path} is not a file", fix="give the path of a wheel")
     with tempfile.TemporaryDirectory(prefix="ops_build-") as scratch:
-        members, manifest = _read(path, Path(scratch))
+        members, package, manifest = _read(path, Path(scratch))
         socs = _socs_of(manifest, path)
         platform = re.search(r"linux\w*?_(x86_64|aarch64|i686)", path.name.rpartition("-")[2])
         # Another torch than the one it was built against says nothing about its symbols.
@@ -67,11 +67,8 @@ def inspect(path: Path, interpreter: str | None) -> Inspection:
         )
         findings = [] if socs else list(examine(members, expected, DigestCache()))
         for soc in socs:
-            own = [
-                m
-                for m in members
-                if files.is_inside(m.name, os.path.normpath(f"{PACKAGE}/{soc['folder']}"))
-            ]
+            folder = os.path.normpath(f"{package}/{soc['folder']}")
+            own = [m for m in members if len(socs) == 1 or files.is_inside(m.name, folder)]
             findings += examine(
                 own, expected._replace(soc=Soc(soc["name"], soc["arch"])), DigestCache()
             )
@@ -83,8 +80,11 @@ def inspect(path: Path, interpreter: str | None) -> Inspection:
     return Inspection(path.absolute(), members, findings, manifest, socs)
 
 
-def _read(path: Path, scratch: Path) -> tuple[list[Member], Any]:
-    """The wheel's members, checked against its RECORD, with the binaries unpacked."""
+def _read(path: Path, scratch: Path) -> tuple[list[Member], str, Any]:
+    """The wheel's members, checked against its RECORD, with the binaries unpacked.
+
+    Also our manifest, if it has one, and the package that holds it.
+    """
     name = ""
     try:
         _check_directory(path)
@@ -98,8 +98,9 @@ def _read(path: Path, scratch: Path) -> tuple[list[Member], Any]:
                 members.append(_unpack(archive, info, scratch / str(number), record.pop(name, "")))
             if name := next(iter(record), ""):
                 raise ValueError("it is in the RECORD, but not in the wheel")
-            name = MANIFEST
-            return members, json.loads(_text(archive, name)) if name in archive.namelist() else None
+            name = _find_manifest({member.name for member in members})
+            manifest = json.loads(_text(archive, name)) if name else None
+            return members, name.partition("/")[0], manifest
     except Error:
         raise
     except Exception as error:  # zipfile and its decompressors raise all kinds
@@ -107,6 +108,17 @@ def _read(path: Path, scratch: Path) -> tuple[list[Member], Any]:
             raise
         problem = f"{path.name} is not a sound wheel: {f'{name}: ' * bool(name)}{error}"
         raise DamagedError(problem, where=path, fix=_FIX) from None
+
+
+def _find_manifest(names: set[str]) -> str:
+    """Other wheels have files of that name, but not beside our start-up code."""
+    for top in sorted({name.partition("/")[0] for name in names}):
+        runtime = f"{top}/{PROJECT_RUNTIME}"
+        is_ours = top == DEFAULT_PACKAGE or {f"{top}/_start.py", f"{runtime}/_start.py"} & names
+        for name in (f"{runtime}/{MANIFEST}", f"{top}/{MANIFEST}") if is_ours else ():
+            if name in names:
+                return name
+    return ""
 
 
 def _check_directory(path: Path) -> None:

@@ -13,6 +13,13 @@ from ..pipeline import Request
 from ..project.discover import find_operator
 from ..system import process
 
+_RUN_PYTEST = """
+import sys
+sys.path[:] = filter(None, sys.path)
+import pytest
+sys.exit(pytest.main())
+"""
+
 
 def run_tests(
     request: Request, outcome: Outcome, arguments: Sequence[str], report: Report, *, to_stderr: bool
@@ -44,7 +51,9 @@ def run_tests(
         _unpack(outcome.wheel.path, Path(site))
         # In importlib mode two operators may each have a test_basic.py. Helpers need the path.
         env["PYTHONPATH"] = ":".join(filter(None, [site, env.get("PYTHONPATH"), *folders]))
-        command = [python, "-m", "pytest", "--import-mode=importlib", "--rootdir", str(tree.root)]
+        # `-m` puts the current folder first on the path, where a root project has its sources.
+        pytest = ["-c", _RUN_PYTEST] if tree.is_root_project else ["-m", "pytest"]
+        command = [python, *pytest, "--import-mode=importlib", "--rootdir", str(tree.root)]
         stdout = sys.stderr.fileno() if to_stderr else None
         return process.run_attached(
             [*command, *dict.fromkeys(folders), *arguments], env, stdout=stdout

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import Error
-from ..model import PACKAGE, Job, Member, Outcome, Python, Wheel
+from ..model import Job, Member, Outcome, Python, Wheel
 from ..system.elf import is_library_name
 from .stream import Part, short, size
 
@@ -71,12 +71,14 @@ def _contents(wheel: Wheel) -> Lines:
         if len(socs) > 1:
             yield [(f"  {soc['name']}:", "cyan")]
         packages = [package for names in soc["operators"].values() for package in names]
-        top = posixpath.normpath(f"{PACKAGE}/{soc['folder']}")
+        top = posixpath.normpath(f"{wheel.contents.package}/{soc['folder']}")
+        start = "" if top == "." else f"{top}/"
         members: dict[str, list[Member]] = {package: [] for package in packages}
         for member in wheel.contents.members:
-            if member.operator and member.name.startswith(f"{top}/"):
-                members[member.name[len(top) + 1 :].partition("/")[0]].append(member)
-        width = max(map(len, packages), default=0)
+            if member.operator and (len(socs) == 1 or member.name.startswith(start)):
+                package = member.name.removeprefix(start).partition("/")[0]
+                members.setdefault(package, []).append(member)
+        width = max(map(len, members), default=0)
         for package, found in members.items():
             yield [f"  {package:{width}}  ", (_files(found), "dim")]
 
@@ -122,7 +124,7 @@ def list_data(root: Path, jobs: Sequence[Job]) -> dict[str, Any]:
         {
             "name": job.operator.name,
             "soc": job.soc.name,
-            "packages": job.operator.packages,
+            "packages": list(job.operator.packages),
             "state": _state(job),
             "reason": job.reason or None,
         }

@@ -7,10 +7,11 @@ from itertools import chain
 from pathlib import Path
 
 from ..errors import SettingsError, TreeError, Warn, nearest, suggestion
-from ..model import BUNDLED, PACKAGE, Operator, Selection, Tree
-from ..settings import load_operator_settings
+from ..model import BUNDLED, DEFAULT_PACKAGE, Operator, Selection, Tree
+from ..settings import Settings, load_operator_settings
 from ..socs import Soc, find_soc
 from ..system import files
+from .root_project import is_root_project, read_root_project, table_to_start_from
 from .unread_settings import unread_settings
 
 _OUTPUT_NAMES = ("build", "dist", "staging")
@@ -30,23 +31,36 @@ def locate(start: Path, *, bundled: bool = False, fallback: Path | None = None) 
     root = find_root(start) or (fallback and find_root(fallback))
     if not root:
         raise _no_operators(start)
-    return Tree(root, root.parent if root.name == "ops" else root)
+    is_beside = root.name == "ops" and not is_root_project(root)
+    return Tree(root, root.parent if is_beside else root)
 
 
 def find_root(start: Path) -> Path | None:
     near = (start, start / "ops")
     roots = chain(
-        (folder for folder in near if os.path.isfile(folder / "ops_init.py")),
+        filter(_is_marked, near),
         (folder for folder in near if any(map(_is_full_operator, _subfolders(folder)))),
-        (folder for folder in start.parents if os.path.isfile(folder / "ops_init.py")),
+        filter(_is_marked, start.parents),
     )
     return next(roots, None)
 
 
-def discover(tree: Tree, known: Sequence[Soc], warn: Warn) -> Tree:
+def _is_marked(folder: Path) -> bool:
+    return os.path.isfile(folder / "ops_init.py") or is_root_project(folder)
+
+
+def discover(tree: Tree, settings: Settings, warn: Warn) -> Tree:
     """The tree with its operators."""
-    found = (_read_operator(folder, known, warn) for folder in _subfolders(tree.root))
-    operators = tuple(operator for operator in found if operator)
+    if settings.project:
+        operators: tuple[Operator, ...] = (
+            read_root_project(tree.root, settings.project, settings.package),
+        )
+        package = operators[0].name
+    else:
+        package = settings.package or DEFAULT_PACKAGE
+        found = (_read_operator(folder, package, warn) for folder in _subfolders(tree.root))
+        operators = tuple(operator for operator in found if operator)
+    operators = tuple(_with_soc_names(operator, settings.socs) for operator in operators)
     if not operators:
         raise _no_operators(tree.root)
     names = [operator.name for operator in operators]
@@ -54,10 +68,10 @@ def discover(tree: Tree, known: Sequence[Soc], warn: Warn) -> Tree:
         for needed in set(operator.settings.needs) - set(names):
             raise SettingsError(
                 f"{operator.name} needs {needed!r}, which is no operator of this tree",
-                where=operator.folder / "op.toml",
+                where=operator.settings_file,
                 fix=suggestion(needed, names, "operators"),
             )
-    tree = tree._replace(operators=operators)
+    tree = tree._replace(operators=operators, package=package)
     for warning in unread_settings(tree):
         warn(warning)
     return tree
@@ -65,8 +79,11 @@ def discover(tree: Tree, known: Sequence[Soc], warn: Warn) -> Tree:
 
 def check_outputs(tree: Tree, outputs: Sequence[Path | None]) -> None:
     """An output inside an operator would be an input of the next build."""
+    folders = [tree.staging / name for name in tree.import_names]
+    for operator in tree.operators:
+        folders += operator.packages.values() if operator.is_root_project else [operator.folder]
     for output in filter(None, outputs):
-        for folder in (tree.staging, *(operator.folder for operator in tree.operators)):
+        for folder in folders:
             if files.is_inside(os.path.realpath(output), folder):
                 problem = f"output cannot go inside {os.path.relpath(folder, tree.home)}"
                 raise SettingsError(problem, where=output, fix="choose a folder outside it")
@@ -75,7 +92,8 @@ def check_outputs(tree: Tree, outputs: Sequence[Path | None]) -> None:
 def select(tree: Tree, words: Sequence[str]) -> Selection:
     """The operators that `words` name (all, if none), and those that they cannot do without."""
     owners = {package: op.name for op in tree.operators for package in op.packages}
-    imported = [owners[name] for name in _imports(tree.root / "ops_init.py") if name in owners]
+    names = () if tree.is_root_project else _imports(tree.root / "ops_init.py", tree.package)
+    imported = [owners[name] for name in names if name in owners]
     named = [find_operator(tree, word).name for word in words]
     wanted = dict.fromkeys(named or [operator.name for operator in tree.operators], "")
     for name in imported:
@@ -92,6 +110,8 @@ def select(tree: Tree, words: Sequence[str]) -> Selection:
 
 def find_operator(tree: Tree, word: str) -> Operator:
     """The operator that a name or a path means."""
+    if tree.is_root_project and word == tree.package:
+        return tree.operators[0]
     by_folder = {operator.folder: operator for operator in tree.operators}
     for start in (tree.root, Path.cwd(), tree.home) if word else ():
         if operator := by_folder.get(Path(os.path.normpath(start / word))):
@@ -104,6 +124,8 @@ def find_operator(tree: Tree, word: str) -> Operator:
 
 
 def _no_operators(folder: Path) -> TreeError:
+    if os.path.isfile(folder / "CMakeLists.txt"):
+        return table_to_start_from(folder)
     return TreeError(
         "found no operators; a tree of them looks like this:",
         output=_LAYOUT,
@@ -120,30 +142,37 @@ def _subfolders(folder: Path) -> list[Path]:
 
 
 def _is_full_operator(folder: Path) -> bool:
-    return os.path.isfile(folder / "CMakeLists.txt") and os.path.isdir(folder / "python")
+    has_build = any(os.path.isfile(folder / name) for name in ("CMakeLists.txt", "op.toml"))
+    return has_build and os.path.isdir(folder / "python")
 
 
-def _read_operator(folder: Path, known: Sequence[Soc], warn: Warn) -> Operator | None:
+def _with_soc_names(operator: Operator, known: Sequence[Soc]) -> Operator:
+    words = operator.settings.socs
+    try:
+        socs = words and tuple(find_soc(word, known).name for word in words)
+    except SettingsError as error:
+        error.where = operator.settings_file
+        raise
+    return operator._replace(settings=operator.settings._replace(socs=socs))
+
+
+def _read_operator(folder: Path, package: str, warn: Warn) -> Operator | None:
     if folder.name in _OUTPUT_NAMES and not _is_full_operator(folder):
         return None
     settings = load_operator_settings(folder, warn)
-    try:
-        socs = settings.socs and tuple(find_soc(word, known).name for word in settings.socs)
-    except SettingsError as error:
-        error.where = folder / "op.toml"
-        raise
     source: Path | None = settings.source or folder
     if source and not os.path.isfile(source / "CMakeLists.txt"):
         if settings.source:
             problem = f"the source of {folder.name}, {source}, has no CMakeLists.txt"
             raise SettingsError(problem, where=folder / "op.toml")
         source = None
-    packages = tuple(_packages(folder / "python"))
-    if not packages and not source:
+    names = list(_packages(folder / "python"))
+    if not (names or source or settings.commands):
         return None
-    if not packages and settings.install:
-        packages = (folder.name,)
-    return Operator(folder.name, folder, packages, source, settings._replace(socs=socs))
+    if not names and settings.install and not settings.install_to:
+        names = [folder.name]
+    packages = {name: folder / "python" / name for name in names}
+    return Operator(folder.name, folder, packages, source, settings, f"{package}/")
 
 
 def _packages(python: Path) -> Iterator[str]:
@@ -161,7 +190,7 @@ def _packages(python: Path) -> Iterator[str]:
             yield name
 
 
-def _imports(path: Path) -> Iterator[str]:
+def _imports(path: Path, package: str) -> Iterator[str]:
     """The packages of the wheel that `path` imports whatever happens."""
     if not path.is_file():
         return
@@ -174,11 +203,13 @@ def _imports(path: Path) -> Iterator[str]:
         if isinstance(statement, ast.Import):
             names = [alias.name for alias in statement.names]
         elif isinstance(statement, ast.ImportFrom):
-            base = ".".join(filter(None, [PACKAGE * (statement.level == 1), statement.module]))
+            base = ".".join(
+                filter(None, [package if statement.level == 1 else "", statement.module])
+            )
             names = [f"{base}.{alias.name}" for alias in statement.names]
         elif isinstance(statement, ast.Expr | ast.Assign) and isinstance(statement.value, ast.Call):
             call = statement.value
             if ast.unparse(call.func).endswith("import_module") and call.args:
                 name = str(getattr(call.args[0], "value", ""))
-                names = [PACKAGE * name.startswith(".") + name]
-        yield from (name.split(".")[1] for name in names if name.startswith(f"{PACKAGE}."))
+                names = [package + name if name.startswith(".") else name]
+        yield from (name.split(".")[1] for name in names if name.startswith(f"{package}."))

@@ -4,41 +4,52 @@ Reading it takes longer than an idle build may, so it is kept like an operator's
 """
 
 import re
+from collections.abc import Mapping
 
 from ..cache.caches import Caches
 from ..cache.relocation import relocate
 from ..cache.store import changes_since, is_whole, load_entry, save_entry, with_facts, with_files
 from ..errors import TreeError
-from ..model import PACKAGE, Entry, Facts, Metadata, Toolchain, Tree
+from ..model import Entry, Facts, Metadata, Toolchain, Tree
 from ..settings.toml import read_text, read_toml
 from ..system import files
 
 _SOURCES = ("pyproject.toml", "setup.py", "setup.cfg")
-_DEFAULT = f"Metadata-Version: 2.1\nName: {PACKAGE}\nVersion: 1.0.0\n".encode()
+_DEFAULT = "Metadata-Version: 2.1\nName: {}\nVersion: 1.0.0\n"
 _PART = "dist-info"
 _READ_BY_TOOLS = ("PYTHONPATH", "SETUPTOOLS_", "VCS_VERSIONING_", "SOURCE_DATE_EPOCH")
 _NAME_SEPARATORS = re.compile(r"[-_.]+")
 
 
 def read_metadata(
-    tree: Tree, toolchain: Toolchain, caches: Caches, started_ns: int, *, clean: bool = False
+    tree: Tree,
+    toolchain: Toolchain,
+    caches: Caches,
+    started_ns: int,
+    variables: Mapping[str, str],
+    *,
+    clean: bool = False,
 ) -> Metadata:
+    """`variables` are added to the environment of a `setup.py`."""
     observer = caches.observer(toolchain)
     facts = [f"content:{{tree}}/{name}" for name in _SOURCES]
     facts += [f"env:{name}" for name in toolchain.env if name.startswith(_READ_BY_TOOLS)]
     key = {fact: observer[fact] for fact in facts}
     key |= {name: toolchain.identity[name] for name in ("tool:ops_build", "tool:Python")}
+    key |= {f"define:{name}": value for name, value in variables.items()}
     if kept := None if clean else _find_kept(tree, key, toolchain, caches):
         made = {name: kept.path(f"{_PART}/{name}").read_bytes() for name in kept.names(_PART)}
         return _parse(made, tree)
 
-    made, reads = _read_sources(tree, toolchain, caches, started_ns)
+    made, reads = _read_sources(
+        tree, toolchain._replace(env={**toolchain.env, **variables}), caches, started_ns
+    )
     metadata = _parse(made, tree)
     entry = Entry(files.fresh_folder(tree.private / "metadata"), key, {}, {})
     if reads is not None:
         contents = {f"{_PART}/{name}": data for name, data in made.items()}
         entry = with_files(entry, contents, caches.digests)
-        entry = with_facts(entry, *relocate(reads, toolchain, {}, observer), observer)
+        entry = with_facts(entry, *relocate(reads, toolchain, (), observer), observer)
         save_entry(entry)
         caches.store.add(entry)
     return metadata
@@ -71,7 +82,7 @@ def _read_sources(
         from .setup_py import ask_back_end
 
         return ask_back_end(tree, document, toolchain, caches, started_ns)
-    return {"METADATA": _DEFAULT}, {}
+    return {"METADATA": _DEFAULT.format(tree.package).encode()}, {}
 
 
 def _parse(made: dict[str, bytes], tree: Tree) -> Metadata:

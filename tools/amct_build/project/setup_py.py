@@ -8,6 +8,7 @@ import contextlib
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from ..cache.caches import Caches
 from ..cache.steps import Conclusions, merge_facts
 from ..cache.watch import Watch
 from ..errors import TreeError
-from ..model import PACKAGE, TOOL, Facts, Toolchain, Tree
+from ..model import TOOL, Facts, Toolchain, Tree
 from ..settings.toml import read_text
 from ..system import files, process, signals
 from ..system.lock import tag_of
@@ -39,7 +40,7 @@ def ask_back_end(
     watch = Watch(Areas(tree, toolchain, scratch, [tree.root / "staging", caches.store.folder]))
     tracer = caches.tracer.program()
     try:
-        with _staged(tree):
+        with contextlib.nullcontext() if tree.is_root_project else _staged(tree):
             try:
                 made = _Hook(tree, document, toolchain, scratch, tracer, watch).call()
             except TreeError:
@@ -97,7 +98,10 @@ class _Hook:
                 caller = pyproject_hooks.BuildBackendHookCaller(
                     str(root), self._back_end, self._system.get("backend-path"), self._run, python
                 )
-                name = caller.prepare_metadata_for_build_wheel(str(out), _allow_fallback=False)
+                # Its warnings are about how it would pack a wheel, which it is not asked to do.
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")
+                    name = caller.prepare_metadata_for_build_wheel(str(out), _allow_fallback=False)
                 return _read_folder(out / name)
             except ChildProcessError:
                 problem = self._output
@@ -157,7 +161,7 @@ def _read_folder(folder: Path) -> dict[str, bytes]:
 @contextlib.contextmanager
 def _staged(tree: Tree) -> Iterator[None]:
     """For a moment, have `staging/` hold each package's folder and the present ops_init.py."""
-    top = tree.root / "staging" / PACKAGE
+    top = tree.root / "staging" / tree.package
     packages = [top / name for operator in tree.operators for name in operator.packages]
     undo = contextlib.ExitStack()
     try:

@@ -30,7 +30,7 @@ def unread_settings(tree: Tree) -> Iterator[SettingsError]:
                 " and an operator's in the op.toml in its folder"
             )
             yield _unread(path, fix)
-    for operator in tree.operators:
+    for operator in () if tree.is_root_project else tree.operators:
         for path in _candidates(operator.folder, read="op.toml"):
             if _holds_settings(path):
                 fix = (
@@ -38,7 +38,8 @@ def unread_settings(tree: Tree) -> Iterator[SettingsError]:
                     " and [tool.ops_build] in the tree's pyproject.toml"
                 )
                 yield _unread(path, fix)
-    yield from _beside_the_tree(tree)
+    if not tree.is_root_project:
+        yield from _beside_the_tree(tree)
 
 
 def _beside_the_tree(tree: Tree) -> Iterator[SettingsError]:

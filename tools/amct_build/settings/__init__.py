@@ -1,8 +1,16 @@
 """Every setting, checked from one table wherever it comes from."""
 
 from .load import COMMAND_LINE, PREFIX, load_operator_settings, load_settings
-from .table import OPERATOR_TABLE, SOC_TABLE, TABLE, OperatorSettings, Settings, as_markdown
-from .values import GENERATORS
+from .table import (
+    OPERATOR_TABLE,
+    SOC_TABLE,
+    TABLE,
+    OperatorSettings,
+    ProjectSettings,
+    Settings,
+    as_markdown,
+)
+from .values import GENERATORS, is_import_name
 
 __all__ = [
     "COMMAND_LINE",
@@ -12,8 +20,10 @@ __all__ = [
     "SOC_TABLE",
     "TABLE",
     "OperatorSettings",
+    "ProjectSettings",
     "Settings",
     "as_markdown",
+    "is_import_name",
     "load_operator_settings",
     "load_settings",
 ]

@@ -7,11 +7,22 @@ from typing import Any
 
 from ..errors import SettingsError, Warn, closest, nearest
 from . import mistakes
-from .table import OPERATOR_TABLE, TABLE, Key, OperatorSettings, Settings, check
+from .table import (
+    ONLY_IN_THE_FILE,
+    OPERATOR_TABLE,
+    PROJECT_TABLE,
+    TABLE,
+    Key,
+    OperatorSettings,
+    ProjectSettings,
+    Settings,
+    check,
+)
 from .toml import read_toml
 
 PREFIX = "OPS_BUILD_"
 COMMAND_LINE = "the command line"
+_PER_RUN = {name: key for name, key in TABLE.items() if name not in ONLY_IN_THE_FILE}
 
 
 def _ignore(warning: SettingsError) -> None:
@@ -25,6 +36,8 @@ def load_settings(
     warn: Warn = _ignore,
 ) -> Settings:
     """A flag beats the environment, which beats the tree's `[tool.ops_build]`."""
+    for name in flags.keys() & set(ONLY_IN_THE_FILE):
+        raise SettingsError(f"{name} can be set only in pyproject.toml", where=origin)
     layers = (
         _from_tree(root / "pyproject.toml", warn) if root else {},
         _from_environment(warn),
@@ -55,14 +68,21 @@ def _from_tree(path: Path, warn: Warn) -> dict[str, Any]:
             raise SettingsError(f"unknown table [tool.{name}]", where=path, fix="[tool.ops_build]")
     for warning in mistakes.outside_the_table(document, path):
         warn(warning)
-    return _read(table, TABLE, path, warn)
+    values = _read(table, TABLE, path, warn)
+    if "project" in values:
+        build = _read(table["project"], PROJECT_TABLE, path, warn)
+        values["project"] = ProjectSettings(build.pop("packages", ()), OperatorSettings(**build))
+    else:
+        for warning in mistakes.in_the_name(document, values.get("package"), path):
+            warn(warning)
+    return values
 
 
 def _from_environment(warn: Warn) -> dict[str, Any]:
     for variable in sorted(os.environ):
         _check_variable_name(variable, warn)
     values: dict[str, Any] = {}
-    for name, key in TABLE.items():
+    for name, key in _PER_RUN.items():
         for variable in (PREFIX + name.upper(), *key.variables):
             if os.environ.get(variable):
                 values |= _read({name: os.environ[variable]}, TABLE, f"${variable}", warn)
@@ -75,10 +95,10 @@ def _check_variable_name(variable: str, warn: Warn) -> None:
     if not variable.upper().startswith(PREFIX):
         return
     name = variable[len(PREFIX) :].lower()
-    if variable.startswith(PREFIX) and name not in TABLE and (near := closest(name, TABLE, 0.8)):
+    if variable.startswith(PREFIX) and name not in TABLE and (near := closest(name, _PER_RUN, 0.8)):
         fix = f"did you mean {PREFIX}{near.upper()}?"
         raise SettingsError(f"unknown environment variable {variable}", fix=fix)
-    near = nearest(name, TABLE)
+    near = nearest(name, _PER_RUN)
     if near and variable != PREFIX + near.upper():
         fix = f"did you mean {PREFIX}{near.upper()}?"
         warn(SettingsError(f"the environment variable {variable} is not read", fix=fix))
@@ -98,7 +118,7 @@ def _read(
     start = Path.cwd()
     if isinstance(where, Path):
         start = where.parent
-        values = {name: _for_the_system(value) for name, value in values.items()}
+        values = {name: _for_the_system(name, value) for name, value in values.items()}
     for name, value in values.items():
         if isinstance(value, Path):
             values[name] = Path(os.path.normpath(start / value))
@@ -107,10 +127,10 @@ def _read(
     return values
 
 
-def _for_the_system(value: object) -> object:
+def _for_the_system(name: str, value: object) -> object:
     """A file's value, in a form that can be a path or a program's argument in any locale."""
-    if isinstance(value, dict):  # CMake reads definitions as UTF-8, whatever the locale
-        return {_as_utf8(name): _as_utf8(text) for name, text in value.items()}
+    if name == "defines" and isinstance(value, dict):  # CMake reads UTF-8, whatever the locale
+        return {_as_utf8(key): _as_utf8(text) for key, text in value.items()}
     if isinstance(value, Path):
         return Path(_encodable(str(value)))
     if isinstance(value, tuple) and all(isinstance(item, str) for item in value):

@@ -5,17 +5,18 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..errors import SettingsError, nearest
+from ..errors import SettingsError, nearest, suggestion
+from . import placeholders
 from .table import TABLE, Key, is_setting, key_of
 from .toml import read_text
-from .values import DEFINES, PATH, SIZE, define_pairs
+from .values import COMMANDS, DEFINES, DEFINES_FOR_ALL, PATH, SIZE, define_pairs
 
 # [defines], [tool.ops_build.defines]
 _DEFINES_HEADER = re.compile(r"""^[ \t]*\[[^=\n]*\bdefines["' \t]*\]""", re.MULTILINE)
 # ops_build, OpsBuild, amct-ops-build, amct_build, tool.ops_build
 _TOOL_NAME = re.compile(r"(tools?\W)?(amct|(amct.?)?ops?).?build(er)?", re.IGNORECASE)
 _BARE_NUMBER = re.compile(r"\s*[\d.]+\s*")  # 5
-_PLACEHOLDER = re.compile(r"(?<!\$)\{(soc|npu_arch|cann)\}")  # {soc}
+_NAME_SEPARATORS = re.compile(r"[-_.]+")
 _JOINED_PAIR = re.compile(r"[,;]([A-Za-z_]\w*)=")  # the ,B= of A=1,B=2
 _SHELL_VARIABLE = re.compile(r"\$\{?[A-Za-z_]\w*\}?")  # $HOME, ${HOME}
 _SMALLEST_USEFUL_CACHE = 1 << 20
@@ -34,9 +35,23 @@ def outside_the_table(document: Mapping[str, Any], path: Path) -> Iterator[Setti
             place = f"in [{title}]" if header else "at the top of the file"
             for name, value in table.items():
                 is_another_tool = header == ("tool",) and isinstance(value, dict)
-                if key_of(name) in TABLE and not is_another_tool:
+                if key_of(name) in TABLE and not is_another_tool and name != "project":
                     fix = "move it to [tool.ops_build]"
                     yield SettingsError(f"{name} is not read {place}", where=path, fix=fix)
+
+
+def in_the_name(
+    document: Mapping[str, Any], package: str | None, path: Path
+) -> Iterator[SettingsError]:
+    """Two wheels that both import as amct_ops overwrite each other's files."""
+    project = document.get("project")
+    name = project.get("name") if isinstance(project, dict) else None
+    if isinstance(name, str) and not package:
+        usual = _NAME_SEPARATORS.sub("_", name).lower()
+        if usual != "amct_ops":
+            problem = f"the project is named {name}, but its wheel imports as amct_ops"
+            fix = f'set package = "{usual}" in [tool.ops_build], or "amct_ops" to keep that'
+            yield SettingsError(problem, where=path, fix=fix)
 
 
 def _tables(
@@ -87,8 +102,12 @@ def in_values(
         kind = table[key_of(name)].kind
         if kind is SIZE:
             found = _in_size(name, raw)
-        elif kind is DEFINES:
-            found = _in_defines(raw, fills_placeholders=table is not TABLE)
+        elif kind is DEFINES or kind is DEFINES_FOR_ALL:
+            found = _in_defines(raw, fills_placeholders=kind is DEFINES)
+        elif kind is COMMANDS:
+            found = _unknown_placeholders(" ".join(raw) if isinstance(raw, list) else str(raw))
+        elif key_of(name) == "install_to" and not given.get("install"):
+            found = iter([("install_to has no effect by itself", "add install = true")])
         elif kind is PATH and isinstance(where, Path):
             found = _in_path(name, str(raw))
         else:
@@ -112,6 +131,13 @@ def _in_path(name: str, text: str) -> Iterator[tuple[str, str]]:
         yield f"the \\ in {name} is part of a folder's name", "separate folders with /"
 
 
+def _unknown_placeholders(text: str) -> Iterator[tuple[str, str]]:
+    for word in dict.fromkeys(placeholders.named_in(text)):
+        if word not in placeholders.NAMES:
+            fix = suggestion(word, placeholders.NAMES, "placeholders")
+            yield f"{{{word}}} is no placeholder, so it stays as it is", fix
+
+
 def _in_defines(raw: object, *, fills_placeholders: bool) -> Iterator[tuple[str, str]]:
     seen: dict[str, object] = {}
     for name, value in define_pairs(raw):
@@ -123,9 +149,11 @@ def _in_defines(raw: object, *, fills_placeholders: bool) -> Iterator[tuple[str,
             yield f"the definition is named {name}, and not {name[2:]}", "leave out the -D"
         if not isinstance(value, str | int | float) and ":" in str(value):
             yield f"{name} is read as a time, and reaches CMake as {value}", "put it in quotes"
-        if not fills_placeholders and (placeholder := _PLACEHOLDER.search(str(value))):
-            problem = f"{placeholder[0]} in the definition {name} is not filled in"
-            yield problem, "define it in the operator's op.toml"
+        if fills_placeholders:
+            yield from _unknown_placeholders(str(value))
+        elif known := [w for w in placeholders.named_in(str(value)) if w in placeholders.NAMES]:
+            problem = f"{{{known[0]}}} in the definition {name} is not filled in"
+            yield problem, "define it in the operator's op.toml, or in [tool.ops_build.project]"
         if isinstance(raw, str) and (joined := _JOINED_PAIR.search(str(value))):
             problem = f"{joined[1]} is not defined: it is part of the value of {name}"
             yield problem, "separate definitions with spaces"

@@ -8,8 +8,12 @@ from typing import Any, NamedTuple
 from ..errors import SettingsError, nearest, suggestion
 from ..socs import SOCS, Soc
 from .values import (
+    COMMANDS,
     DEFINES,
+    DEFINES_FOR_ALL,
     GENERATOR,
+    IMPORT_NAME,
+    INNER_TABLE,
     JOBS,
     NAMES,
     PATH,
@@ -19,10 +23,33 @@ from .values import (
     TEXTS,
     VARIABLES,
     VERSION,
+    WHEEL_FOLDER,
     Kind,
 )
 
 _SOC_NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")  # ascend910_93
+
+
+class OperatorSettings(NamedTuple):
+    socs: tuple[str, ...] | None = None
+    needs: tuple[str, ...] = ()
+    defines: Mapping[str, str] = {}
+    source: Path | None = None
+    generator: str | None = None
+    targets: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    cache: bool = True
+    install: bool = False
+    env: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()
+    install_to: str | None = None
+    exclude: tuple[str, ...] = ()
+    preset: str | None = None
+
+
+class ProjectSettings(NamedTuple):
+    packages: tuple[str, ...]
+    build: OperatorSettings
 
 
 class Settings(NamedTuple):
@@ -39,19 +66,8 @@ class Settings(NamedTuple):
     cache_size: int = 5 << 30
     ccache: bool = True
     socs: tuple[Soc, ...] = SOCS
-
-
-class OperatorSettings(NamedTuple):
-    socs: tuple[str, ...] | None = None
-    needs: tuple[str, ...] = ()
-    defines: Mapping[str, str] = {}
-    source: Path | None = None
-    generator: str | None = None
-    targets: tuple[str, ...] = ()
-    inputs: tuple[str, ...] = ()
-    cache: bool = True
-    install: bool = False
-    env: tuple[str, ...] = ()
+    package: str | None = None
+    project: ProjectSettings | None = None
 
 
 def _socs(value: object) -> tuple[Soc, ...]:
@@ -84,7 +100,7 @@ TABLE = {
         "Most compilers at once, over all operators. Default: what cores and memory allow.",
         ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"),
     ),
-    "defines": Key(DEFINES, "CMake definitions for every operator."),
+    "defines": Key(DEFINES_FOR_ALL, "CMake definitions for every operator."),
     "out": Key(PATH, "Folder for the wheel. Default: `dist/`."),
     "python": Key(TEXT, "Interpreter to build for. Default: the active environment's."),
     "label_soc": Key(SWITCH, "Add the SOCs to the version, as in `1.0.0+ascend950`."),
@@ -95,7 +111,11 @@ TABLE = {
     "cache_size": Key(SIZE, "Bound on the cache. Default: `5G`."),
     "ccache": Key(SWITCH, "Use ccache for C and C++ if it is installed. Default: true."),
     "socs": Key(Kind("tables with a name and an arch", _socs), "Further SOCs."),
+    "package": Key(IMPORT_NAME, "The wheel's import name. Default: `amct_ops`."),
+    "project": Key(INNER_TABLE, "The tree is one CMake project, with no operator folders."),
 }
+# These say what the tree is, and not how to build it this time.
+ONLY_IN_THE_FILE = ("package", "project")
 
 SOC_TABLE = {
     "name": Key(TEXT, "What `--soc` calls it: lower-case letters, digits and `_`."),
@@ -106,14 +126,25 @@ SOC_TABLE = {
 OPERATOR_TABLE = {
     "socs": Key(NAMES, "The only SOCs that it is for. It is skipped on the others."),
     "needs": Key(TEXTS, "Operators that it imports, which are built and shipped with it."),
-    "defines": Key(DEFINES, "CMake definitions. `{soc}`, `{npu_arch}` and `{cann}` are filled in."),
+    "defines": Key(DEFINES, "CMake definitions, which may use placeholders."),
     "source": Key(PATH, "A vendor project's CMake root, from the operator's folder."),
     "generator": Key(GENERATOR, "The CMake generator to use."),
     "targets": Key(TEXTS, "CMake targets to build, in order. Default: `all`."),
     "inputs": Key(TEXTS, "Further files, folders or patterns that its build reads."),
     "env": Key(VARIABLES, "Further variables that the build depends on."),
     "cache": Key(SWITCH, "False: build it afresh every time."),
-    "install": Key(SWITCH, "True: what `cmake --install` installs goes into its package."),
+    "install": Key(SWITCH, "True: what `cmake --install` installs goes into the wheel."),
+    "install_to": Key(
+        WHEEL_FOLDER, "Where it goes; `.` is the wheel's root. Default: the package."
+    ),
+    "exclude": Key(TEXTS, "Patterns of files that do not ship."),
+    "commands": Key(COMMANDS, "Run in order, in the operator's folder, before CMake."),
+    "preset": Key(TEXT, "A CMake configure preset, whose variables are used."),
+}
+
+PROJECT_TABLE = {
+    "packages": Key(TEXTS, "Folders that ship as Python packages, each under its own name."),
+    **OPERATOR_TABLE,
 }
 
 
@@ -123,7 +154,7 @@ def key_of(spelling: str) -> str:
 
 def is_setting(spelling: str) -> bool:
     """Whether this is a key of the tree's settings or of an operator's."""
-    return key_of(spelling) in TABLE or key_of(spelling) in OPERATOR_TABLE
+    return key_of(spelling) in TABLE or key_of(spelling) in PROJECT_TABLE
 
 
 def check(
@@ -152,6 +183,8 @@ def check(
 def _fix_for_unknown(name: str, raw: object, table: Mapping[str, Key]) -> str:
     if table is SOC_TABLE and name in TABLE:
         return f"move {name} above [[tool.ops_build.socs]], which takes every line below it"
+    if name == "packages":
+        return "packages belongs in [tool.ops_build.project]; or did you mean package?"
     if name in TABLE or name in OPERATOR_TABLE:
         home = "[tool.ops_build] in pyproject.toml" if name in TABLE else "an operator's op.toml"
         fix = f"{name} belongs in {home}"

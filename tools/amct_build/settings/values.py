@@ -1,6 +1,8 @@
 """The kinds of value that settings have. A parser raises `ValueError` for any other value."""
 
+import keyword
 import os
+import posixpath
 import re
 import shlex
 from collections.abc import Callable
@@ -94,10 +96,40 @@ def _defines(value: object) -> dict[str, str]:
     for name, item in define_pairs(value):
         if not _DEFINE_NAME.fullmatch(name):
             raise ValueError
-        if name.partition(":")[0] == "NPU_ARCH":
-            raise SettingsError("NPU_ARCH cannot be defined: it follows the SOC", fix="use --soc")
         defines[name] = _cmake_value(item)
     return defines
+
+
+def _defines_for_all(value: object) -> dict[str, str]:
+    defines = _defines(value)
+    if any(name.partition(":")[0] == "NPU_ARCH" for name in defines):
+        raise SettingsError("NPU_ARCH cannot be defined here: it follows the SOC", fix="use --soc")
+    return defines
+
+
+def is_import_name(name: str) -> bool:
+    return name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+
+
+def _import_name(value: object) -> str:
+    if not is_import_name(_text(value)):
+        raise ValueError
+    return _text(value)
+
+
+def _wheel_folder(value: object) -> str:
+    folder = posixpath.normpath(_text(value))
+    top = folder.partition("/")[0]
+    is_reserved = top.endswith((".dist-info", ".data"))
+    if top in ("", "..", "~") or is_reserved or "\\" in folder or not folder.isprintable():
+        raise ValueError
+    return folder
+
+
+def _table(value: object) -> object:
+    if not isinstance(value, dict):
+        raise ValueError
+    return value
 
 
 def _cmake_value(item: object) -> str:
@@ -118,6 +150,11 @@ NAMES = Kind("a name, or a list of names", _names)
 VARIABLES = Kind("a list of variable names", _variables)
 PATH = Kind("a path", _path)
 DEFINES = Kind("KEY=VALUE pairs", _defines)
+DEFINES_FOR_ALL = Kind(DEFINES.expected, _defines_for_all)
+COMMANDS = Kind("a list of shell lines", _texts)
+IMPORT_NAME = Kind("a Python identifier", _import_name)
+WHEEL_FOLDER = Kind("a folder inside the wheel", _wheel_folder)
+INNER_TABLE = Kind("a table", _table)
 JOBS = Kind(f"a whole number from 1 to {_MOST_JOBS}", _count)
 SIZE = Kind("a size such as 500M", _size)
 VERSION = Kind("a version such as 1.2.0", _version)

@@ -19,6 +19,8 @@ from .safe_paths import without_safe_link
 
 _PADDING = "/.ops_build-padding"
 _ROOM_PER_ENTRY = 512
+# torch's CMake files add these below the folder of MKL, even where there is none.
+_WITHOUT_MKL = ("/lib/intel64", "/lib/intel64_win", "/lib/win-x64")
 
 
 def padding_for(entries: Sequence[str]) -> str:
@@ -43,7 +45,7 @@ def entry_in_wheel(entry: str, depth: int, toolchain: Toolchain) -> str:
     for site in toolchain.sites:
         if files.is_inside(path, site):
             return "$ORIGIN" + "/.." * depth + path[len(site) :]
-    is_this_machines = path == _PADDING or toolchain.roots.name_of(path)
+    is_this_machines = path in (_PADDING, *_WITHOUT_MKL) or toolchain.roots.name_of(path)
     return "" if is_this_machines else entry
 
 

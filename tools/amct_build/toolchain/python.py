@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SettingsError, ToolchainError
-from ..model import BUNDLED, PACKAGE, Distribution, Python, Toolkit
+from ..model import RUNTIME, Distribution, Python, Toolkit
 from ..resources.scripts import describe_python
 from ..settings import Settings
 from ..socs import Soc, choices, find_soc, soc_of_chip
@@ -22,20 +22,23 @@ _OLDEST_PYTHON = [3, 9]
 
 def find_socs(settings: Settings, toolkit: Callable[[], Toolkit]) -> tuple[Soc, ...]:
     """The chosen SOCs, in one order however they were given. `toolkit` serves `auto`."""
-    chosen = set()
+    chosen: dict[str, Soc] = {}
     for word in settings.soc:
         if word.lower() == "all":
-            chosen |= {soc for soc in settings.socs if not soc.is_cpu}
-        elif word.lower() == "auto":
-            chosen.add(_soc_of(ask_chip(toolkit()), settings.socs))
+            chosen = {soc.name: soc for soc in settings.socs if not soc.is_cpu} | chosen
+            continue
+        if word.lower() == "auto":
+            soc = _soc_of(ask_chip(toolkit()), settings.socs)
         else:
-            chosen.add(find_soc(word, settings.socs))
-    return tuple(soc for soc in settings.socs if soc in chosen)
+            soc = find_soc(word, settings.socs)
+        if soc.named_chip or soc.name not in chosen:
+            chosen[soc.name] = soc
+    return tuple(chosen[soc.name] for soc in settings.socs if soc.name in chosen)
 
 
 def ask_chip(toolkit: Toolkit) -> str:
     """The name of this machine's chip, or "". Asked apart, since a broken driver may crash."""
-    done = process.capture([sys.executable, "-I", BUNDLED / PACKAGE / "_chip.py"], toolkit.env)
+    done = process.capture([sys.executable, "-I", RUNTIME / "_chip.py"], toolkit.env)
     found = re.search(r"^chip=(.*)$", done.text, re.MULTILINE)
     return found[1] if found else ""
 

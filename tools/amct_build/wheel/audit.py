@@ -11,13 +11,17 @@ from typing import NamedTuple
 from ..cache.digests import DigestCache, signature
 from ..errors import AuditError
 from ..model import Distribution, Finding, Member, Toolchain, Variant
-from ..socs import Soc
+from ..socs import SOCS, Soc
 from ..system import elf
 from ..system.files import CHUNK
+from .python_names import missing_libraries
 
 _TORCH_SYMBOL = re.compile(
     rb"_Z(T[VIST]|GV)?N?K?[RO]?(2at|3c10|4c10d|5torch|6caffe2|6at_npu|7c10_npu|9torch_npu)|aoti_torch_"
 )
+_KERNEL_FOLDER = re.compile(r"/op_impl/.*/kernel/(?P<soc>[^/]+)/")  # .../tbe/kernel/ascend950/
+_AI_CPU_FOLDER = re.compile(r"/op_impl/.*(aicpu|/op_master_device/)|/op_impl/cpu/")
+_TILING_LINK = re.compile(r"/op_impl/.*/liboptiling\.so$")
 _SYSTEM_FOLDERS = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib")
 
 
@@ -42,6 +46,8 @@ def audit(variants: Sequence[Variant], digests: DigestCache) -> tuple[Finding, .
             toolchain.python.frameworks,
         )
         findings += examine(variant.members, expected, digests)
+        findings += missing_libraries(variant.members, _Libraries(expected).has, digests)
+        findings += _check_kernels(variant)
     return tuple(dict.fromkeys(findings))
 
 
@@ -67,7 +73,7 @@ def examine(
 
 
 def _check_code(member: Member, expected: Expectation) -> Iterator[Finding]:
-    binary, soc = member.binary, expected.soc
+    binary, soc = member.binary, _soc_of(member, expected.soc)
     assert binary
     name, where = posixpath.basename(member.name), member.origin
     for arch in binary.archs:
@@ -91,10 +97,33 @@ def _check_code(member: Member, expected: Expectation) -> Iterator[Finding]:
         yield Finding("error", "wrong-machine", message, where, f"build it for {expected.machine}")
 
 
+def _soc_of(member: Member, wheels: Soc | None) -> Soc | None:
+    """The SOC that a file is for. A vendor tree may hold several, each in a folder of its name."""
+    folder = _KERNEL_FOLDER.search(member.name)
+    if not folder or not folder["soc"].startswith(("ascend", "kirin")):
+        return wheels
+    return next((soc for soc in (wheels, *SOCS) if soc and soc.name == folder["soc"]), None)
+
+
+def _check_kernels(variant: Variant) -> Iterator[Finding]:
+    for job in variant.jobs if not variant.soc.is_cpu else ():
+        source = job.entry.kernel_source if job.entry else ""
+        members = [member for member in variant.members if member.operator == job.operator.name]
+        if source and members and not any(m.binary and m.binary.archs for m in members):
+            yield Finding(
+                "warning",
+                "no-device-code",
+                f"{job.operator.name} has Ascend C sources, but ships no device code for "
+                f"{variant.soc.name}",
+                str(job.operator.folder / source),
+                "see that its build knows this SOC, and that its kernels' target is built",
+            )
+
+
 def _runs_on_chip(member: Member) -> bool:
     """Device code, or a vendor tree's AI CPU kernels, which are aarch64 whatever the host is."""
     assert member.binary
-    return member.binary.machine == elf.DEVICE or bool(re.search("/op_impl/.*aicpu", member.name))
+    return member.binary.machine == elf.DEVICE or bool(_AI_CPU_FOLDER.search(member.name))
 
 
 def _check_links(
@@ -186,6 +215,7 @@ def _check_twins(binaries: Sequence[Member]) -> Iterator[Finding]:
     for member in binaries:
         if (
             elf.is_library_name(member.name)
+            and not _TILING_LINK.search(member.name)  # CANN wants this second name
             and (other := first.setdefault(member.digest, member)) != member
         ):
             message = f"one library is shipped twice: as {other.name} and as {member.name}"
@@ -214,7 +244,7 @@ class _Libraries:
         self._folders = [*multiarch, *_SYSTEM_FOLDERS, *frameworks, *expected.folders]
         self._found: set[str] = set()
 
-    def has(self, name: str, runpath: Sequence[str]) -> bool:
+    def has(self, name: str, runpath: Sequence[str] = ()) -> bool:
         if name in self._found or any(os.path.exists(os.path.join(f, name)) for f in self._folders):
             self._found.add(name)
             return True

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..cache.digests import DigestCache, signature
 from ..errors import file_errors
-from ..model import COMPILE_COMMANDS, PACKAGE, Contents, Member, Tree, Variant, Wheel
+from ..model import COMPILE_COMMANDS, Contents, Member, Tree, Variant, Wheel
 from ..system import files, signals
 from ..system.atomic import put_in_place
 from ..system.clock import timestamp
@@ -30,10 +30,16 @@ def pack(
     wheel = folder / contents.file_name
     record, scratch = tree.private / "packed", tree.scratch
     last: dict[str, Any] = (not clean and files.read_record(record)) or {}
-    staged = [member for member in contents.members if member.name.startswith(f"{PACKAGE}/")]
+    staged: dict[str, list[Member]] = {}
+    for member in contents.members:
+        top = member.name.partition("/")[0]
+        if not top.endswith(".dist-info"):
+            staged.setdefault(top, []).append(member)
+    marks: Mapping[str, str] = last.get("staged", {})
     try:
         drafts, packed = _draft_wheel(contents.members, wheel, last, scratch / "wheel", digests)
-        drafts |= _draft_staging(staged, tree.staging, last.get("staged", {}), scratch / "staging")
+        for top, members in staged.items():
+            drafts |= _draft_staging(top, members, tree.staging, marks, scratch / "staging")
         for name, path in contents.installers.items():
             if digests.digest(folder / name) != digests.digest(path):
                 drafts[folder / name] = scratch / "installers" / name
@@ -42,6 +48,8 @@ def pack(
             put_in_place(drafts)
             for target in (target for target in drafts if target.suffix == ".py"):
                 files.remove(target.parent / "__pycache__")  # Python misses an edit within a second
+            for top in {name.partition("/")[0] for name in marks} - staged.keys():
+                files.remove(tree.staging / top)
             if folder == tree.dist:
                 _remove_older_wheels(folder, contents.name, wheel)
     finally:
@@ -49,11 +57,21 @@ def pack(
 
     if drafts:
         digests.note(wheel, packed["sha256"])
-        marks = {member.name: _mark(member, tree.staging) for member in staged}
+        marks = {
+            member.name: _mark(member, tree.staging)
+            for members in staged.values()
+            for member in members
+        }
         with contextlib.suppress(OSError):  # the wheel is made; this only speeds up the next one
             files.write_record(record, {**packed, "staged": marks})
     installers = tuple(folder / name for name in contents.installers)
     return Wheel(wheel, packed["sha256"], wheel.stat().st_size, contents, installers)
+
+
+def staged_names(tree: Tree) -> set[str]:
+    """The files and folders that the last build put in staging/."""
+    last = files.read_record(tree.private / "packed") or {}
+    return {name.partition("/")[0] for name in last.get("staged", ())}
 
 
 def write_compile_commands(tree: Tree, variant: Variant, digests: DigestCache) -> None:
@@ -101,37 +119,37 @@ def _draft_wheel(
 def _mark(member: Member, staging: Path) -> str:
     """Stays the same while the member does, and nobody touches its staged file."""
     try:
-        status = os.stat(f"{staging}{member.name[len(PACKAGE) :]}")
+        status = os.stat(f"{staging}/{member.name}")
     except OSError:
         return ""
     return f"{member.digest} {member.executable} {signature(status)}"
 
 
 def _draft_staging(
-    members: Sequence[Member], staging: Path, marks: Mapping[str, str], scratch: Path
+    top: str, members: Sequence[Member], staging: Path, marks: Mapping[str, str], scratch: Path
 ) -> Drafts:
-    changed = {m.name for m in members if _mark(m, staging) != marks.get(m.name)}
-    if len(changed) <= 1 and _names(staging) == {member.name for member in members}:
+    """For one package, or one file, at the top of the wheel."""
+    changed = [member for member in members if _mark(member, staging) != marks.get(member.name)]
+    names = {member.name for member in members}
+    if len(changed) <= 1 and (names == {top} or _names(staging, top) == names):
         # The everyday edit. Swapping its one file in is as atomic as swapping the folder.
-        drafts = {}
-        for member in (member for member in members if member.name in changed):
-            target = staging.parent / member.name
-            drafts[target] = _write(member, scratch / target.name)
-        return drafts
-    files.fresh_folder(scratch)
+        return {staging / member.name: _write(member, scratch / member.name) for member in changed}
+    files.fresh_folder(scratch / top)
+    changed_names = {member.name for member in changed}
     for member in members:
-        if member.name in changed:
+        if member.name in changed_names:
             _write(member, scratch / member.name)
         else:
-            files.copy(staging.parent / member.name, scratch / member.name, link=True)
-    return {staging: scratch / PACKAGE}
+            files.copy(staging / member.name, scratch / member.name, link=True)
+    return {staging / top: scratch / top}
 
 
-def _names(staging: Path) -> set[str]:
-    if not staging.is_dir():
+def _names(staging: Path, top: str) -> set[str]:
+    if not (staging / top).is_dir():
         return set()
-    start = len(str(staging.parent)) + 1
-    return {path[start:] for path in files.walk(staging, lambda e: e.name == "__pycache__")}
+    start = len(str(staging)) + 1
+    paths = files.walk(staging / top, lambda entry: entry.name == "__pycache__")
+    return {path[start:] for path in paths}
 
 
 def _write(member: Member, path: Path) -> Path:

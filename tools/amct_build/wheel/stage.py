@@ -1,17 +1,35 @@
 """List the files that the wheel holds for each SOC. Nothing is written but patched libraries."""
 
-import os
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..cache.digests import DigestCache
 from ..errors import ToolchainError, TreeError
-from ..model import PACKAGE, Entry, Job, Member, Toolchain, Tree, Variant
+from ..model import Job, Member, Toolchain, Tree, Variant
 from ..socs import Soc
 from ..system import files, process, runpath
+from .contents import members_of
 
 _SOCS_FOLDER = "_socs"
+_ABOVE_WHEEL = "/up" * 32  # stands for the folders above site-packages, which a RUNPATH may reach
+
+
+class _Layout:
+    """Where one SOC's files lie. With several SOCs, each has a folder of its own."""
+
+    def __init__(self, tree: Tree, soc: Soc, members: Sequence[Member], *, alone: bool) -> None:
+        self._usual = "" if tree.is_root_project else f"{tree.package}/"
+        self._new = self._usual if alone else f"{tree.package}/{_SOCS_FOLDER}/{soc.name}/"
+        self._tops = {member.name.partition("/")[0] for member in members} | {"."}
+        self.folder = posixpath.normpath(self._new)
+
+    def place(self, name: str) -> str:
+        """From a path's name in a wheel for one SOC. What is not this wheel's stays where it is."""
+        is_ours = name.partition("/")[0] in self._tops and f"{name}/".startswith(self._usual)
+        if not is_ours:
+            return name
+        return posixpath.normpath(self._new + f"{name}/".removeprefix(self._usual))
 
 
 def stage(
@@ -20,91 +38,29 @@ def stage(
     variants = []
     for soc, toolchain in toolchains.items():
         shipped = tuple(job for job in jobs if job.soc == soc and job.status != "skipped")
-        folder = f"{PACKAGE}/{_SOCS_FOLDER}/{soc.name}" if len(toolchains) > 1 else PACKAGE
-        members = [
-            member
-            for job in shipped
-            for package in job.operator.packages
-            for member in _package_members(job, package, f"{folder}/{package}", digests)
-        ]
-        variant = Variant(soc, toolchain, folder, shipped, tuple(members))
+        members = _without_clashes([m for job in shipped for m in members_of(job, digests)])
+        layout = _Layout(tree, soc, members, alone=len(toolchains) == 1)
         places = _places(members)
-        relocated = tuple(_relocate(member, variant, places, tree, digests) for member in members)
-        variants.append(variant._replace(members=relocated))
+        placed = []
+        for member in members:
+            wanted = _runpath(member, places, layout, toolchain)
+            member = member._replace(name=layout.place(member.name))
+            placed.append(_with_runpath(member, wanted, toolchain, tree, digests))
+        variants.append(Variant(soc, toolchain, layout.folder, shipped, tuple(placed)))
     if not any(variant.jobs for variant in variants):
         reasons = "\n".join(f"{job.operator.name}: {job.reason}" for job in jobs)
         raise TreeError("no operator is left to ship", output=reasons, fix="choose another --soc")
     return tuple(variants)
 
 
-def _package_members(
-    job: Job, package: str, destination: str, digests: DigestCache
-) -> Iterator[Member]:
-    folder = job.operator.folder / "python" / package
-    found = {name: (path, str(path)) for name, path in _source_files(folder)}
-    entry = job.entry or Entry(folder, {}, {}, {})
-    for name in entry.names(f"package/{package}"):
-        found[name] = (entry.path(f"package/{package}/{name}"), str(folder / name))
-    for alias, name in entry.aliases.items():
-        # One copy would do for the loader, but not for a package that opens it by the other name.
-        sources = (path for other, (path, _) in found.items() if other.endswith(".py"))
-        if any(os.fsencode(alias) in path.read_bytes() for path in sources):
-            found[alias] = (entry.path(f"lib/{name}"), str(job.folder / alias))
-    for part in ("lib", "install"):
-        for name in entry.names(part):
-            path = entry.path(f"{part}/{name}")
-            # A build that copies its library into the package leaves no doubt which is meant.
-            if name in found and digests.digest(found[name][0]) != digests.digest(path):
-                raise TreeError(
-                    f"{name} is both a source file of {job.operator.name} and made by its build",
-                    where=found[name][1],
-                    fix="remove the source file, or rename one of them",
-                )
-            found[name] = (path, str(job.folder / name if part == "lib" else path))
-    for name, (path, origin) in sorted(found.items()):
-        digest, status = digests.digest(path), path.stat()
-        binary = None if files.is_python_or_text(name) else digests.binary(path, origin, digest)
-        executable = bool(binary or status.st_mode & 0o100)
-        yield Member(
-            f"{destination}/{name}",
-            path,
-            digest,
-            status.st_size,
-            executable,
-            binary,
-            job.operator.name,
-            origin,
-        )
-
-
-def _source_files(folder: Path) -> Iterator[tuple[str, Path]]:
-    for found in (
-        files.walk(folder, lambda entry: files.is_hidden_or_leftover(entry.name))
-        if folder.is_dir()
-        else ()
-    ):
-        path, name = Path(found), found[len(str(folder)) + 1 :]
-        if not os.path.isfile(path):
-            raise TreeError(
-                f"{path.name} {_what_is_wrong(path)}", where=path, fix="mend or remove it"
-            )
-        if not name.isprintable() or "\\" in name:
-            raise TreeError(
-                f"a wheel cannot hold the name {name!a}", where=folder, fix="rename the file"
-            )
-        yield name, path
-
-
-def _what_is_wrong(path: Path) -> str:
-    if not path.is_symlink():
-        return "is not an ordinary file"
-    try:
-        path.stat()
-    except FileNotFoundError:
-        return "is a dangling link"
-    except OSError:
-        pass
-    return "is a link that goes round in a loop"
+def _without_clashes(members: Sequence[Member]) -> list[Member]:
+    by_name: dict[str, Member] = {}
+    for member in members:
+        other = by_name.setdefault(member.name, member)
+        if other.digest != member.digest:
+            problem = f"{other.operator} and {member.operator} both ship {member.name}"
+            raise TreeError(problem, where=member.origin, fix="give one of them another install_to")
+    return list(by_name.values())
 
 
 def _places(members: Sequence[Member]) -> dict[str, list[str]]:
@@ -113,49 +69,60 @@ def _places(members: Sequence[Member]) -> dict[str, list[str]]:
     for member in members:
         folder, name = posixpath.split(member.name)
         if member.binary and member.binary.soname in ("", name):
-            places.setdefault(name, []).append(folder)
+            places.setdefault(name, []).append(folder or ".")
     return places
 
 
-def _relocate(
-    member: Member,
-    variant: Variant,
-    places: Mapping[str, list[str]],
-    tree: Tree,
-    digests: DigestCache,
-) -> Member:
-    """The member with a RUNPATH that reaches its shipped libraries, and no folder of ours."""
+def _runpath(
+    member: Member, places: Mapping[str, list[str]], layout: _Layout, toolchain: Toolchain
+) -> str:
+    """The RUNPATH that reaches a member's shipped libraries, and no folder of this machine."""
     binary = member.binary
-    if not binary or not (binary.runpath or binary.needed):
-        return member
+    if not binary:
+        return ""
     here = posixpath.dirname(member.name)
-    entries = [_portable(entry, member, variant) for entry in binary.search_path]
-    entries = list(dict.fromkeys(filter(None, entries)))
-    reached = {posixpath.normpath(entry.replace("$ORIGIN", here)) for entry in entries}
+    depth = member.name.count("/")
+    portable = (runpath.entry_in_wheel(entry, depth, toolchain) for entry in binary.search_path)
+    entries = list(dict.fromkeys(filter(None, portable)))
+    reached = {_target(entry, here) for entry in entries if entry.startswith("$ORIGIN")}
     for name in binary.needed:
         if name in places and not reached.intersection(places[name]):
-            nearest = max(places[name], key=lambda place: len(posixpath.commonpath([place, here])))
-            entries.append(f"$ORIGIN/{posixpath.relpath(nearest, here)}".removesuffix("/."))
+            nearest = max(places[name], key=lambda place: _closeness(place, here))
+            entries.append(_entry(nearest, here))
             reached.add(nearest)
-    wanted = ":".join(entries)
-    if wanted == binary.runpath:
+    if layout.place(member.name) == member.name:
+        return ":".join(entries)
+
+    def moved(entry: str) -> str:
+        if not entry.startswith("$ORIGIN"):
+            return entry
+        return _entry(layout.place(_target(entry, here)), layout.place(here or "."))
+
+    return ":".join(map(moved, entries))
+
+
+def _closeness(one: str, other: str) -> int:
+    return len(posixpath.commonpath([f"/{one}", f"/{other}"]))
+
+
+def _target(entry: str, here: str) -> str:
+    return posixpath.normpath(entry.replace("$ORIGIN", here or "."))
+
+
+def _entry(target: str, here: str) -> str:
+    way = posixpath.relpath(f"{_ABOVE_WHEEL}/{target}", f"{_ABOVE_WHEEL}/{here}")
+    return f"$ORIGIN/{way}".removesuffix("/.")
+
+
+def _with_runpath(
+    member: Member, wanted: str, toolchain: Toolchain, tree: Tree, digests: DigestCache
+) -> Member:
+    if not member.binary or wanted == member.binary.runpath:
         return member
-    path = _patch(member, wanted, variant.toolchain, tree.private / "patched", digests)
-    patched = binary._replace(runpath=wanted)
-    return member._replace(
-        content=path, digest=digests.digest(path), size=path.stat().st_size, binary=patched
-    )
-
-
-def _portable(entry: str, member: Member, variant: Variant) -> str:
-    """What becomes of one RUNPATH entry; nothing if it goes."""
-    entry = entry.replace("${ORIGIN}", "$ORIGIN")
-    if entry.startswith("$ORIGIN"):
-        # It was written for a package directly in amct_ops/; to leave that now takes more steps.
-        inner = posixpath.dirname(member.name).removeprefix(variant.folder)
-        leaves = posixpath.normpath(entry.replace("$ORIGIN", f".{inner}")).startswith("..")
-        return entry.replace("$ORIGIN", "$ORIGIN" + "/.." * variant.folder.count("/") * leaves)
-    return runpath.entry_in_wheel(entry, member.name.count("/"), variant.toolchain)
+    path = _patch(member, wanted, toolchain, tree.private / "patched", digests)
+    patched = member.binary._replace(runpath=wanted)
+    size = path.stat().st_size
+    return member._replace(content=path, digest=digests.digest(path), size=size, binary=patched)
 
 
 def _patch(

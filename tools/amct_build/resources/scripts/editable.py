@@ -1,4 +1,4 @@
-"""An editable amct_ops: libraries and data from staging/, and Python files from the tree.
+"""An editable wheel: libraries and data from staging/, and Python files from the tree.
 
 A module keeps its staged path as `__file__`, because that is how operators find their libraries.
 """
@@ -13,61 +13,80 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from types import ModuleType
+    from typing import Any
 
 
-class _TopLoader(SourceFileLoader):
+class _Loader(SourceFileLoader):
+    """Runs a file of the tree, as if it lay in staging/."""
+
+    def __init__(self, name: str, source: str, staged: str, first: str = "") -> None:
+        super().__init__(name, source)
+        self._staged = staged
+        self._first = first  # the module that holds the checks
+
     def exec_module(self, module: ModuleType) -> None:
-        __import__(f"{module.__name__}._start")
+        if self._first:
+            __import__(self._first)
         super().exec_module(module)
+
+    def get_resource_reader(self, name: Any = None) -> Any:
+        loader: Any = SourceFileLoader(self.name, self._staged)
+        return loader.get_resource_reader(self.name)
 
 
 class _Finder:
-    def __init__(self, tree: str, staging: str) -> None:
+    def __init__(self, tree: str, staging: str, package: str, folders: dict[str, str]) -> None:
         self._tree = tree
         self._staging = staging
+        self._package = package
+        self._folders = folders  # a root project's packages; a tree of operators has none
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: object = None
     ) -> ModuleSpec | None:
-        if name == "amct_ops":
-            return self._find_top(name)
-        if not name.startswith("amct_ops."):
+        top, *inner = name.split(".")
+        if top != self._package and top not in self._folders:
             return None
-        for staged in path or ():
-            inner = os.path.relpath(staged, self._staging).split("/")
-            if inner[0] == "..":
-                continue
-            inner = inner[2:] if inner[0] == "_socs" else [part for part in inner if part != "."]
-            last = name.rpartition(".")[2]
-            # A package that the last build left out has no libraries, so it stays out.
-            if inner or os.path.isdir(f"{staged}/{last}"):
-                spec = self._find_source(name, [*inner, last], f"{staged}/{last}")
+        if not inner:
+            return self._find_top(name)
+        for folder in path or ():
+            staged = f"{folder}/{inner[-1]}"
+            # An operator's package that the last build left out has no libraries, so it stays out.
+            is_left_out = not self._folders and len(inner) == 1 and not os.path.isdir(staged)
+            if staged.startswith(f"{self._staging}/") and not is_left_out:
+                spec = self._find_source(name, staged)
                 if spec:
                     return spec
         return None
 
     def _find_top(self, name: str) -> ModuleSpec | None:
+        staged = f"{self._staging}/{name}/__init__.py"
         found = PathFinder.find_spec(name)
-        if found and found.origin == f"{self._staging}/__init__.py":
-            source = f"{self._tree}/ops_init.py"
-            if os.path.isfile(source):
-                found.loader = _TopLoader(name, source)
-            return found
-        if not (found and found.origin):
-            problem = (
-                f"amct_ops is installed from {self._tree}, which is not built: run ops_build there"
-            )
-            raise ModuleNotFoundError(problem, name=name)
-        return None  # another copy comes first, as under `ops_build test`
+        # From the project's own folder, Python would find the sources, which have no libraries.
+        own = f"{self._folders[name]}/__init__.py" if self._folders else f"{self._tree}/ops_init.py"
+        if found and found.origin and os.path.abspath(found.origin) not in (staged, own):
+            return None  # another copy comes first, as under `ops_build test`
+        found = PathFinder.find_spec(name, [self._staging])
+        if not found or not (found.origin or self._folders):
+            problem = f"{name} is installed from {self._tree}, which is not built"
+            raise ModuleNotFoundError(f"{problem}: run ops_build there", name=name)
+        if found.origin and os.path.isfile(own):
+            checks = f"{name}._ops_build._start" if self._folders else f"{name}._start"
+            found.loader = _Loader(name, own, staged, checks)
+        return found
 
-    def _find_source(self, name: str, parts: list[str], staged: str) -> ModuleSpec | None:
-        for operator in sorted(os.listdir(self._tree)):
-            source = os.path.join(self._tree, operator, "python", *parts)
+    def _find_source(self, name: str, staged: str) -> ModuleSpec | None:
+        top, *inner = name.split(".")
+        if self._folders:
+            starts = [self._folders[top]]
+        else:
+            starts = [f"{self._tree}/{folder}/python" for folder in sorted(os.listdir(self._tree))]
+        for start in starts:
+            source = os.path.join(start, *inner)
             for ending in ("/__init__.py", ".py"):
                 if os.path.isfile(source + ending):
-                    spec = ModuleSpec(
-                        name, SourceFileLoader(name, source + ending), origin=staged + ending
-                    )
+                    loader = _Loader(name, source + ending, staged + ending)
+                    spec = ModuleSpec(name, loader, origin=staged + ending)
                     spec.has_location = True
                     spec.submodule_search_locations = [staged] if ending != ".py" else None
                     return spec
@@ -78,7 +97,7 @@ class _Finder:
         return None
 
 
-def install(tree: str, staging: str) -> None:
-    if os.path.dirname(staging) not in sys.path:
-        sys.path.append(os.path.dirname(staging))
-        sys.meta_path.insert(0, _Finder(tree, staging))
+def install(tree: str, staging: str, package: str, folders: dict[str, str]) -> None:
+    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        sys.path.append(staging)
+        sys.meta_path.insert(0, _Finder(tree, staging, package, folders))

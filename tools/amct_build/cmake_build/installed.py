@@ -1,0 +1,58 @@
+"""What `cmake --install` put under DESTDIR, named from the install prefix."""
+
+import os
+import re
+from pathlib import Path
+
+from ..errors import BuildError
+from ..model import Job
+from ..system import files
+from ..system.safe_paths import cmake_safe
+
+INSTALLED = ".installed"
+
+_PREFIX = re.compile(r'^\s*set\(CMAKE_INSTALL_PREFIX "(.*)"\)', re.MULTILINE)
+# custom/packages/vendors/acme/op_api/
+_VENDOR_TREE = re.compile(r"(?P<payload>(.*/)?)packages/vendors/[^/]+/(?=op_(api|impl|proto)/)")
+_INSTALLER_FILE = re.compile(r"[^/]+\.sh|help\.info|scripts/.*")
+
+
+def installed_files(job: Job, build_dir: Path) -> dict[str, Path]:
+    """The files by their names in a result."""
+    folder = build_dir / INSTALLED
+    if not folder.is_dir():
+        return {}
+    starts = _starts(job, build_dir)
+    made = {}
+    for path in map(Path, files.walk(folder)):
+        if not path.is_file():
+            problem = f"{job.operator.name} installed a link, {path.name}, that leads nowhere"
+            raise BuildError(problem, where=path, fix="install its target too")
+        destination = f"/{path.relative_to(folder)}"
+        start = next(filter(destination.startswith, starts))
+        name = starts[start] + destination.removeprefix(start)
+        made[f"installer/{path.name}" if path.suffix == ".run" else name] = path
+    return _without_installer_scripts(made)
+
+
+def _starts(job: Job, build_dir: Path) -> dict[str, str]:
+    """The folders that a destination may be given from, and the part of the result for each."""
+    script = os.fsdecode((build_dir / "cmake_install.cmake").read_bytes())
+    prefixes = [os.path.normpath(prefix) for prefix in _PREFIX.findall(script)[:1]]
+    machine = [*prefixes, cmake_safe(build_dir), cmake_safe(job.operator.source or "/"), "/"]
+    starts = {f"{folder.rstrip('/')}/": "install/" for folder in machine}
+    for name, folder in job.operator.packages.items():
+        starts.setdefault(f"{cmake_safe(folder)}/", f"package/{name}/")
+    return dict(sorted(starts.items(), key=lambda pair: -len(pair[0])))
+
+
+def _without_installer_scripts(made: dict[str, Path]) -> dict[str, Path]:
+    """A vendor package installs the payload of its .run file, with the scripts that unpack it."""
+    trees = list(filter(None, map(_VENDOR_TREE.match, made)))
+    folders = {tree["payload"] for tree in trees} | {tree[0] for tree in trees}
+
+    def is_script(name: str) -> bool:
+        inside = (name.removeprefix(folder) for folder in folders if name.startswith(folder))
+        return any(map(_INSTALLER_FILE.fullmatch, inside))
+
+    return {name: path for name, path in made.items() if not is_script(name)}

@@ -1,0 +1,58 @@
+"""The placeholders of `defines` and `commands`, such as `{build}`."""
+
+import re
+from collections.abc import Mapping
+
+NAMES = ("soc", "npu_arch", "cann", "build", "chip", "chip_lower", "torch", "torch_npu")
+
+_PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}")  # {soc}, but not ${HOME}
+_PLAIN_WORD = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
+# All that changes how a shell reads what follows, and the placeholders themselves.
+_SHELL_TOKEN = re.compile(r"""\\.|\$\(|[()"'`]|""" + _PLACEHOLDER.pattern, re.DOTALL)
+_CLOSERS = {"$(": ")", "(": ")", '"': '"', "'": "'", "`": "`"}
+_OPENERS = {'"': ("$(", "`"), "'": ()}  # inside quotes; elsewhere all of the above open
+
+
+def named_in(text: str) -> list[str]:
+    return _PLACEHOLDER.findall(text)
+
+
+def fill(text: str, values: Mapping[str, str]) -> str:
+    """One that has no value stays as it is."""
+    return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
+
+
+def shell_variable(name: str) -> str:
+    return f"AMCT_{name.upper()}_PLACEHOLDER"
+
+
+def fill_shell_line(line: str, values: Mapping[str, str]) -> str:
+    """Each value stays one word of text, inside quotes or outside them.
+
+    A value with any special character is not written into the line at all. The line names its
+    `shell_variable`, so a shell never reads the value as code.
+    """
+    open_marks = [""]
+    pieces = []
+    position = 0
+    while found := _SHELL_TOKEN.search(line, position):
+        token, name, inside = found[0], found[1], open_marks[-1]
+        if inside == "'" and token.startswith("\\"):  # there a backslash is only itself
+            token = "\\"
+        pieces.append(line[position : found.start()])
+        pieces.append(_word(name, values[name], inside) if name in values else token)
+        position = found.start() + len(token)
+        if token == _CLOSERS.get(inside):
+            open_marks.pop()
+        elif token in _OPENERS.get(inside, _CLOSERS):
+            open_marks.append(token)
+    return "".join(pieces) + line[position:]
+
+
+def _word(name: str, value: str, inside: str) -> str:
+    if _PLAIN_WORD.fullmatch(value):
+        return value
+    reference = f"${{{shell_variable(name)}}}"
+    if inside == '"':
+        return reference
+    return f"'\"{reference}\"'" if inside == "'" else f'"{reference}"'
