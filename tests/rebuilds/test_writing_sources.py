@@ -158,3 +158,44 @@ def test_each_soc_of_an_operator_that_writes_its_sources_is_kept(solo):
     solo.build("--soc", "ascend950,cpu")
     assert {job["status"] for job in solo.last["operators"]} == {"current"}
     assert solo.value("a", env={"AMCT_OPS_SOC": "ascend950"}) == "ascend950"
+
+
+def test_copy_of_the_tree_with_its_generated_files_is_served_and_stays_right(solo, tmp_path):
+    word_operator(solo, WRITERS["Make"] + FROM_SOURCES)
+    solo.write("a/Makefile", "word.h:\n\tcp ../word.in word.h\n")
+    solo.write("word.in", TEXT.format("one"))
+    solo.build()
+    other = solo.checkout(tmp_path / "other")
+    assert other.build() == {"a": "cached"}
+    other.write("word.in", TEXT.format("two"))
+    other.build()
+    assert other.value("a") == "two"
+
+
+def test_users_link_that_the_build_fails_to_make_stays(solo):
+    word_operator(solo, f"execute_process(COMMAND ln -sT theirs {HERE}/made)" + FROM_SOURCES)
+    solo.write("a/mine/word.h", TEXT.format("mine"))
+    (solo / "a/made").symlink_to("mine")
+    for _ in range(2):
+        solo.build("--clean")
+        assert solo.value("a") == "mine"
+
+
+def test_header_that_a_build_leaves_behind_hides_another_the_next_time(solo, tmp_path):
+    once = f"mkdir {tmp_path}/once 2>/dev/null && cp {solo.root}/word.in {solo.root}/a/word.h; true"
+    after = script(tmp_path / "after", once)
+    word_operator(solo, f"add_custom_command(TARGET a POST_BUILD COMMAND {after})" + FROM_SOURCES)
+    solo.write("common/word.h", TEXT.format("old"))
+    solo.write("word.in", TEXT.format("new"))
+    for word in ("old", "new"):
+        solo.build()
+        assert solo.value("a") == word
+
+
+def test_temporary_folder_that_is_renamed_is_no_input(solo):
+    work = 'd=$(mktemp -d); cp "$1" $d/x; mv $d $d.2; cat $d.2/x >"$2"; rm -r $d.2'
+    command = f"{script(solo / 'generate', work)} {TOP}/word.in {HERE}/word.h"
+    word_operator(solo, f"execute_process(COMMAND {command})" + FROM_SOURCES)
+    solo.write("word.in", TEXT.format("one"))
+    solo.build()
+    assert solo.build() == {"a": "current"}

@@ -11,7 +11,7 @@ import pytest
 from amct_build import pipeline
 from amct_build.cache.areas import Areas
 from amct_build.cache.caches import Caches
-from amct_build.cache.steps import Conclusions
+from amct_build.cache.conclusions import Conclusions
 from amct_build.cache.watch import Watch
 from habits import generated_by, log_of, word_operator
 from trees import OPS_BUILD, alive, run, script, wait_for

@@ -55,6 +55,11 @@ class GeneratedFiles:
         file = self._files.get(path)
         return bool(file and file.is_product and file.mark == mark_of(path))
 
+    def products_in(self, folder: str) -> set[str]:
+        with self._changing:
+            paths = [path for path in self._files if os.path.dirname(path) == folder]
+        return {os.path.basename(path) for path in paths if self.is_product(path)}
+
     def of(self, operator: str) -> list[str]:
         with self._changing:
             return [path for path, file in self._files.items() if file.operator == operator]

@@ -112,10 +112,23 @@ class Observer:
         if kind == "made":
             is_harmless = self[fact] == ABSENT or self.roots.expand(subject) in self.generated
             return [] if is_harmless else [fact]
+        if kind == "names" and self._is_listed_as(
+            old, os.path.normpath(self.roots.expand(subject))
+        ):
+            return []
         if kind == "named":
             settings = set(old.split()) ^ set(self[fact].split())
             return sorted({f"env:{setting.partition('=')[0]}" for setting in settings})
         return [fact]
+
+    def _is_listed_as(self, old: str, folder: str) -> bool:
+        """What builds generate does not count: a copy of the tree may have it, or not."""
+        digest, *generated = old.split("/")
+        try:
+            names = set(os.listdir(folder)) - {*generated, *self.generated.products_in(folder)}
+        except OSError:
+            return False
+        return self.listing_value(folder, names).partition("/")[0] == digest
 
     def state_value(self, state: str) -> str:
         """The value of an `exists` fact, from the state that the tracer logged."""
@@ -124,12 +137,14 @@ class Observer:
         return {"-": ABSENT, "d": FOLDER, "f": "file", "x": "program"}.get(state[:1], "other")
 
     def listing_value(self, folder: str, names: Iterable[str]) -> str:
-        """The value of a `names` fact."""
-        return files.hash_value(sorted(name for name in names if self._is_listed(folder, name)))
+        """The value of a `names` fact: a hash, then the generated names that it leaves out."""
+        listed = {name for name in names if self._is_listed(folder, name)}
+        generated = self.generated.products_in(folder)
+        return "/".join([files.hash_value(sorted(listed - generated)), *sorted(generated)])
 
     def _is_listed(self, folder: str, name: str) -> bool:
         path = f"{folder}/{name}"
-        if files.is_leftover(name) or path in self._ours or self.generated.is_product(path):
+        if files.is_leftover(name) or path in self._ours:
             return False
         # Installing the wheel must not make it stale.
         return not (folder.endswith("-packages") and self._own_wheel.fullmatch(name))

@@ -18,6 +18,7 @@ from ..system import files
 from .trace_log import ARGUMENT_END, Record
 
 SCHEDULER = ""  # the step of the processes that are in none
+COMPILE = "compile"  # how the name of a step that compiles one object starts
 
 _BOOKKEEPING = re.compile(r" -E cmake_(echo_color|depends|progress_start) | --check-build-system ")
 _SUB_MAKE = re.compile(r" -f (CMakeFiles/Makefile2|.*/build\.make (?P<target>.*))")
@@ -69,7 +70,7 @@ class Process:
         elif _BOOKKEEPING.search(line):
             self.step = SCHEDULER
         elif compiling := _COMPILE.search(line):
-            self.step = f"compile {compiling[1]} {self.target}"
+            self.step = f"{COMPILE} {compiling[1]} {self.target}"
         else:
             self.step = self.target or files.hash_value(line)
 

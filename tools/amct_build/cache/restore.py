@@ -2,7 +2,7 @@
 
 import os
 
-from ..model import Job
+from ..model import Entry, Job
 from ..system import files
 from .caches import Caches
 
@@ -16,9 +16,21 @@ def restore(job: Job, caches: Caches) -> Job:
                 status="to build", entry=None, reason="its cached result is damaged"
             )
         job = job._replace(entry=entry, seconds=0.0)
+        _recognise_outputs(job, entry, caches)
     if job.status in ("cached", "current"):
         _write_into_tree(job, caches)
     return job
+
+
+def _recognise_outputs(job: Job, entry: Entry, caches: Caches) -> None:
+    """A copy of the tree may hold files just as this build wrote them. They are no sources."""
+    observer = caches.observer(job.toolchain)
+    paths = [
+        observer.roots.expand(fact.removeprefix("made:"))
+        for fact, value in entry.reads.items()
+        if fact.startswith("made:{tree}/") and "/../" not in fact and observer[fact] == value
+    ]
+    caches.generated.add(job.operator.name, paths, paths)
 
 
 def _write_into_tree(job: Job, caches: Caches) -> None:

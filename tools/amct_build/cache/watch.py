@@ -1,7 +1,7 @@
 """Gather, from the tracer's logs, what each step of one build looked at and changed.
 
 Whether a path is an input is known only at the end: a step may write what another looked for.
-So this module only records, and `steps.py` draws the conclusions.
+So this module only records, and `conclusions.py` draws the conclusions.
 """
 
 import contextlib

@@ -4,10 +4,11 @@ import os
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from ..cache.conclusions import Conclusions
 from ..cache.definitions import placeholder_values, variables_for
 from ..cache.generated import mark_of
 from ..cache.processes import SCHEDULER
-from ..cache.steps import Conclusions, Step, Steps, merge_facts
+from ..cache.steps import Step, Steps, merge_facts
 from ..cache.watch import SYSTEM
 from ..model import Facts, Job, Progress
 from ..settings import placeholders

@@ -10,8 +10,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ..cache.conclusions import Conclusions
 from ..cache.inputs import UNSETTLED
-from ..cache.steps import Conclusions, merge_facts
+from ..cache.steps import merge_facts
 from ..system import files
 from ..system.safe_paths import cmake_safe
 from .runner import Runner, Workspace

@@ -11,8 +11,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from ..cache.conclusions import Conclusions
 from ..cache.generated import mark_of
-from ..cache.steps import Conclusions, Step, Steps, affected_steps
+from ..cache.steps import Step, Steps, affected_steps
 from ..cache.watch import SYSTEM
 from ..model import Facts, Job
 from ..system import files

@@ -17,7 +17,8 @@ import pyproject_hooks
 
 from ..cache.areas import Areas
 from ..cache.caches import Caches
-from ..cache.steps import Conclusions, merge_facts
+from ..cache.conclusions import Conclusions
+from ..cache.steps import merge_facts
 from ..cache.watch import Watch
 from ..errors import TreeError
 from ..model import TOOL, Facts, Toolchain, Tree
