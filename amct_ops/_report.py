@@ -11,11 +11,11 @@ from . import _runtime
 def report(manifest: dict[str, Any]) -> int:
     """Print what the wheel holds and what it sees here. Gives 1 if it cannot be imported."""
     held = {
-        soc["name"]: f"{', '.join(soc['operators']) or 'no operators'} ({soc['arch']})"
+        _name_of(soc): f"{', '.join(soc['operators']) or 'no operators'} ({soc['arch']})"
         for soc in manifest["socs"]
     }
-    fields = ("tag", "cann", "torch", "torch_npu", "compiler", "glibc")
-    held |= {field: manifest[field] for field in fields if manifest[field]}
+    fields = ("tag", "cann", "torch", "torch_npu", "compiler", "glibc", "not_a_release")
+    held |= {field: manifest[field] for field in fields if manifest.get(field)}
 
     seen = {
         name: _runtime.installed_version(name) or "not installed" for name in ("torch", "torch_npu")
@@ -23,7 +23,7 @@ def report(manifest: dict[str, Any]) -> int:
     try:
         chip, soc = _runtime.detect(manifest)
         seen["chip"] = f"{chip} ({soc['name'] if soc else 'unknown'})" if chip else "none found"
-        seen["uses"] = _runtime.prepare(manifest)["name"]
+        seen["uses"] = _name_of(_runtime.prepare(manifest))
     except ImportError as error:
         seen["problem"] = str(error)
 
@@ -32,3 +32,7 @@ def report(manifest: dict[str, Any]) -> int:
         lines += ["", title, *(f"  {label:<13} {text}" for label, text in rows.items())]
     print("\n".join(lines))
     return int("problem" in seen)
+
+
+def _name_of(soc: dict[str, Any]) -> str:
+    return "-".join(filter(None, [soc["name"], soc.get("environment")]))

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 SOC_VARIABLE = "AMCT_OPS_SOC"
 SKIP_VARIABLE = "AMCT_OPS_SKIP_CHECKS"
 _VENDORS_VARIABLE = "ASCEND_CUSTOM_OPP_PATH"
+_FIRST_910S = ("ascend910", "ascend910a", "ascend910b")  # A2 chips have a digit after the B
+_NEWER_ARCHS = ("dav-2201", "dav-3510")
 _PACKAGE = __name__.partition(".")[0]
 # The manifest's folders start here. For a root project, `start_project` knows where that is.
 _home = os.path.dirname(os.path.abspath(__file__))
@@ -55,7 +57,7 @@ def start_project(manifest: Record, first_package: str) -> None:
 
 def prepare(manifest: Record) -> Record:
     """The wheel's SOC for this machine. Raises ImportError if there is none."""
-    socs = manifest["socs"]
+    socs = _best_builds(manifest["socs"])
     checked = os.environ.get(SKIP_VARIABLE, "").lower() in ("", "0", "false", "no", "off")
     # CANN's libraries read the vendor path once, as they load, and asking for the chip loads them.
     if len(socs) == 1:
@@ -64,9 +66,10 @@ def prepare(manifest: Record) -> Record:
         if checked:
             _check_chip(manifest, soc)
     else:
-        soc = _choose(manifest)
+        soc = _choose(manifest, socs)
         _add_vendors(soc)
     if checked:
+        _check_glibc(manifest)
         _check_versions(manifest, soc)
     return soc
 
@@ -77,7 +80,8 @@ def detect(manifest: Record) -> tuple[str, Record | None]:
     given = os.environ.get(SOC_VARIABLE, "").strip()
     if not given:
         socs = manifest["socs"]
-        in_subprocess = len(socs) > 1 and any(soc["vendors"] for soc in socs)
+        has_choice = len({soc["name"] for soc in socs}) > 1
+        in_subprocess = has_choice and any(soc["vendors"] for soc in socs)
         chip = _chip.chip_name_in_subprocess() if in_subprocess else _chip.chip_name()
         return chip, next((soc for soc in known if _has_chip(soc, chip.lower())), None)
     word = given.lower()
@@ -92,6 +96,8 @@ def detect(manifest: Record) -> tuple[str, Record | None]:
 
 def installed_version(package: str) -> str:
     """A package's version, read without importing it; "" if it is not installed."""
+    if package == "python":
+        return "{}.{}.{}".format(*sys.version_info)
     if version := getattr(sys.modules.get(package), "__version__", ""):
         return str(version)
     for site in sys.path:
@@ -111,7 +117,7 @@ def _has_chip(soc: Record, chip: str) -> bool:
 
 
 def _names(socs: list[Record], gap: str = ", ") -> str:
-    return gap.join(soc["name"] for soc in socs)
+    return gap.join(dict.fromkeys(soc["name"] for soc in socs))
 
 
 def _inside(folder: str) -> str:
@@ -127,13 +133,21 @@ def _check_chip(manifest: Record, soc: Record) -> None:
 
         command = f"ops_build --soc {seen['name'] if seen else 'SOC'}"
         message = f"this {_PACKAGE} wheel is CPU-only, but the machine has {chip or 'an NPU'}"
-        warnings.warn(f"{message}; for NPU kernels: {command}", RuntimeWarning, stacklevel=1)
+        warnings.warn(f"{message}; get one that `{command}` built", RuntimeWarning, stacklevel=1)
     elif seen and seen["arch"] != soc["arch"]:
         raise _wrong_chip(manifest, chip, seen, seen["name"])
+    elif not seen and soc["arch"] in _NEWER_ARCHS and _is_older_chip(chip.lower()):
+        raise ImportError(
+            f"{_this_wheel(manifest)} was built for {_held(manifest)}, which the older chip "
+            f"{chip} cannot run. Ask its maker whether there is a wheel for that chip."
+        )
 
 
-def _choose(manifest: Record) -> Record:
-    socs: list[Record] = manifest["socs"]
+def _is_older_chip(chip: str) -> bool:
+    return chip.startswith(("ascend310", "ascend910pr")) or chip in _FIRST_910S
+
+
+def _choose(manifest: Record, socs: list[Record]) -> Record:
     chip, seen = detect(manifest)
     if seen:
         for field in ("name", "arch"):
@@ -155,23 +169,88 @@ def _choose(manifest: Record) -> Record:
     )
 
 
+def _this_wheel(manifest: Record) -> str:
+    return f"{_PACKAGE} {manifest['version']}"
+
+
+def _held(manifest: Record) -> str:
+    return ", ".join(dict.fromkeys(f"{soc['name']} ({soc['arch']})" for soc in manifest["socs"]))
+
+
 def _wrong_chip(manifest: Record, chip: str, seen: Record, rebuild: str) -> ImportError:
-    held = ", ".join(f"{soc['name']} ({soc['arch']})" for soc in manifest["socs"])
     return ImportError(
-        f"{_PACKAGE} was built for {held}, but this machine is {seen['name']} ({seen['arch']}; "
-        f"{chip}). Rebuild it: ops_build --soc {rebuild}"
+        f"{_this_wheel(manifest)} was built for {_held(manifest)}, but this machine is "
+        f"{seen['name']} ({seen['arch']}; {chip}). Install a wheel for {seen['name']}, or ask its "
+        f"maker for one: `ops_build --soc {rebuild}` builds it."
     )
 
 
+def _minor(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")[:2] if part.isdigit()]
+
+
+def _unmet(soc: Record) -> list[str]:
+    """The packages that are installed in another version than this build works with."""
+    floors = soc.get("at_least", {})
+    unmet = []
+    for package, wanted in {**soc["links"], **floors}.items():
+        found = _minor(installed_version(package))
+        fits = found >= _minor(wanted) if package in floors else found == _minor(wanted)
+        if found and not fits:
+            unmet.append(package)
+    return unmet
+
+
+def _best_builds(socs: list[Record]) -> list[Record]:
+    """For each SOC, the build for the environment that is most like this one."""
+
+    def distance(soc: Record) -> tuple[bool, int]:
+        unmet = _unmet(soc)
+        return "python" in unmet, len(unmet)
+
+    builds: dict[str, list[Record]] = {}
+    for soc in socs:
+        builds.setdefault(soc["name"], []).append(soc)
+    return [min(all_, key=distance) if len(all_) > 1 else all_[0] for all_ in builds.values()]
+
+
 def _check_versions(manifest: Record, soc: Record) -> None:
-    for package, minor in soc["links"].items():
-        version = installed_version(package)
-        if version and version.split(".")[:2] != minor.split("."):
-            raise ImportError(
-                f"{_PACKAGE} was built for {package} {manifest[package]}, but {package} {version} "
-                f"is installed. Rebuild it in this environment: "
-                f"ops_build --soc {_names(manifest['socs'], ',')}"
-            )
+    for package in _unmet(soc):
+        is_floor = package in soc.get("at_least", {})
+        minor = soc["at_least" if is_floor else "links"][package]
+        requirement = f"{package}>={minor}" if is_floor else f"{package}=={minor}.*"
+        cure = (
+            f"Use Python {minor}" if package == "python" else f"Run `pip install '{requirement}'`"
+        )
+        raise ImportError(
+            f"{_this_wheel(manifest)} was built for {_built_for(manifest, soc, package)}, but "
+            f"{package} {installed_version(package)} is installed. {cure}, or ask its maker for a "
+            f"wheel for this environment: `ops_build --soc {_names(manifest['socs'], ',')}` "
+            "builds one here."
+        )
+
+
+def _built_for(manifest: Record, soc: Record, package: str) -> str:
+    if package in soc.get("at_least", {}):
+        return f"{package} {soc['at_least'][package]} or later"
+    if "environment" not in soc:
+        return f"{package} {manifest[package]}"
+    builds = (other["links"].items() for other in manifest["socs"] if other["name"] == soc["name"])
+    texts = (" with ".join(f"{name} {minor}" for name, minor in links) for links in builds)
+    return " or ".join(dict.fromkeys(texts))
+
+
+def _check_glibc(manifest: Record) -> None:
+    try:
+        found = (os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2]
+    except (OSError, ValueError):  # another C library
+        return
+    if found and _minor(found) < _minor(manifest["glibc"] or ""):
+        raise ImportError(
+            f"{_this_wheel(manifest)} needs glibc {manifest['glibc']}, but this machine has "
+            f"{found}. Use a newer system, or ask its maker for a wheel that was built on an older "
+            "one, such as a manylinux image."
+        )
 
 
 def _add_vendors(soc: Record) -> None:

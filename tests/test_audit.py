@@ -10,21 +10,9 @@ from pathlib import Path
 import pytest
 
 from amct_build.system.elf import read_binary
-from trees import device_code, embedding, members, returning, run
+from trees import codes, device_code, embedding, library, members, returning, run
 
 DAV_2201, DAV_3510 = 0x940000, 0x9A0000
-
-
-def library(tree, name, source="int unused;", *flags):
-    """A prebuilt library at `name`."""
-    path = tree.write(name, "")
-    command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{path.name}", "-xc", "-", "-xnone"]
-    run([*command, "-Wl,--no-as-needed", *flags, "-o", path], input=source)
-    return path
-
-
-def codes(tree):
-    return [finding["code"] for finding in tree.last["findings"]]
 
 
 def runpaths(tree):

@@ -25,8 +25,10 @@ def refusal(tree, env):
 
 def test_wheel_for_one_soc_refuses_only_another_arch(tree, on):
     tree.build("a")
-    for chip in ("Ascend910B3", "Ascend910_9382", "Ascend9000X", "Ascend910B", None):
+    for chip in ("Ascend910B3", "Ascend910_9382", "Ascend9000X", None):
         assert tree.value("a", env=on(chip)) == "dav-2201"
+    for chip in ("Ascend910B", "Ascend910ProB", "Ascend310P3"):
+        assert f"the older chip {chip} cannot run" in refusal(tree, on(chip))
     error = refusal(tree, on("Ascend950PR_9599"))
     for words in (
         "ascend910b (dav-2201)",

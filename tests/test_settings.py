@@ -59,7 +59,7 @@ def test_stored_files_read_the_same_however_they_were_saved(tmp_path, saving):
         "jobs": 3,
         "defines": {"GREETING": "你好", "FAST": "ON"},
         "out": tmp_path / "wheels",
-        "python": str(tmp_path / "env/bin/python"),
+        "python": (str(tmp_path / "env/bin/python"),),
         "label_soc": True,
         "wheel_version": "2.0rc1",
         "debug": True,

@@ -65,6 +65,18 @@ def embedding(data, section=".aicore_binary"):
     return f'__attribute__((section("{section}"))) const unsigned char code[] = {{{numbers}}};'
 
 
+def library(tree, name, source="int unused;", *flags):
+    """A prebuilt library at `name`."""
+    path = tree.write(name, "")
+    command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{path.name}", "-xc", "-", "-xnone"]
+    run([*command, "-Wl,--no-as-needed", *flags, "-o", path], input=source)
+    return path
+
+
+def codes(tree):
+    return [finding["code"] for finding in tree.last["findings"]]
+
+
 def run(command, *, check=True, **options):
     done = subprocess.run(
         [*map(str, command)], capture_output=True, text=True, errors="replace", **options
@@ -226,6 +238,11 @@ class Tree:
             if name.startswith("amct_ops/")
         )
         return {name for name in names if "/" in name}
+
+    def metadata(self, name="METADATA"):
+        """A file of the wheel's .dist-info folder."""
+        files = members(self.wheel)
+        return next(files[path] for path in files if path.endswith(f".dist-info/{name}")).decode()
 
     def python(self, *args, env=(), check=True, python=sys.executable):
         """Run Python with the wheel unpacked on its path, away from the tree."""

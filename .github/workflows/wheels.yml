@@ -1,4 +1,4 @@
-# One wheel for every chip, for each Python version and host machine. docs/ci.md says how to adapt it.
+# For each host machine, one wheel for every chip, Python and torch. See docs/releasing.md.
 name: wheels
 
 on:
@@ -10,35 +10,45 @@ permissions:
   contents: read
 
 env:
-  TORCH: "2.13.0"
+  # Python, torch and torch_npu. Huawei lists each of these torch_npu for the image's CANN.
+  ENVIRONMENTS: |
+    cp310 2.7.1 2.7.1.post4
+    cp311 2.8.0 2.8.0.post4
+    cp312 2.9.0 2.9.0.post2
 
 jobs:
   wheel:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.10", "3.11", "3.12"]
         host: [ubuntu-24.04, ubuntu-24.04-arm]
     runs-on: ${{ matrix.host }}
-    container: ascendai/cann:9.0.0-910b-ubuntu22.04-py${{ matrix.python }}
+    container: quay.io/ascend/manylinux:9.0.0-910b-manylinux_2_28-py3.11
     defaults:
       run:
         shell: bash
     steps:
       - uses: actions/checkout@v4
 
-      - name: Install the tool and what the operators build against
+      - name: Install the tool, and make the environments to build against
         run: |
-          python3 -m pip install "torch==$TORCH" --index-url https://download.pytorch.org/whl/cpu
-          python3 -m pip install --no-deps "torch-npu==$TORCH"
-          python3 -m pip install . nanobind
+          python3 -m pip install . twine
+          pythons=
+          while read -r tag torch torch_npu && [[ $tag ]]; do
+            folder=$RUNNER_TEMP/$tag-$torch
+            "/opt/python/$tag-$tag/bin/python" -m venv "$folder"
+            "$folder/bin/pip" install "torch==$torch" --index-url https://download.pytorch.org/whl/cpu
+            "$folder/bin/pip" install --no-deps "torch-npu==$torch_npu" nanobind
+            pythons+=${pythons:+,}$folder/bin/python
+          done <<<"$ENVIRONMENTS"
+          echo "OPS_BUILD_PYTHON=$pythons" >>"$GITHUB_ENV"
 
       # Entries are found by content, so the newest saved folder is always the best one.
       - uses: actions/cache@v4
         with:
           path: .ops-cache
-          key: ops-${{ matrix.host }}-${{ matrix.python }}-${{ github.run_id }}
-          restore-keys: ops-${{ matrix.host }}-${{ matrix.python }}-
+          key: ops-${{ matrix.host }}-${{ github.run_id }}
+          restore-keys: ops-${{ matrix.host }}-
 
       - name: Build
         run: |
@@ -46,9 +56,10 @@ jobs:
             export OPS_BUILD_WHEEL_VERSION=$GITHUB_REF_NAME
           fi
           ops_build doctor --soc all
-          ops_build --soc all --keep-going --cache-dir .ops-cache
+          ops_build --soc all --portable --strip --keep-going --cache-dir .ops-cache
+          twine check dist/*.whl
 
       - uses: actions/upload-artifact@v4
         with:
-          name: amct_ops-${{ matrix.host }}-${{ matrix.python }}
+          name: amct_ops-${{ matrix.host }}
           path: dist/

@@ -4,6 +4,8 @@ Config settings are the command's settings: `pip install --no-build-isolation . 
 """
 
 import contextlib
+import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -14,6 +16,7 @@ from .console import Console
 from .errors import Error, Interrupted, SettingsError, TreeError, file_errors
 from .model import TOOL, Finding, Member, Tree, Wheel
 from .pipeline import Request
+from .settings import Settings
 from .system import signals
 from .wheel.zip import write_wheel
 
@@ -21,6 +24,7 @@ __all__ = ["build_editable", "build_sdist", "build_wheel"]
 
 ConfigSettings = Mapping[str, str | list[str]] | None
 
+_VERSION = re.compile(r"^Version: *(\S+)", re.MULTILINE)
 _ORIGIN = "the config settings"
 _FRONT_END_DECIDES = {
     "python": "run pip, uv or build with the interpreter that you want",
@@ -99,8 +103,20 @@ def _unused(config: Mapping[str, object]) -> Iterator[Finding]:
             yield Finding.of_settings(SettingsError(problem, where=_ORIGIN, fix=fix))
 
 
+def _for_an_sdist(settings: Settings, tree: Tree) -> Settings:
+    """Installers refuse a wheel whose version is not its sdist's. pip refuses even a label."""
+    information = tree.root / "PKG-INFO"
+    found = _VERSION.search(information.read_text("utf-8")) if information.is_file() else None
+    if not found:
+        return settings
+    return settings._replace(
+        wheel_version=settings.wheel_version or found[1],
+        keeps_version="PIP_BUILD_TRACKER" in os.environ,
+    )
+
+
 def _make_wheel(request: Request, folder: Path, console: Console) -> Wheel:
-    settings = request.settings._replace(out=folder.absolute())
+    settings = _for_an_sdist(request.settings._replace(out=folder.absolute()), request.tree)
     outcome = pipeline.make_wheel(request._replace(settings=settings), console.report)
     console.conclude(outcome)
     return outcome.wheel or sys.exit(1)

@@ -4,6 +4,7 @@ They are named tuples because a dataclass costs a millisecond of every start-up.
 """
 
 import hashlib
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -20,8 +21,11 @@ DEFAULT_PACKAGE = "amct_ops"
 RUNTIME = BUNDLED / "amct_ops"  # the code that every wheel runs at import
 PROJECT_RUNTIME = "_ops_build"  # its folder in a root project's packages, whose names are their own
 MANIFEST = "_manifest.json"
-MANIFEST_FORMAT = 1
+MANIFEST_FORMAT = 2  # the newest
 COMPILE_COMMANDS = "compile_commands.json"
+DEVICE = "ascend"  # the machine of device code
+# A vendor tree's AI CPU kernels, which are aarch64 code whatever the host is.
+_AI_CPU_FOLDER = re.compile(r"/op_impl/.*(aicpu|/op_master_device/)|/op_impl/cpu/")
 
 # What a result depends on, such as {"file:{tree}/a/a.c": its digest}. See cache/inputs.py.
 Facts = Mapping[str, str]
@@ -140,6 +144,11 @@ class Python(NamedTuple):
     include: str
     search_path: tuple[str, ...]
     frameworks: Mapping[str, Distribution]  # torch and torch_npu, where installed
+    environment: str = ""  # its name, such as cp311-torch2.13, if the wheel is for several
+
+    @property
+    def minor(self) -> str:
+        return self.version.rpartition(".")[0]
 
 
 class Toolkit(NamedTuple):
@@ -183,6 +192,7 @@ class Entry(NamedTuple):
     aliases: Mapping[str, str] = {}  # for a libx.so that ships as libx.so.1, that name
     is_fragment: bool = False  # the operator turned out to be part of the tree's root project
     kernel_source: str = ""  # a file of Ascend C in the operator's folder, if there is one
+    linked_from: Sequence[str] = ()  # the tree's folders that its libraries' RUNPATHs named
 
     def path(self, name: str) -> Path:
         return self.folder / "files" / name
@@ -211,12 +221,21 @@ class Job(NamedTuple):
     error: Error | None = None
 
     @property
+    def variant(self) -> str:
+        return variant_name(self.soc, self.toolchain.python)
+
+    @property
     def log(self) -> Path:
         return self.folder / "build.log"
 
     @property
     def result(self) -> Path:
         return self.folder / ".result"
+
+
+def variant_name(soc: Soc, python: Python) -> str:
+    """Of the folder for one SOC and one environment, in build/ and in the wheel."""
+    return f"{soc.name}-{python.environment}" if python.environment else soc.name
 
 
 class Metadata(NamedTuple):
@@ -235,6 +254,11 @@ class Binary(NamedTuple):
     runpath: str = ""
     old_rpath: bool = False  # DT_RPATH, not DT_RUNPATH
     glibc: str = ""  # the lowest version that can load it
+    versions: Mapping[str, Sequence[str]] = {}  # of symbols, by the needed libraries
+    build_id: str = ""
+    is_object: bool = False  # it is not linked yet
+    sanitizers: Sequence[str] = ()
+    stable_torch: str = ""  # the version of torch's stable ABI that it was built on
 
     @property
     def search_path(self) -> list[str]:
@@ -257,15 +281,27 @@ class Member(NamedTuple):
     def of(cls, name: str, data: bytes) -> "Member":
         return cls(name, data, hashlib.sha256(data).hexdigest(), len(data))
 
+    @property
+    def path(self) -> Path:
+        """Of a member that is a file, as every binary is."""
+        assert isinstance(self.content, Path)
+        return self.content
+
+    @property
+    def is_host_code(self) -> bool:
+        binary = self.binary
+        return bool(binary and binary.machine != DEVICE and not _AI_CPU_FOLDER.search(self.name))
+
 
 class Variant(NamedTuple):
-    """All that the wheel holds for one SOC."""
+    """All that the wheel holds for one SOC and one environment."""
 
     soc: Soc
     toolchain: Toolchain
     folder: str  # of the wheel, that holds its packages; "." is the root
     jobs: tuple[Job, ...]
     members: tuple[Member, ...]
+    debug_parts: tuple[Member, ...] = ()  # what was stripped from its libraries
 
 
 class Finding(NamedTuple):
@@ -290,6 +326,8 @@ class Contents(NamedTuple):
     members: tuple[Member, ...]
     manifest: Mapping[str, Any]
     installers: Mapping[str, Path] = {}
+    debug_parts: tuple[Member, ...] = ()
+    warnings: tuple[Finding, ...] = ()
 
     @property
     def file_name(self) -> str:
@@ -302,6 +340,8 @@ class Wheel(NamedTuple):
     size: int
     contents: Contents
     installers: tuple[Path, ...]
+    debug_archive: Path | None = None
+    removed: tuple[Path, ...] = ()  # the older wheels that it took the place of
 
 
 class Outcome(NamedTuple):

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,19 +18,21 @@ from .model import (
     Outcome,
     Planned,
     Progress,
+    Python,
     Report,
     Selection,
     Toolchain,
     Tree,
+    Wheel,
 )
 from .project.discover import check_outputs, discover, locate, select
-from .project.metadata import read_metadata
+from .project.metadata import read_metadata, unused_options
 from .settings import COMMAND_LINE, Settings, load_settings
 from .socs import Soc
 from .system.lock import locked
 from .toolchain.cann import find_toolkit
 from .toolchain.programs import find_toolchain
-from .toolchain.python import find_python, find_socs
+from .toolchain.python import find_pythons, find_socs
 from .wheel.audit import audit, errors_of
 from .wheel.manifest import describe
 from .wheel.pack import pack, write_compile_commands
@@ -68,13 +70,18 @@ def make_wheel(request: Request, report: Report) -> Outcome:
     tree, settings = request.tree, request.settings
     with file_errors(tree.build), locked(tree, report) as started_ns:
         caches = Caches(tree, settings, report, clean=request.clean)
-        toolchains = find_toolchains(request, caches)
-        jobs = _build(request, toolchains, caches, started_ns, report)
-        outcome = _outcome_of(jobs, toolchains, caches)
+        jobs: list[Job] = []
+        # In turn, as all environments share the folder that says what `python` is.
+        for toolchains in find_toolchains(request, caches):
+            if settings.keep_going or not any(job.error for job in jobs):
+                jobs += _build(request, toolchains, caches, started_ns, report)
+        outcome = _outcome_of(jobs, caches)
         if not outcome.errors:
-            outcome = _ship(request, outcome, toolchains, caches, started_ns)
+            outcome = _ship(request, outcome, caches, started_ns)
         with contextlib.suppress(OSError):
             caches.digests.save()
+    if outcome.wheel:
+        _tell_of_removed_wheels(outcome.wheel, report)
     store = caches.store
     store.trim()
     if store.problem:
@@ -85,9 +92,11 @@ def make_wheel(request: Request, report: Report) -> Outcome:
 def preview(request: Request, report: Report) -> Outcome:
     """What `make_wheel` would do. Nothing is written."""
     caches = Caches(request.tree, request.settings, report)
-    toolchains = find_toolchains(request, caches)
-    jobs = _plan(request, select(request.tree, request.operators), toolchains, caches, report)
-    return _outcome_of(jobs, toolchains, caches)
+    selection = select(request.tree, request.operators)
+    jobs: list[Job] = []
+    for toolchains in find_toolchains(request, caches):
+        jobs += _plan(request, selection, toolchains, caches, report)
+    return _outcome_of(jobs, caches)
 
 
 def make_sdist(request: Request, folder: Path, report: Report) -> Path:
@@ -96,7 +105,7 @@ def make_sdist(request: Request, folder: Path, report: Report) -> Path:
     tree, settings = request.tree, request.settings
     with locked(tree, report) as started_ns:
         caches = Caches(tree, settings, report)
-        toolchain = find_toolchain(tree, find_python(settings.python), None, settings, caches)
+        toolchain = find_toolchain(tree, find_pythons(settings.python)[0], None, settings, caches)
         metadata = read_metadata(tree, toolchain, caches, started_ns, {})
         sources = caches.observer(toolchain).walk(str(tree.root))
         return write_sdist(tree, settings, metadata, sources, folder)
@@ -104,29 +113,35 @@ def make_sdist(request: Request, folder: Path, report: Report) -> Path:
 
 def find_toolchains(
     request: Request, caches: Caches, on_no_toolkit: Callable[[Soc], None] | None = None
-) -> dict[Soc, Toolchain]:
-    """The chosen SOCs. `cpu` never sees the toolkit, so its results are the same without one.
+) -> list[dict[Soc, Toolchain]]:
+    """For each environment, the chosen SOCs.
 
-    A missing toolkit is an error, unless `on_no_toolkit` is there to be told of it.
+    `cpu` never sees the toolkit, so its results are the same without one. A missing toolkit is an
+    error, unless `on_no_toolkit` is there to be told of it.
     """
     tree, settings = request.tree, request.settings
-    python = find_python(settings.python)
-    toolkit = functools.cache(lambda: find_toolkit(python.machine))
+    pythons = find_pythons(settings.python)
+    toolkit = functools.cache(lambda: find_toolkit(pythons[0].machine))
+    socs = find_socs(settings, toolkit)
 
-    @functools.cache
-    def toolchain(has_toolkit: bool) -> Toolchain:
-        return find_toolchain(tree, python, toolkit() if has_toolkit else None, settings, caches)
+    def for_python(python: Python) -> dict[Soc, Toolchain]:
+        @functools.cache
+        def toolchain(has_toolkit: bool) -> Toolchain:
+            found = toolkit() if has_toolkit else None
+            return find_toolchain(tree, python, found, settings, caches)
 
-    toolchains = {}
-    for soc in find_socs(settings, toolkit):
-        try:
-            toolchains[soc] = toolchain(not soc.is_cpu)
-        except ToolchainError:
-            if not on_no_toolkit:
-                raise
-            on_no_toolkit(soc)
-            toolchains[soc] = toolchain(False)
-    return toolchains
+        toolchains = {}
+        for soc in socs:
+            try:
+                toolchains[soc] = toolchain(not soc.is_cpu)
+            except ToolchainError:
+                if not on_no_toolkit:
+                    raise
+                on_no_toolkit(soc)
+                toolchains[soc] = toolchain(False)
+        return toolchains
+
+    return list(map(for_python, pythons))
 
 
 def _plan(
@@ -172,29 +187,37 @@ def _build(
     return built if any(job.error for job in built) else leave_out_unfit(built, selection, tree)
 
 
-def _outcome_of(jobs: tuple[Job, ...], socs: Iterable[Soc], caches: Caches) -> Outcome:
+def _outcome_of(jobs: Sequence[Job], caches: Caches) -> Outcome:
+    socs = dict.fromkeys(job.soc for job in jobs)
     warnings = tuple(dict.fromkeys(warnings_about(jobs, caches)))
     errors = tuple(job.error for job in jobs if job.error)
-    return Outcome(tuple(socs), jobs, warnings, errors=errors)
+    return Outcome(tuple(socs), tuple(jobs), warnings, errors=errors)
 
 
-def _ship(
-    request: Request,
-    built: Outcome,
-    toolchains: Mapping[Soc, Toolchain],
-    caches: Caches,
-    started_ns: int,
-) -> Outcome:
+def _ship(request: Request, built: Outcome, caches: Caches, started_ns: int) -> Outcome:
     tree, settings, digests = request.tree, request.settings, caches.digests
     first = built.jobs[0]
     metadata = read_metadata(
         tree, first.toolchain, caches, started_ns, variables_for(first), clean=request.clean
     )
-    variants = stage(tree, built.jobs, toolchains, digests)
+    variants = stage(tree, built.jobs, digests, strip=settings.strip)
     findings = (*built.findings, *audit(variants, digests))
     if errors := errors_of(findings):
         return built._replace(findings=findings, errors=errors)
-    contents = describe(tree, variants, metadata, settings)
+    contents = describe(tree, variants, metadata, settings, digests)
     write_compile_commands(tree, variants[0], digests)
     wheel = pack(contents, tree, settings.out, digests, clean=request.clean)
+    findings += contents.warnings
+    if not settings.portable:
+        findings += tuple(unused_options(tree))
     return built._replace(findings=findings, wheel=wheel)
+
+
+def _tell_of_removed_wheels(wheel: Wheel, report: Report) -> None:
+    """Those for another Python, which the user may have meant to keep."""
+    for path in wheel.removed:
+        if path.name.split("-")[-3:-1] != wheel.path.name.split("-")[-3:-1]:
+            hint = (
+                "--python A,B makes one wheel for several Pythons, and --out DIR keeps them apart"
+            )
+            report(Note(f"removed {path.name}; {hint}"))

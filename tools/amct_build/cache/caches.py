@@ -21,13 +21,13 @@ class Caches:
         self.store = Store(settings.cache_dir, settings.cache_size)
         self.generated = GeneratedFiles(tree)
         self.tracer = Tracer(tree.private / "tracer", explain)
-        self._observers: dict[bool, Observer] = {}
+        self._observers: dict[tuple[str, bool], Observer] = {}
 
     def observer(self, toolchain: Toolchain) -> Observer:
-        """The one observer for builds with the toolkit, or the one for builds without."""
-        has_toolkit = toolchain.toolkit is not None
-        if has_toolkit not in self._observers:
-            self._observers[has_toolkit] = Observer(
+        """An environment has one for builds with the toolkit, and one for builds without."""
+        kind = (toolchain.python.executable, toolchain.toolkit is not None)
+        if kind not in self._observers:
+            self._observers[kind] = Observer(
                 self.tree, toolchain.roots, toolchain.env, self.digests, self.generated
             )
-        return self._observers[has_toolkit]
+        return self._observers[kind]

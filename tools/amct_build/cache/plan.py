@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..errors import SettingsError, TreeError
-from ..model import Finding, Job, Operator, Selection, Toolchain, Tree
+from ..model import Finding, Job, Operator, Selection, Toolchain, Tree, variant_name
 from ..settings import Settings
 from ..socs import Soc
 from .caches import Caches
@@ -34,8 +34,9 @@ def plan(
     jobs = []
     for soc, toolchain in toolchains.items():
         observer = caches.observer(toolchain)
+        folder = tree.build / variant_name(soc, toolchain.python)
         for operator in tree.operators:
-            job = Job(operator, soc, toolchain, tree.build / soc.name / operator.name, "skipped")
+            job = Job(operator, soc, toolchain, folder / operator.name, "skipped")
             socs = operator.settings.socs
             if socs is not None and soc.name not in socs:
                 job = job._replace(reason=f"it is for {', '.join(socs)} only")
@@ -101,6 +102,7 @@ def _with_key(job: Job, tree: Tree, settings: Settings, observer: Observer) -> J
     key = {
         **toolchain.identity,
         "tool:the operator": operator.name,
+        "tool:the name of its environment": toolchain.python.environment,
         "tool:a setting of its build": repr(how),
         "tool:its list of commands": toolchain.roots.shorten_text(repr(commands_for(job))),
         "tool:its list of packages": repr((operator.wheel_folder, packages)),

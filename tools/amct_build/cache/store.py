@@ -120,6 +120,8 @@ class Store:
                     os.utime(entry.folder)
                 return twin
         files.remove(folder)
+        if not is_whole(entry, digests):  # else it would hide the entry that replaces it
+            self._drop(entry.folder)
         return None
 
     def add(self, entry: Entry) -> None:

@@ -92,7 +92,7 @@ folder_option = _single(
     metavar="DIR",
     help="Start from DIR, not the current folder.",
 )
-python_option = _single("--python", metavar="EXE", help="The interpreter to build for.")
+python_option = _single("--python", metavar="EXE", help="The interpreter whose torch to judge by.")
 operators_argument = click.argument(
     "operators", nargs=-1, metavar="[OP]...", shell_complete=complete_operators
 )
@@ -106,7 +106,7 @@ tree_options = _together(
     ),
     folder_option,
     click.option("--bundled", is_flag=True, help="Take the operators that come with the tool."),
-    python_option,
+    _single("--python", metavar="EXE[,EXE]...", help="The interpreters to build for."),
 )
 
 build_options = _together(
@@ -122,6 +122,8 @@ build_options = _together(
     ),
     _switch("--label-soc", help="Add the SOC to the version: 1.0.0+ascend950."),
     _single("--wheel-version", metavar="V", help="Give the wheel this version."),
+    _switch("--portable", help="Give the wheel the widest tags that are true."),
+    _switch("--strip", help="Strip the libraries, and put their symbols beside the wheel."),
     click.option("--only", is_flag=True, help="Ship the named operators and no others."),
     click.option("--clean", is_flag=True, help="Use nothing kept or cached."),
     _switch("--debug", help="Build for a debugger."),

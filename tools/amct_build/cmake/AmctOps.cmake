@@ -1,6 +1,7 @@
 # Helpers for an operator's CMakeLists.txt; docs/cmake.md is the reference.
 #
-#   amct_add_torch_library(<target> SOURCES ... [CPU_SOURCES ...] [NPU_SOURCES ...] [ASC_SOURCES ...])
+#   amct_add_torch_library(<target> SOURCES ... [CPU_SOURCES ...] [NPU_SOURCES ...] [ASC_SOURCES ...]
+#                          [STABLE_ABI <oldest torch>])
 #   amct_find_python_package(<import name> <out var> [PIP <requirement>])
 #
 # Names that start with an underscore are private.
@@ -92,7 +93,7 @@ endmacro()
 
 # Does all but enable ASC, and sets _amct_has_kernels to say whether that is needed.
 function(_amct_add_torch_library target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;CPU_SOURCES;NPU_SOURCES;ASC_SOURCES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "STABLE_ABI" "SOURCES;CPU_SOURCES;NPU_SOURCES;ASC_SOURCES")
   _amct_reject_extra_arguments(amct_add_torch_library ${arg_UNPARSED_ARGUMENTS})
   if(NOT CMAKE_CXX_COMPILER_LOADED)
     message(FATAL_ERROR "amct_add_torch_library needs project(<name> LANGUAGES CXX) before it.")
@@ -118,7 +119,10 @@ function(_amct_add_torch_library target)
   target_link_options(${target} PRIVATE "-Wl,--as-needed")
 
   amct_find_python_package(torch torch)
-  _amct_use_torch(${target} "${torch}")
+  if(DEFINED arg_STABLE_ABI OR "STABLE_ABI" IN_LIST arg_KEYWORDS_MISSING_VALUES)
+    _amct_use_stable_abi(${target} "${torch}" "${arg_STABLE_ABI}")
+  endif()
+  _amct_use_torch(${target} "${torch}" "${arg_STABLE_ABI}")
   if(arg_NPU_SOURCES OR arg_ASC_SOURCES)
     _amct_use_torch_npu(${target} "${torch}")
   endif()
@@ -133,7 +137,7 @@ function(_amct_add_torch_library target)
 endfunction()
 
 # find_package(Torch) would demand the CUDA toolkit for a CUDA build of torch, so its file is only read.
-function(_amct_use_torch target torch)
+function(_amct_use_torch target torch stable_abi)
   _amct_find_in_torch("${torch}" include ATen/Config.h headers)
   _amct_find_in_torch("${torch}" share cmake/Torch/TorchConfig.cmake share)
   _amct_read("${share}/cmake/Torch/TorchConfig.cmake" config)
@@ -162,12 +166,28 @@ function(_amct_use_torch target torch)
   endif()
 
   # at::parallel_for is inline, and silently takes one thread unless its caller has OpenMP.
+  # The stable ABI's parallel_for runs inside torch.
   _amct_read("${headers}/ATen/Config.h" aten_config)
-  if(aten_config MATCHES "AT_PARALLEL_OPENMP 1")
+  if(aten_config MATCHES "AT_PARALLEL_OPENMP 1" AND NOT stable_abi)
     _amct_use_openmp(${target})
   endif()
   # After OpenMP: else GNU ld would keep Clang's runtime, to serve torch's own calls.
   target_link_libraries(${target} PRIVATE "${torch}/lib/libtorch_cpu.so" "${torch}/lib/libc10.so")
+endfunction()
+
+function(_amct_use_stable_abi target torch version)
+  # Before 2.10, torch's headers cannot be told which version to keep to.
+  if(NOT version MATCHES "^([0-9]+)\\.([0-9]+)$" OR version VERSION_LESS 2.10)
+    message(FATAL_ERROR "STABLE_ABI takes a version of torch, 2.10 or later, and not '${version}'.")
+  endif()
+  math(EXPR number "(${CMAKE_MATCH_1} << 56) | (${CMAKE_MATCH_2} << 48)" OUTPUT_FORMAT HEXADECIMAL)
+  _amct_read("${torch}/version.py" text)
+  if(text MATCHES "__version__ = .([0-9]+\\.[0-9]+)" AND CMAKE_MATCH_1 VERSION_LESS version)
+    message(FATAL_ERROR "STABLE_ABI ${version} needs that torch or a later one, not ${CMAKE_MATCH_1}.")
+  endif()
+  target_compile_definitions(${target} PRIVATE
+    TORCH_TARGET_VERSION=${number} "AMCT_STABLE_ABI=\"${version}\"")
+  target_sources(${target} PRIVATE "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/stable_abi.cpp")
 endfunction()
 
 # Sets out_var to the folder named `kind` (include or share) that holds `file`.

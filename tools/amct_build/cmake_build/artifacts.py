@@ -23,6 +23,7 @@ from ..cache.variables import read_text
 from ..errors import BuildError
 from ..model import COMPILE_COMMANDS, Binary, Entry, Job, Tree
 from ..system import elf, files, runpath
+from ..system.safe_paths import without_safe_link
 from .file_api import read_project
 from .installed import installed_files
 
@@ -65,6 +66,7 @@ def gather(
         libraries=sorted(found.libraries),
         kernel_source=_find_kernel_source(job),
         aliases=_aliases(build_dir, made),
+        linked_from=_linked_from(job, tree, made, found, digests),
     )
     return with_files(entry, {COMPILE_COMMANDS: _compile_commands(job, build_dir)}, digests)
 
@@ -166,6 +168,26 @@ def _aliases(build_dir: Path, made: Mapping[str, Path]) -> dict[str, str]:
     names = {path.resolve(): name.removeprefix("lib/") for name, path in shipped.items()}
     links = (path for path in build_dir.glob("*.so") if f"lib/{path.name}" not in made)
     return {link.name: names[link.resolve()] for link in links if link.resolve() in names}
+
+
+def _linked_from(
+    job: Job, tree: Tree, made: Mapping[str, Path], found: Artifacts, digests: DigestCache
+) -> list[str]:
+    """The folders of the tree where the shipped libraries found others, as they were built."""
+    shipped = [path for name, path in made.items() if elf.is_library_name(name)]
+    as_built = [found.libraries.get(path.name, path) for path in shipped]
+    binaries = [_read_binary(path, digests) for path in as_built if elf.is_elf(path)]
+    entries = [entry for binary in binaries if binary for entry in binary.search_path]
+    folders = [without_safe_link(os.path.normpath(entry)) for entry in entries]
+    # A library in a package ships there.
+    packages = [path for operator in tree.operators for path in operator.packages.values()]
+    roots = job.toolchain.roots
+    return [
+        roots.shorten(folder)
+        for folder in dict.fromkeys(folders)
+        if roots.name_of(folder) == "tree"
+        and not any(files.is_inside(folder, other) for other in (*packages, *tree.outputs))
+    ]
 
 
 def _package_files(job: Job, paths: Iterable[str]) -> dict[str, Path]:

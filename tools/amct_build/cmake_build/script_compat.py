@@ -58,7 +58,7 @@ def has_climbed(job: Job, watch: Watch, tree: Tree) -> bool:
     if not _was_built_in_its_folder(job):
         return False
     build = os.path.realpath(tree.build)
-    above = {f"{build}/{job.soc.name}/": job.operator.folder, f"{build}/": tree.root}
+    above = {f"{build}/{job.variant}/": job.operator.folder, f"{build}/": tree.root}
     own = os.path.realpath(job.folder)
     for path, state in (*watch.first_states.items(), *watch.old_states.items()):
         if not path.startswith(f"{build}/") or files.is_inside(path, own):

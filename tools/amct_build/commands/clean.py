@@ -23,7 +23,7 @@ def clean(request: Request, report: Report, *, every_soc: bool) -> list[Path]:
     with locked(tree, report):
         GeneratedFiles(tree).recover()
         marks = [*tree.build.glob("[!.]*/*/build.log"), *tree.build.glob("[!.]*/*/.result")]
-        folders = {mark.parent for mark in marks if socs is None or mark.parts[-3] in socs}
+        folders = {mark.parent for mark in marks if socs is None or _soc_of(mark) in socs}
         staged = (tree.staging / name for name in sorted({*tree.import_names, *staged_names(tree)}))
         shared = [tree.build / COMPILE_COMMANDS, *staged] if socs is None else []
         removed = [*sorted(folders), *filter(Path.exists, shared)]
@@ -35,3 +35,8 @@ def clean(request: Request, report: Report, *, every_soc: bool) -> list[Path]:
         with contextlib.suppress(OSError):  # it holds something of the user's
             folder.rmdir()
     return removed
+
+
+def _soc_of(mark: Path) -> str:
+    """Of a file in build/<soc>/<operator>/ or build/<soc>-<environment>/<operator>/."""
+    return mark.parts[-3].partition("-")[0]

@@ -18,7 +18,7 @@ from ..system import process
 from ..system.versions import version_order
 from ..toolchain.cann import find_toolkit
 from ..toolchain.programs import compiler_command, find_toolchain
-from ..toolchain.python import ask_chip, find_python, find_socs
+from ..toolchain.python import ask_chip, find_pythons, find_socs
 
 _NEEDS = {
     "torch": r"(?i)torch",
@@ -56,7 +56,12 @@ class Diagnosis(NamedTuple):
 
 
 def examine(tree: Tree, settings: Settings) -> Diagnosis:
-    python = find_python(settings.python)
+    found = [_examine_for(python, tree, settings) for python in find_pythons(settings.python)]
+    checks = dict.fromkeys(check for diagnosis in found for check in diagnosis.checks)
+    return Diagnosis(found[0].socs, list(checks))
+
+
+def _examine_for(python: Python, tree: Tree, settings: Settings) -> Diagnosis:
     socs = find_socs(settings, lambda: find_toolkit(python.machine))
     for_npu = not all(soc.is_cpu for soc in socs)
     needs = _needs(tree, socs) - (set() if for_npu else {"torch_npu", "ASC"})

@@ -14,11 +14,20 @@ from typing import Any, NamedTuple
 
 from ..cache.digests import DigestCache
 from ..errors import DamagedError, Error
-from ..model import DEFAULT_PACKAGE, MANIFEST, MANIFEST_FORMAT, PROJECT_RUNTIME, Finding, Member
+from ..model import (
+    DEFAULT_PACKAGE,
+    MANIFEST,
+    MANIFEST_FORMAT,
+    PROJECT_RUNTIME,
+    Finding,
+    Member,
+    Python,
+)
 from ..socs import Soc
 from ..system import elf, files
 from ..toolchain.python import find_python
 from ..wheel.audit import Expectation, errors_of, examine
+from ..wheel.loader import Loader
 from ..wheel.zip import record_hash
 
 MOST_MEMBERS = 100_000
@@ -51,33 +60,37 @@ def inspect(path: Path, interpreter: str | None) -> Inspection:
         members, package, manifest = _read(path, Path(scratch))
         socs = _socs_of(manifest, path)
         platform = re.search(r"linux\w*?_(x86_64|aarch64|i686)", path.name.rpartition("-")[2])
-        # Another torch than the one it was built against says nothing about its symbols.
-        installed = {name: found.version for name, found in python.frameworks.items()}
-        same = {installed.get(n) == manifest.get(n) for soc in socs for n in soc["links"]} == {True}
-        folders = [str(found.folder / "lib") for found in python.frameworks.values()]
-        folders += [f"{home}/lib64"] if (home := os.environ.get("ASCEND_HOME_PATH")) else []
-        expected = Expectation(
-            platform[1] if platform else None,
-            folders=[
-                *filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")),
-                python.site,
-                *folders,
-            ],
-            frameworks=python.frameworks if same else {},
-        )
+        folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+        folders.append(python.site)
+        if home := os.environ.get("ASCEND_HOME_PATH"):
+            folders.append(f"{home}/lib64")
+        machine = platform[1] if platform else None
+        loader = Loader(machine, python.frameworks, list(filter(None, folders)))
+        expected = Expectation(machine, loader)
         findings = [] if socs else list(examine(members, expected, DigestCache()))
         for soc in socs:
             folder = os.path.normpath(f"{package}/{soc['folder']}")
             own = [m for m in members if len(socs) == 1 or files.is_inside(m.name, folder)]
-            findings += examine(
-                own, expected._replace(soc=Soc(soc["name"], soc["arch"])), DigestCache()
-            )
+            frameworks = python.frameworks if _was_built_with(python, manifest, soc) else None
+            for_soc = expected._replace(soc=Soc(soc["name"], soc["arch"]), frameworks=frameworks)
+            findings += examine(own, for_soc, DigestCache())
     if manifest and not socs:
         message = (
             f"its manifest has format {manifest['format']}, which is newer than this ops_build"
         )
         findings.append(Finding("warning", "manifest", message, MANIFEST, "upgrade ops_build"))
-    return Inspection(path.absolute(), members, findings, manifest, socs)
+    return Inspection(path.absolute(), members, list(dict.fromkeys(findings)), manifest, socs)
+
+
+def _was_built_with(python: Python, manifest: dict[str, Any], soc: dict[str, Any]) -> bool:
+    """Another torch than the one it was built against says nothing about its symbols."""
+    linked = {name: minor for name, minor in soc["links"].items() if name != "python"}
+    for name, minor in linked.items():
+        found = python.frameworks.get(name)
+        versions = str(manifest.get(name)).split(", ")
+        if not found or found.minor != minor or found.version not in versions:
+            return False
+    return bool(linked)
 
 
 def _read(path: Path, scratch: Path) -> tuple[list[Member], str, Any]:

@@ -13,6 +13,8 @@ def plan_all(request: Request, report: Report) -> tuple[Job, ...]:
 
     tree, settings = request.tree, request.settings
     caches = Caches(tree, settings, report)
-    toolchains = find_toolchains(request, caches, say_no_toolkit)
     everything = Selection({op.name: "" for op in tree.operators}, frozenset(), frozenset())
-    return plan(tree, everything, toolchains, settings, caches)
+    jobs: list[Job] = []
+    for toolchains in find_toolchains(request, caches, say_no_toolkit):
+        jobs += plan(tree, everything, toolchains, settings, caches)
+    return tuple(jobs)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import Error, ToolchainError, TreeError
-from ..model import Note, Outcome, Report
+from ..model import Note, Outcome, Report, Toolchain
 from ..pipeline import Request
 from ..project.discover import find_operator
 from ..system import process
@@ -24,9 +24,32 @@ sys.exit(pytest.main())
 def run_tests(
     request: Request, outcome: Outcome, arguments: Sequence[str], report: Report, *, to_stderr: bool
 ) -> int:
-    """pytest's exit status, on the named operators or on all that the wheel holds."""
+    """pytest's exit status, on the named operators or on all that the wheel holds.
+
+    It runs in each environment, until it fails in one.
+    """
+    environments: dict[str, Toolchain] = {}
+    for job in outcome.jobs:
+        environments.setdefault(job.toolchain.python.environment, job.toolchain)
+    for name, toolchain in environments.items():
+        if name:
+            report(Note(f"testing in {name}"))
+        if status := _run_in(toolchain, request, outcome, arguments, report, to_stderr=to_stderr):
+            return status
+    return 0
+
+
+def _run_in(
+    toolchain: Toolchain,
+    request: Request,
+    outcome: Outcome,
+    arguments: Sequence[str],
+    report: Report,
+    *,
+    to_stderr: bool,
+) -> int:
     assert outcome.wheel
-    tree, toolchain = request.tree, outcome.jobs[0].toolchain
+    tree = request.tree
     python = toolchain.python.executable
     env = dict(toolchain.toolkit.env if toolchain.toolkit else os.environ)
     if process.capture(

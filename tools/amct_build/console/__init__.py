@@ -41,6 +41,7 @@ class Console:
             if isinstance(event, Note):
                 self.note(event.text)
             elif isinstance(event, Planned):
+                self.stop_drawing()  # the last environment's builds
                 self._several_socs = len({job.soc for job in event.jobs}) > 1
                 self._width = max(len(self.label(job)) for job in event.jobs)
                 self._to_build = sum(job.status == "to build" for job in event.jobs)
@@ -50,7 +51,8 @@ class Console:
                 self._advance(event.job, event.phase)
 
     def label(self, job: Job) -> str:
-        return f"{job.operator.name} ({job.soc.name})" if self._several_socs else job.operator.name
+        is_one_of_several = self._several_socs or job.toolchain.python.environment
+        return f"{job.operator.name} ({job.variant})" if is_one_of_several else job.operator.name
 
     def note(self, text: str) -> None:
         if self.verbosity >= 0:

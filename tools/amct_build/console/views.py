@@ -2,9 +2,10 @@
 
 import os
 import posixpath
+import re
 import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 Lines = Iterator[Sequence[Part]]
 
 _MOST_LIBRARIES = 6
+_LABELLED_PIN = re.compile(r"^Requires-Dist: torch *\(?==([\d.]+\+\w+)", re.MULTILINE)
 _COLOURS = {"ok": "green", "current": "green", "cached": "green", "problem": "bold red"}
 
 
@@ -33,11 +35,13 @@ def build_data(outcome: Outcome) -> dict[str, Any]:
         "wheel": str(wheel.path) if wheel else None,
         "sha256": wheel.sha256 if wheel else None,
         "installers": [str(path) for path in wheel.installers] if wheel else [],
+        "debug_archive": str(wheel.debug_archive) if wheel and wheel.debug_archive else None,
         "socs": [soc.name for soc in outcome.socs],
         "operators": [
             {
                 "name": job.operator.name,
                 "soc": job.soc.name,
+                "environment": job.toolchain.python.environment or None,
                 "status": "built" if job.status == "to build" else job.status,  # under --dry-run
                 "reason": job.reason or None,
                 "seconds": round(job.seconds, 3),
@@ -61,6 +65,8 @@ def summary(outcome: Outcome, *, quiet: bool = False) -> Lines:
     yield from _contents(wheel)
     for path in wheel.installers:
         yield [(short(path), "bold"), f"  {size(path.stat().st_size)}, a vendor installer"]
+    if archive := wheel.debug_archive:
+        yield [(short(archive), "bold"), f"  {size(archive.stat().st_size)}, debug symbols"]
     command = _install_command(wheel, outcome.jobs[0].toolchain.python)
     yield ["install: ", (command, "cyan")]
 
@@ -69,7 +75,7 @@ def _contents(wheel: Wheel) -> Lines:
     socs = wheel.contents.manifest["socs"]
     for soc in socs:
         if len(socs) > 1:
-            yield [(f"  {soc['name']}:", "cyan")]
+            yield [(f"  {_variant(soc)}:", "cyan")]
         packages = [package for names in soc["operators"].values() for package in names]
         top = posixpath.normpath(f"{wheel.contents.package}/{soc['folder']}")
         start = "" if top == "." else f"{top}/"
@@ -81,6 +87,10 @@ def _contents(wheel: Wheel) -> Lines:
         width = max(map(len, members), default=0)
         for package, found in members.items():
             yield [f"  {package:{width}}  ", (_files(found), "dim")]
+
+
+def _variant(soc: Mapping[str, Any]) -> str:
+    return f"{soc['name']}-{soc['environment']}" if "environment" in soc else str(soc["name"])
 
 
 def _files(members: Sequence[Member]) -> str:
@@ -97,19 +107,27 @@ def _install_command(wheel: Wheel, python: Python) -> str:
     command = ["pip"] if ours else [short(python.executable), "-m", "pip"]
     # pip keeps an installed wheel of the same version, whatever is in it.
     record = f"{wheel.contents.name}-{wheel.contents.version}.dist-info"
-    installed = any(os.path.isdir(f"{site}/{record}") for site in python.search_path)
-    return shlex.join(
-        [*command, "install", *["--force-reinstall", "--no-deps"] * installed, short(wheel.path)]
-    )
+    if any(os.path.isdir(f"{site}/{record}") for site in python.search_path):
+        options = ["--force-reinstall", "--no-deps"]
+    else:
+        options = ["--no-deps"] if _has_clashing_pin(wheel, python) else []
+    return shlex.join([*command, "install", *options, short(wheel.path)])
+
+
+def _has_clashing_pin(wheel: Wheel, python: Python) -> bool:
+    """Some torch_npu demand `torch==2.9.0+cpu`, which no index has, yet work with `2.9.0`."""
+    torch, torch_npu = (python.frameworks.get(name) for name in ("torch", "torch_npu"))
+    if not (torch and torch_npu and wheel.contents.manifest["torch_npu"]):
+        return False
+    paths = torch_npu.folder.parent.glob("torch_npu-*.dist-info/METADATA")
+    pins = [pin for path in paths for pin in _LABELLED_PIN.findall(path.read_text("utf-8"))]
+    return bool(pins) and torch.version not in pins
 
 
 def dry_run(jobs: Sequence[Job]) -> Lines:
     verbs = {"to build": "build", "cached": "restore", "current": "keep", "skipped": "leave out"}
     return _table(
-        [
-            (job.operator.name, job.soc.name, f"would {verbs[job.status]}", job.reason)
-            for job in jobs
-        ]
+        [(job.operator.name, job.variant, f"would {verbs[job.status]}", job.reason) for job in jobs]
     )
 
 
@@ -124,6 +142,7 @@ def list_data(root: Path, jobs: Sequence[Job]) -> dict[str, Any]:
         {
             "name": job.operator.name,
             "soc": job.soc.name,
+            "environment": job.toolchain.python.environment or None,
             "packages": list(job.operator.packages),
             "state": _state(job),
             "reason": job.reason or None,
@@ -134,7 +153,7 @@ def list_data(root: Path, jobs: Sequence[Job]) -> dict[str, Any]:
 
 
 def listing(jobs: Sequence[Job]) -> Lines:
-    for soc in dict.fromkeys(job.soc for job in jobs):
+    for variant in dict.fromkeys(job.variant for job in jobs):
         rows = [
             (
                 job.operator.name,
@@ -143,9 +162,9 @@ def listing(jobs: Sequence[Job]) -> Lines:
                 job.reason * (state in ("stale", "skipped")),
             )
             for job in jobs
-            if job.soc == soc and (state := _state(job))
+            if job.variant == variant and (state := _state(job))
         ]
-        header, *body = _table([("operator", "packages", soc.name, ""), *rows])
+        header, *body = _table([("operator", "packages", variant, ""), *rows])
         yield [(text, "bold") for text, _ in header]
         yield from body
 
@@ -199,10 +218,10 @@ def inspection(found: "Inspection") -> Lines:
     ]
     yield [("  device code: ", "cyan"), ", ".join(found.archs) or "none"]
     for soc in found.socs:
-        yield [(f"  {soc['name']}: ", "cyan"), ", ".join(soc["operators"]), f" ({soc['arch']})"]
-    for field in ("cann", "torch", "torch_npu", "compiler", "glibc"):
+        yield [(f"  {_variant(soc)}: ", "cyan"), ", ".join(soc["operators"]), f" ({soc['arch']})"]
+    for field in ("cann", "torch", "torch_npu", "compiler", "glibc", "not_a_release"):
         if value := (found.manifest or {}).get(field):
-            yield [(f"  {field}: ", "cyan"), str(value)]
+            yield [(f"  {field.replace('_a_', ' a ')}: ", "cyan"), str(value)]
     loose: dict[str, int] = {}
     for member in found.members:
         if member.binary and member.binary.machine == "ascend":

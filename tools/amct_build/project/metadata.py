@@ -4,20 +4,22 @@ Reading it takes longer than an idle build may, so it is kept like an operator's
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from ..cache.caches import Caches
 from ..cache.relocation import relocate
 from ..cache.store import changes_since, is_whole, load_entry, save_entry, with_facts, with_files
 from ..errors import TreeError
-from ..model import Entry, Facts, Metadata, Toolchain, Tree
+from ..model import Entry, Facts, Finding, Metadata, Toolchain, Tree
 from ..settings.toml import read_text, read_toml
 from ..system import files
+from .licences import with_licences
 
 _SOURCES = ("pyproject.toml", "setup.py", "setup.cfg")
 _DEFAULT = "Metadata-Version: 2.1\nName: {}\nVersion: 1.0.0\n"
 _PART = "dist-info"
 _READ_BY_TOOLS = ("PYTHONPATH", "SETUPTOOLS_", "VCS_VERSIONING_", "SOURCE_DATE_EPOCH")
+_ABI3_TAG = re.compile(rb"py[-_]limited[-_]api\W+cp3")  # "py_limited_api": "cp39"
 _NAME_SEPARATORS = re.compile(r"[-_.]+")
 
 
@@ -55,6 +57,15 @@ def read_metadata(
     return metadata
 
 
+def unused_options(tree: Tree) -> Iterator[Finding]:
+    """What the tree asks of setuptools about the wheel's tags, which setuptools does not write."""
+    for name in ("setup.py", "setup.cfg"):
+        path = tree.root / name
+        if path.is_file() and _ABI3_TAG.search(path.read_bytes()):
+            message = f"py_limited_api in {name} does not change the wheel's tags"
+            yield Finding("warning", "settings", message, str(path), "build with --portable")
+
+
 def _find_kept(tree: Tree, key: Facts, toolchain: Toolchain, caches: Caches) -> Entry | None:
     observer = caches.observer(toolchain)
     folder = tree.private / "metadata"
@@ -89,7 +100,8 @@ def _parse(made: dict[str, bytes], tree: Tree) -> Metadata:
     name, version = (_field(made["METADATA"], field) for field in ("Name", "Version"))
     if not name or not version or name == "UNKNOWN":
         raise TreeError("the tree's metadata has no name or no version", where=tree.root)
-    return Metadata(_NAME_SEPARATORS.sub("_", name).lower(), version, made)
+    name = _NAME_SEPARATORS.sub("_", name).lower()
+    return Metadata(name, version, with_licences(made, tree.root))
 
 
 def _field(metadata: bytes, name: str) -> str:

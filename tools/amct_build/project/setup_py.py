@@ -29,6 +29,8 @@ from ..system.shims import path_with_shims
 
 _SETUPTOOLS = "setuptools.build_meta:__legacy__"
 _IMPORTS_CLOCK = re.compile(r"^\s*(import|from)\b.*\b(date)?time\b", re.MULTILINE)
+_NO_VERSION = re.compile(rb"^Version: 0\.0\.0$", re.MULTILINE)
+_VERSION_PLUG_IN = re.compile(r"setuptools[-_](scm|git[-_]versioning)", re.IGNORECASE)
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _SHOWN_LINES = 12
 
@@ -103,7 +105,11 @@ class _Hook:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")
                     name = caller.prepare_metadata_for_build_wheel(str(out), _allow_fallback=False)
-                return _read_folder(out / name)
+                made = _read_folder(out / name)
+                plug_in = self._absent_plug_in(made)
+                if not plug_in:
+                    return made
+                problem = f"{plug_in} gives the version, and is not installed for {python}"
             except ChildProcessError:
                 problem = self._output
                 if not any(word in problem for word in ("bdist_wheel", "named 'setuptools'")):
@@ -116,6 +122,14 @@ class _Hook:
         output = "\n".join(problem.splitlines()[-_SHOWN_LINES:])
         problem = f"cannot read the metadata from {source}"
         raise TreeError(problem, output=output, where=root / source)
+
+    def _absent_plug_in(self, made: Mapping[str, bytes]) -> str:
+        """Without the plug-in that was to give the version, setuptools says 0.0.0 and no more."""
+        if not _NO_VERSION.search(made.get("METADATA", b"")):
+            return ""
+        requirements = self._system.get("requires", ())
+        found = _VERSION_PLUG_IN.search(" ".join(map(str, requirements)))
+        return found[0] if found else ""
 
     def _run(
         self,

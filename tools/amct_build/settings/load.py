@@ -122,9 +122,20 @@ def _read(
     for name, value in values.items():
         if isinstance(value, Path):
             values[name] = Path(os.path.normpath(start / value))
-        elif name == "python" and "/" in value:
-            values[name] = os.path.normpath(start / os.path.expanduser(value))
+        elif name == "python":
+            values[name] = tuple(path for text in value for path in _programs(text, start))
     return values
+
+
+def _programs(text: str, start: Path) -> list[str]:
+    """The programs in a list with commas, unless the commas are part of one path."""
+
+    def locate(word: str) -> str:
+        return os.path.normpath(start / os.path.expanduser(word)) if "/" in word else word
+
+    if os.path.exists(locate(text)):
+        return [locate(text)]
+    return [locate(word.strip()) for word in text.split(",") if word.strip()]
 
 
 def _for_the_system(name: str, value: object) -> object:

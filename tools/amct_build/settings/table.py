@@ -17,6 +17,7 @@ from .values import (
     JOBS,
     NAMES,
     PATH,
+    PROGRAMS,
     SIZE,
     SWITCH,
     TEXT,
@@ -57,9 +58,11 @@ class Settings(NamedTuple):
     jobs: int | None = None
     defines: Mapping[str, str] = {}
     out: Path | None = None
-    python: str | None = None
+    python: tuple[str, ...] = ()
     label_soc: bool = False
     wheel_version: str | None = None
+    portable: bool = False
+    strip: bool = False
     debug: bool = False
     keep_going: bool = False
     cache_dir: Path | None = None
@@ -68,6 +71,7 @@ class Settings(NamedTuple):
     socs: tuple[Soc, ...] = SOCS
     package: str | None = None
     project: ProjectSettings | None = None
+    keeps_version: bool = False  # no key: the front end has been promised a version with no label
 
 
 def _socs(value: object) -> tuple[Soc, ...]:
@@ -102,9 +106,11 @@ TABLE = {
     ),
     "defines": Key(DEFINES_FOR_ALL, "CMake definitions for every operator."),
     "out": Key(PATH, "Folder for the wheel. Default: `dist/`."),
-    "python": Key(TEXT, "Interpreter to build for. Default: the active environment's."),
+    "python": Key(PROGRAMS, "Interpreters to build for. Default: the active environment's."),
     "label_soc": Key(SWITCH, "Add the SOCs to the version, as in `1.0.0+ascend950`."),
     "wheel_version": Key(VERSION, "Replace the version."),
+    "portable": Key(SWITCH, "Give the wheel the widest tags that are true."),
+    "strip": Key(SWITCH, "Strip the libraries, and put their symbols beside the wheel."),
     "debug": Key(SWITCH, "Build with debug information and no optimisation."),
     "keep_going": Key(SWITCH, "Go on after a failure, and report every failing operator."),
     "cache_dir": Key(PATH, "Folder of cached results. Default: `$XDG_CACHE_HOME/ops_build`."),

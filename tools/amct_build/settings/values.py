@@ -54,6 +54,13 @@ def _texts(value: object) -> tuple[str, ...]:
     return tuple(map(_text, value if isinstance(value, list) else [value]))
 
 
+def _programs(value: object) -> tuple[str, ...]:
+    programs = _texts(value)
+    if not any(program.strip(", ") for program in programs):
+        raise ValueError
+    return programs
+
+
 def _names(value: object) -> tuple[str, ...]:
     text = ",".join(_texts(value)) if isinstance(value, list) and value else value
     if not isinstance(text, str):
@@ -148,6 +155,7 @@ TEXT = Kind("a string", _text)
 TEXTS = Kind("a list of strings", _texts)
 NAMES = Kind("a name, or a list of names", _names)
 VARIABLES = Kind("a list of variable names", _variables)
+PROGRAMS = Kind("a program, or a list of programs", _programs)
 PATH = Kind("a path", _path)
 DEFINES = Kind("KEY=VALUE pairs", _defines)
 DEFINES_FOR_ALL = Kind(DEFINES.expected, _defines_for_all)

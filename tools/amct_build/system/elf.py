@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from ..errors import DamagedError
-from ..model import Binary
+from ..model import DEVICE, Binary
 from .files import CHUNK
 from .versions import version_order
 
 MAGIC = b"\x7fELF"
-DEVICE = "ascend"
 
 _MACHINES = {3: "i686", 40: "arm", 62: "x86_64", 183: "aarch64", 0x1029: DEVICE}
 # These come from 919 public files and from no specification, so any other value is "unknown".
 _ARCHS = {0x930000: "dav-2201", 0x940000: "dav-2201", 0x990000: "dav-3510", 0x9A0000: "dav-3510"}
 _DEVICE_SECTIONS = (".aicore_binary", "__aicore_rel_binary", ".ascend.kernel.")
+_STABLE_TORCH_MARK = ".note.amct.stable_torch."  # see cmake/stable_abi.cpp
+_SANITIZERS = {b"__asan_init": "address", b"__tsan_init": "thread", b"__ubsan_handle": "undefined"}
 _HEADER_SIZE = 52
 _NOTE_HEADER_SIZE = 16  # three numbers, and "GNU"
 _WEAK = 2
@@ -130,7 +131,7 @@ def _parse(stream: IO[bytes]) -> Binary:
             tags[kind].append(getattr(tag, kind))
 
     archs: set[str] = set()
-    versions: list[str] = []
+    versions: dict[str, list[str]] = {}
     budget = size  # overlapping sections must not make a small file slow to scan
     for section in sections:
         if section["sh_type"] != "SHT_NOBITS" and section["sh_offset"] + section["sh_size"] > size:
@@ -142,7 +143,11 @@ def _parse(stream: IO[bytes]) -> Binary:
             archs.update(_embedded_archs(stream, section["sh_offset"], section["sh_size"]))
         elif section["sh_type"] == "SHT_GNU_verneed":
             versions = _required_versions(section)
-    glibcs = [found[1] for name in versions if (found := re.fullmatch(r"GLIBC_([\d.]+)", name))]
+    names = (name for of_library in versions.values() for name in of_library)
+    glibcs = [found[1] for name in names if (found := re.fullmatch(r"GLIBC_([\d.]+)", name))]
+    by_name = {section.name: section for section in sections}
+    marks = [name for name in by_name if name.startswith(_STABLE_TORCH_MARK)]
+    symbol_names = _data(by_name.get(".dynstr"))
     return Binary(
         machine,
         sorted(archs),
@@ -151,15 +156,29 @@ def _parse(stream: IO[bytes]) -> Binary:
         ":".join(tags["runpath"] or tags["rpath"]),
         old_rpath=bool(tags["rpath"] and not tags["runpath"]),
         glibc=max(glibcs, key=version_order, default=""),
+        versions=versions,
+        build_id=_data(by_name.get(".note.gnu.build-id"))[_NOTE_HEADER_SIZE:].hex(),
+        is_object=elf["e_type"] == "ET_REL",
+        sanitizers=[name for symbol, name in _SANITIZERS.items() if symbol in symbol_names],
+        stable_torch=max(marks, key=version_order, default="").removeprefix(_STABLE_TORCH_MARK),
     )
 
 
-def _required_versions(section: Any) -> list[str]:
+def _data(section: Any) -> bytes:
+    is_stored = section and section["sh_type"] != "SHT_NOBITS" and not section.compressed
+    return bytes(section.data()) if is_stored else b""
+
+
+def _required_versions(section: Any) -> dict[str, list[str]]:
     from itertools import islice
 
     most = min(section["sh_size"] // 16, 1024)  # a damaged count would go on for hours
-    names = (need.name for _, needs in islice(section.iter_versions(), most) for need in needs)
-    return list(islice(names, most))
+    libraries = islice(section.iter_versions(), most)
+    pairs = ((library.name, need.name) for library, needs in libraries for need in needs)
+    versions: dict[str, list[str]] = {}
+    for library, version in islice(pairs, most):
+        versions.setdefault(library, []).append(version)
+    return versions
 
 
 def _identify(header: bytes) -> tuple[str, str]:

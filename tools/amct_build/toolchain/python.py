@@ -15,6 +15,7 @@ from ..resources.scripts import describe_python
 from ..settings import Settings
 from ..socs import Soc, choices, find_soc, soc_of_chip
 from ..system import process
+from ..system.versions import version_order
 
 _MACHINES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 _OLDEST_PYTHON = [3, 9]
@@ -48,6 +49,21 @@ def _soc_of(chip: str, known: Sequence[Soc]) -> Soc:
         return soc
     problem = f"does not know the chip {chip}" if chip else "found no NPU on this machine"
     raise SettingsError(f"--soc auto {problem}", fix=f"name the SOC: {choices(known)}")
+
+
+def find_pythons(choices: Sequence[str]) -> tuple[Python, ...]:
+    """The interpreters that were asked for, in one order however they were given."""
+    if len(choices) <= 1:
+        return (find_python(choices[0] if choices else None),)
+    named: dict[str, Python] = {}
+    for python in map(find_python, choices):
+        versions = [f"{name}{found.minor}" for name, found in python.frameworks.items()]
+        name = "-".join([python.tag.split("-")[1], *versions])
+        if name in named:
+            problem = f"{named[name].executable} and {python.executable} are both {name}"
+            raise SettingsError(problem, fix="give --python one of them: no import could choose")
+        named[name] = python._replace(environment=name)
+    return tuple(sorted(named.values(), key=lambda python: version_order(python.environment)))
 
 
 def find_python(choice: str | None) -> Python:

@@ -1,53 +1,48 @@
 """Judge a wheel's binaries, without loading them, by whether they will work where it is going."""
 
-import functools
-import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from ..cache.digests import DigestCache, signature
+from ..cache.digests import DigestCache
 from ..errors import AuditError
-from ..model import Distribution, Finding, Member, Toolchain, Variant
+from ..model import Distribution, Finding, Member, Variant
 from ..socs import SOCS, Soc
 from ..system import elf
-from ..system.files import CHUNK
-from .python_names import missing_libraries
+from . import policies
+from .loader import Loader
+from .python_names import hidden_modules, missing_libraries
+from .symbols import check_symbols
 
-_TORCH_SYMBOL = re.compile(
-    rb"_Z(T[VIST]|GV)?N?K?[RO]?(2at|3c10|4c10d|5torch|6caffe2|6at_npu|7c10_npu|9torch_npu)|aoti_torch_"
-)
 _KERNEL_FOLDER = re.compile(r"/op_impl/.*/kernel/(?P<soc>[^/]+)/")  # .../tbe/kernel/ascend950/
-_AI_CPU_FOLDER = re.compile(r"/op_impl/.*(aicpu|/op_master_device/)|/op_impl/cpu/")
+_FROM_ORIGIN = re.compile(r"^\$ORIGIN/(.*/)?")  # before the name of a needed library
 _TILING_LINK = re.compile(r"/op_impl/.*/liboptiling\.so$")
-_SYSTEM_FOLDERS = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib")
 
 
 class Expectation(NamedTuple):
     machine: str | None  # None: any
+    loader: Loader
     soc: Soc | None = None
-    folders: Sequence[str] = ()  # where the machine has further libraries
     built: frozenset[str] = frozenset()  # every library that the build made
-    frameworks: Mapping[str, Distribution] = {}
+    # Those that it was built against. None: they are not here, so no symbol is judged.
+    frameworks: Mapping[str, Distribution] | None = None
 
 
 def audit(variants: Sequence[Variant], digests: DigestCache) -> tuple[Finding, ...]:
     findings: list[Finding] = []
     for variant in variants:
-        toolchain = variant.toolchain
+        python = variant.toolchain.python
+        loader = Loader.of(variant.toolchain)
         built = (name for job in variant.jobs if job.entry for name in job.entry.libraries)
         expected = Expectation(
-            toolchain.python.machine,
-            variant.soc,
-            _folders(toolchain),
-            frozenset(built),
-            toolchain.python.frameworks,
+            python.machine, loader, variant.soc, frozenset(built), python.frameworks
         )
         findings += examine(variant.members, expected, digests)
-        findings += missing_libraries(variant.members, _Libraries(expected).has, digests)
+        findings += missing_libraries(variant.members, loader.has, digests)
+        findings += hidden_modules(variant.members, python)
         findings += _check_kernels(variant)
+        findings += _check_system_libraries(variant, loader, digests)
     return tuple(dict.fromkeys(findings))
 
 
@@ -63,12 +58,19 @@ def examine(
     """The findings on one SOC's files."""
     binaries = [member for member in members if member.binary]
     shipped = {posixpath.basename(member.name): member for member in binaries}
-    libraries = _Libraries(expected)
+    code = [m for m in binaries if m.is_host_code and m.binary and not m.binary.is_object]
+    by_operator: dict[str, list[Member]] = {}
+    for member in code:
+        by_operator.setdefault(member.operator, []).append(member)
     for member in binaries:
         yield from _check_code(member, expected)
-        if not _runs_on_chip(member):
-            yield from _check_links(member, shipped, expected, libraries)
-            yield from _check_symbols(member, shipped, expected, digests)
+    for member in code:
+        assert member.binary
+        yield from _check_links(member, shipped, expected)
+        if expected.frameworks is not None and member.binary.machine == expected.machine:
+            linked = [shipped[name] for name in member.binary.needed if name in shipped]
+            others = [*by_operator[member.operator], *linked]
+            yield from check_symbols(member, others, expected.frameworks, expected.loader, digests)
     yield from _check_twins(binaries)
 
 
@@ -92,7 +94,7 @@ def _check_code(member: Member, expected: Expectation) -> Iterator[Finding]:
                 where,
                 fix,
             )
-    if expected.machine and binary.machine != expected.machine and not _runs_on_chip(member):
+    if expected.machine and binary.machine != expected.machine and member.is_host_code:
         message = f"{name} is {binary.machine} code, but the wheel is for {expected.machine}"
         yield Finding("error", "wrong-machine", message, where, f"build it for {expected.machine}")
 
@@ -120,14 +122,8 @@ def _check_kernels(variant: Variant) -> Iterator[Finding]:
             )
 
 
-def _runs_on_chip(member: Member) -> bool:
-    """Device code, or a vendor tree's AI CPU kernels, which are aarch64 whatever the host is."""
-    assert member.binary
-    return member.binary.machine == elf.DEVICE or bool(_AI_CPU_FOLDER.search(member.name))
-
-
 def _check_links(
-    member: Member, shipped: Mapping[str, Member], expected: Expectation, libraries: "_Libraries"
+    member: Member, shipped: Mapping[str, Member], expected: Expectation
 ) -> Iterator[Finding]:
     binary = member.binary
     assert binary
@@ -142,13 +138,13 @@ def _check_links(
         if needed.startswith("libpython"):
             fix = "link Python3::Module, not Python3::Python: many interpreters have no libpython"
             yield Finding("warning", "libpython", f"{name} links {needed}", where, fix)
-        elif needed in shipped:
+        elif _FROM_ORIGIN.sub("", needed) in shipped:
             continue
         elif posixpath.basename(needed) in expected.built:
             message = f"{name} needs {needed}, which was built here but is not shipped"
             fix = "give it a SONAME, and put it at the top of the build folder or install it"
             yield Finding("error", "not-shipped", message, where, fix)
-        elif not libraries.has(needed, binary.search_path):
+        elif not expected.loader.has(needed, binary.search_path):
             absent.append(needed)
     if absent:
         message = f"{name} needs {', '.join(absent)}: neither in the wheel nor on this machine"
@@ -156,58 +152,28 @@ def _check_links(
         yield Finding("warning", "not-found", message, where, fix)
 
 
-def _check_symbols(
-    member: Member, shipped: Mapping[str, Member], expected: Expectation, digests: DigestCache
+def _check_system_libraries(
+    variant: Variant, loader: Loader, digests: DigestCache
 ) -> Iterator[Finding]:
-    assert member.binary
-    torch = expected.frameworks.get("torch")
-    if (
-        not torch
-        or not isinstance(member.content, Path)
-        or member.binary.machine != expected.machine
-    ):
-        return
-    path = member.content
-    providers = [found for name in member.binary.needed if (found := shipped.get(name))]
-    versions = [
-        (name, found.version, str(found.folder)) for name, found in expected.frameworks.items()
-    ]
-    core = digests.digest(torch.folder / "lib/libc10.so")
-    question = ["symbols", member.digest, [other.digest for other in providers], versions, core]
+    """A library that this machine has, but that nothing puts on the user's."""
+    machine = variant.toolchain.python.machine
+    code = [member for member in variant.members if member.is_host_code]
+    from_system = loader.from_system(code)
+    names = sorted({name for needed in from_system.values() for name in needed})
 
-    def missing() -> list[str]:
-        if member.size < CHUNK and not _TORCH_SYMBOL.search(path.read_bytes()):
-            return []  # known sooner than the symbol table could be found
-        wanted = {name for name in elf.read_symbols(path).required if _TORCH_SYMBOL.match(name)}
-        folders = [found.folder / "lib" for found in expected.frameworks.values()]
-        paths = [other.content for other in providers if isinstance(other.content, Path)]
-        paths += [
-            p
-            for pattern in ("libc10*.so", "libtorch*.so", "*.so")
-            for f in folders
-            for p in sorted(f.glob(pattern))
-        ]
-        for library in paths:
-            if wanted:
-                wanted -= _defined(library, signature(library.stat()))
-        return sorted(name.decode() for name in wanted)
+    def look() -> list[str]:
+        return [name for name in names if not policies.manylinux(machine)[-1].has_library(name)]
 
-    if lacking := digests.answer(question, missing):
-        name = posixpath.basename(member.name)
-        more = f" (and {len(lacking) - 1} more)" if len(lacking) > 1 else ""
-        yield Finding(
-            "error",
-            "torch-symbol",
-            f"{name} needs {lacking[0]}{more}, which torch {torch.version} lacks",
-            member.origin,
-            "compile it with this torch's headers and its _GLIBCXX_USE_CXX11_ABI",
-        )
-
-
-@functools.cache
-def _defined(library: Path, state: str) -> set[bytes]:
-    """Read once for all operators; `state` sees that a changed file is read again."""
-    return elf.read_symbols(library).defined
+    unusual = digests.answer(["not on every Linux", names], look)
+    for member in code:
+        assert member.binary
+        # One that is absent here too, or that its RUNPATH leads to, is judged by the links.
+        needed = [name for name in from_system[member.name] if name in unusual]
+        if lent := [name for name in needed if loader.has(name) and "libpython" not in name]:
+            name = posixpath.basename(member.name)
+            message = f"{name} needs {', '.join(lent)} of this machine, which users may lack"
+            fix = "link it statically, put it in the package, or tell users to install it"
+            yield Finding("warning", "system-library", message, member.origin, fix)
 
 
 def _check_twins(binaries: Sequence[Member]) -> Iterator[Finding]:
@@ -226,34 +192,3 @@ def _check_twins(binaries: Sequence[Member]) -> Iterator[Finding]:
                 member.origin,
                 "keep one copy: loading both may abort torch",
             )
-
-
-def _folders(toolchain: Toolchain) -> list[str]:
-    folders = toolchain.env.get("LD_LIBRARY_PATH", "").split(":")
-    if toolkit := toolchain.toolkit:
-        folders += [f"{toolkit.home}/lib64", f"{toolkit.home}/{toolchain.arch_dir}/lib64"]
-    return [*filter(None, folders), *toolchain.sites]
-
-
-class _Libraries:
-    """The libraries that this machine's loader would find."""
-
-    def __init__(self, expected: Expectation) -> None:
-        frameworks = (str(found.folder / "lib") for found in expected.frameworks.values())
-        multiarch = (f"{lib}/{expected.machine}-linux-gnu" for lib in ("/lib", "/usr/lib"))
-        self._folders = [*multiarch, *_SYSTEM_FOLDERS, *frameworks, *expected.folders]
-        self._found: set[str] = set()
-
-    def has(self, name: str, runpath: Sequence[str] = ()) -> bool:
-        if name in self._found or any(os.path.exists(os.path.join(f, name)) for f in self._folders):
-            self._found.add(name)
-            return True
-        beside = [
-            os.path.join(site, re.sub(r"^\$ORIGIN(/\.\.)+/", "", e))
-            for e in runpath
-            for site in self._folders
-        ]
-        cache = Path("/etc/ld.so.cache")
-        return any(os.path.exists(os.path.join(folder, name)) for folder in beside) or (
-            cache.is_file() and os.fsencode(f"/{name}\0") in cache.read_bytes()
-        )

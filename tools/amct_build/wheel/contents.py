@@ -11,6 +11,7 @@ from ..cache.digests import DigestCache
 from ..errors import TreeError
 from ..model import Entry, Job, Member
 from ..system import files
+from .prebuilt import find_prebuilt
 
 
 class _File(NamedTuple):
@@ -18,7 +19,7 @@ class _File(NamedTuple):
     origin: str  # where users would look for it
 
 
-def members_of(job: Job, digests: DigestCache) -> Iterator[Member]:
+def members_of(job: Job, digests: DigestCache) -> list[Member]:
     operator = job.operator
     entry = job.entry or Entry(job.folder, {}, {}, {})
     found: dict[str, _File] = {}
@@ -36,14 +37,26 @@ def members_of(job: Job, digests: DigestCache) -> Iterator[Member]:
             )
         found[name] = file
 
-    for name, (path, origin) in sorted(found.items()):
-        if not name.isprintable() or "\\" in name:
-            problem = f"a wheel cannot hold the name {name!a}"
-            raise TreeError(problem, where=os.path.dirname(origin), fix="rename the file")
-        digest, status = digests.digest(path), path.stat()
-        binary = None if files.is_python_or_text(name) else digests.binary(path, origin, digest)
-        executable = bool(binary or status.st_mode & 0o100)
-        yield Member(name, path, digest, status.st_size, executable, binary, operator.name, origin)
+    members = [_member(name, file, job, digests) for name, file in found.items()]
+    for member in members:  # which grows, as one prebuilt library may need another
+        needed = member.binary.needed if member.binary else ()
+        for library, path in find_prebuilt(job, needed, found).items():
+            name = posixpath.join(posixpath.dirname(member.name), library)
+            if not _is_excluded(job, library):
+                found[name] = _File(path, str(path))
+                members.append(_member(name, found[name], job, digests))
+    return sorted(members, key=lambda member: member.name)
+
+
+def _member(name: str, file: _File, job: Job, digests: DigestCache) -> Member:
+    path, origin = file
+    if not name.isprintable() or "\\" in name:
+        problem = f"a wheel cannot hold the name {name!a}"
+        raise TreeError(problem, where=os.path.dirname(origin), fix="rename the file")
+    digest, status = digests.digest(path), path.stat()
+    binary = None if files.is_python_or_text(name) else digests.binary(path, origin, digest)
+    executable = bool(binary or status.st_mode & 0o100)
+    return Member(name, path, digest, status.st_size, executable, binary, job.operator.name, origin)
 
 
 def _package_files(

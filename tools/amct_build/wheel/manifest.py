@@ -1,60 +1,85 @@
-"""Complete the wheel: its version, its requirements and its manifest."""
+"""Complete the wheel: its version, its tags, its requirements and its manifest."""
 
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from .. import __version__
-from ..model import (
-    MANIFEST_FORMAT,
-    Contents,
-    Member,
-    Metadata,
-    Tree,
-    Variant,
-)
+from ..cache.digests import DigestCache
+from ..model import Contents, Finding, Member, Metadata, Tree, Variant
 from ..settings import Settings
 from ..socs import Soc
 from ..system.versions import version_order
+from .needs import LINKS, Needs, needs_of
+from .requirements import check_own_requirements, requirement_lines
 from .startup import with_startup
+from .tags import each_tag, plain_tag, portable_tag
 
-_LINKS = {"torch": re.compile(r"lib(torch|c10)"), "torch_npu": re.compile(r"libtorch_npu")}
 _VENDOR_TREE = re.compile(r".*?/vendors/[^/]+(?=/(op_api|op_impl|op_proto)/)")
-_WHEEL = "Wheel-Version: 1.0\nGenerator: ops_build {}\nRoot-Is-Purelib: false\nTag: {}\n"
+_WHEEL = f"Wheel-Version: 1.0\nGenerator: ops_build {__version__}\nRoot-Is-Purelib: false\n"
 
 
 def describe(
-    tree: Tree, variants: Sequence[Variant], metadata: Metadata, settings: Settings
+    tree: Tree,
+    variants: Sequence[Variant],
+    metadata: Metadata,
+    settings: Settings,
+    digests: DigestCache,
 ) -> Contents:
-    version = wheel_version(metadata, [variant.soc.name for variant in variants], settings)
-    manifest = _manifest(tree, variants, metadata.name, version, settings)
-    tag = variants[0].toolchain.python.tag
+    socs = list(dict.fromkeys(variant.soc.name for variant in variants))
+    version = wheel_version(metadata, socs, settings)
+    with_python = settings.portable or len(socs) < len(variants)
+    needs = [needs_of(variant, digests, with_python=with_python) for variant in variants]
+    tag = plain_tag(variants)
+    findings: list[Finding] = []
+    if settings.portable:
+        tag, findings = portable_tag(variants, needs, digests)
+    linked = _linked_versions(variants, needs)
+    findings += check_own_requirements(metadata, linked, digests)
+
+    records = [_soc_record(v, need, tree.package) for v, need in zip(variants, needs, strict=True)]
+    manifest = {
+        "format": 2 if len(socs) < len(variants) or any("at_least" in r for r in records) else 1,
+        "name": metadata.name,
+        "version": version,
+        "tag": tag,
+        "tool": __version__,
+        **_built_with(variants, linked),
+        "socs": records,
+        "known_socs": list(map(_known_soc, settings.socs)),
+    }
     information = {
         **metadata.files,
-        "METADATA": amend(metadata.files["METADATA"], version, _requirements(manifest)),
-        "WHEEL": _WHEEL.format(__version__, tag).encode(),
+        "METADATA": amend(metadata.files["METADATA"], version, requirement_lines(variants, needs)),
+        "WHEEL": (_WHEEL + "".join(f"Tag: {one}\n" for one in each_tag(tag))).encode(),
     }
     members = with_startup(tree, variants, manifest)
     folder = f"{metadata.name}-{version}.dist-info"
     members += [Member.of(f"{folder}/{name}", data) for name, data in sorted(information.items())]
     return Contents(
-        metadata.name, version, tag, tree.package, tuple(members), manifest, _installers(variants)
+        metadata.name,
+        version,
+        tag,
+        tree.package,
+        tuple(members),
+        manifest,
+        _installers(variants),
+        tuple(part for variant in variants for part in variant.debug_parts),
+        tuple(findings),
     )
 
 
 def wheel_version(metadata: Metadata, socs: Sequence[str], settings: Settings) -> str:
     version = settings.wheel_version or metadata.version
-    if not socs or not (settings.label_soc or list(socs) == ["cpu"]):
+    if settings.keeps_version or not socs or not (settings.label_soc or list(socs) == ["cpu"]):
         return version
     label = ".".join(socs).replace("_", ".")  # as pip normalises it
     public, _, local = version.partition("+")
-    return (
-        version
-        if f".{local}".endswith(f".{label}")
-        else f"{public}+{local}{'.' * bool(local)}{label}"
-    )
+    if f".{local}".endswith(f".{label}"):
+        return version
+    return f"{public}+{local}.{label}" if local else f"{public}+{label}"
 
 
 def amend(metadata: bytes, version: str, lines: Sequence[str] = ()) -> bytes:
@@ -66,77 +91,74 @@ def amend(metadata: bytes, version: str, lines: Sequence[str] = ()) -> bytes:
     return "\n".join([head, *added, *([""] * bool(gap)), body]).encode()
 
 
-def _manifest(
-    tree: Tree, variants: Sequence[Variant], name: str, version: str, settings: Settings
-) -> dict[str, Any]:
-    toolchain = variants[0].toolchain
-    socs = [_soc_record(variant, tree.package) for variant in variants]
-    linked = {package for soc in socs for package in soc["links"]}
-    frameworks = toolchain.python.frameworks
+def _linked_versions(variants: Sequence[Variant], needs: Sequence[Needs]) -> dict[str, list[str]]:
+    linked: dict[str, set[str]] = {package: set() for package in LINKS}
+    for variant, need in zip(variants, needs, strict=True):
+        for package in linked.keys() & {*need.exactly, *need.at_least}:
+            linked[package].add(variant.toolchain.python.frameworks[package].version)
+    return {package: _in_order(versions) for package, versions in linked.items()}
+
+
+def _in_order(versions: Iterable[str]) -> list[str]:
+    return sorted(versions, key=lambda version: (version_order(version), version))
+
+
+def _built_with(variants: Sequence[Variant], linked: dict[str, list[str]]) -> dict[str, Any]:
     toolkits = (variant.toolchain.toolkit for variant in variants)
-    glibcs = [m.binary.glibc for variant in variants for m in variant.members if m.binary]
-    return {
-        "format": MANIFEST_FORMAT,
-        "name": name,
-        "version": version,
-        "tag": toolchain.python.tag,
-        "tool": __version__,
+    members = (member for variant in variants for member in variant.members)
+    binaries = [member.binary for member in members if member.binary and member.is_host_code]
+    record: dict[str, Any] = {
         "cann": next((toolkit.version or None for toolkit in toolkits if toolkit), None),
-        **{
-            package: frameworks[package].version if package in linked else None
-            for package in _LINKS
-        },
-        "compiler": toolchain.compiler or None,
-        "glibc": max(glibcs, key=version_order, default="") or None,
-        "socs": socs,
-        "known_socs": list(map(_known_soc, settings.socs)),
+        **{package: ", ".join(versions) or None for package, versions in linked.items()},
+        "compiler": variants[0].toolchain.compiler or None,
+        "glibc": max((b.glibc for b in binaries), key=version_order, default="") or None,
     }
+    jobs = (job for variant in variants for job in variant.jobs)
+    is_debug = any(job.defines.get("CMAKE_BUILD_TYPE", "").lower() == "debug" for job in jobs)
+    sanitizers = sorted({name for binary in binaries for name in binary.sanitizers})
+    aids = [*["debug"] * is_debug, *(f"{name} sanitizer" for name in sanitizers)]
+    if aids:
+        record["not_a_release"] = ", ".join(aids)
+    return record
 
 
 def _known_soc(soc: Soc) -> dict[str, Any]:
     return {"name": soc.name, "arch": soc.arch, "family": soc.family, "chips": list(soc.chips)}
 
 
-def _soc_record(variant: Variant, home: str) -> dict[str, Any]:
-    needed = {name for member in variant.members if member.binary for name in member.binary.needed}
-    frameworks = variant.toolchain.python.frameworks
+def _soc_record(variant: Variant, needs: Needs, home: str) -> dict[str, Any]:
     vendors = {
         found[0] for member in variant.members if (found := _VENDOR_TREE.match(f"/{member.name}"))
     }
-    return {
+    environment = variant.toolchain.python.environment
+    exactly, at_least = dict(needs.exactly), dict(needs.at_least)
+    if not environment:  # there is no choice to make, and the tag keeps other Pythons away
+        exactly.pop("python", None)
+        at_least.pop("python", None)
+    record: dict[str, Any] = {
         "name": variant.soc.name,
         "arch": variant.soc.arch,
         "folder": posixpath.relpath(f"/{variant.folder}", f"/{home}"),
         "operators": {job.operator.name: list(job.operator.packages) for job in variant.jobs},
-        "links": {
-            package: found.minor
-            for package, found in frameworks.items()
-            if found.version and any(map(_LINKS[package].match, needed))
-        },
+        "links": exactly,
         "vendors": sorted(posixpath.relpath(folder, f"/{home}") for folder in vendors),
     }
-
-
-def _requirements(manifest: Mapping[str, Any]) -> list[str]:
-    links = {package: minor for soc in manifest["socs"] for package, minor in soc["links"].items()}
-    lines = []
-    for package, minor in links.items():
-        requirement = f"Requires-Dist: {package}=={minor}.*"
-        # Installed on a machine without CANN, torch_npu stops even `import torch`.
-        if package == "torch_npu" and any(soc["name"] == "cpu" for soc in manifest["socs"]):
-            lines += ["Provides-Extra: npu", f'{requirement}; extra == "npu"']
-        else:
-            lines.append(requirement)
-    return lines
+    if at_least:
+        record["at_least"] = at_least
+    if environment:
+        record["environment"] = environment
+    return record
 
 
 def _installers(variants: Sequence[Variant]) -> dict[str, Path]:
+    """A vendor installer holds nothing of Python's or torch's, so one for each SOC will do."""
+    by_soc = {variant.soc.name: variant for variant in variants}
     installers: dict[str, Path] = {}
-    for variant in variants:
+    for soc, variant in by_soc.items():
         for job in variant.jobs:
             for name in job.entry.names("installer") if job.entry else ():
                 assert job.entry
-                unique = f"{variant.soc.name}-{name}" if len(variants) > 1 else name
+                unique = f"{soc}-{name}" if len(by_soc) > 1 else name
                 if unique in installers:
                     unique = f"{job.operator.name}-{unique}"
                 installers[unique] = job.entry.path(f"installer/{name}")

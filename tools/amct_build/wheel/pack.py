@@ -16,6 +16,7 @@ from ..system.clock import timestamp
 from .zip import Span, write_wheel
 
 Drafts = dict[Path, Path]  # by the path that each is to take
+_DEBUG_ENDING = ".debug.tar.gz"
 
 
 def pack(
@@ -44,14 +45,16 @@ def pack(
             if digests.digest(folder / name) != digests.digest(path):
                 drafts[folder / name] = scratch / "installers" / name
                 files.copy(path, drafts[folder / name])
+        archive = wheel.with_suffix(_DEBUG_ENDING) if contents.debug_parts else None
+        if archive:
+            drafts |= _draft_debug_archive(contents.debug_parts, archive, scratch, digests)
         with signals.held():
             put_in_place(drafts)
             for target in (target for target in drafts if target.suffix == ".py"):
                 files.remove(target.parent / "__pycache__")  # Python misses an edit within a second
             for top in {name.partition("/")[0] for name in marks} - staged.keys():
                 files.remove(tree.staging / top)
-            if folder == tree.dist:
-                _remove_older_wheels(folder, contents.name, wheel)
+            removed = _remove_older(wheel, archive, contents.name) if folder == tree.dist else ()
     finally:
         files.remove(scratch)
 
@@ -65,7 +68,8 @@ def pack(
         with contextlib.suppress(OSError):  # the wheel is made; this only speeds up the next one
             files.write_record(record, {**packed, "staged": marks})
     installers = tuple(folder / name for name in contents.installers)
-    return Wheel(wheel, packed["sha256"], wheel.stat().st_size, contents, installers)
+    size = wheel.stat().st_size
+    return Wheel(wheel, packed["sha256"], size, contents, installers, archive, removed)
 
 
 def staged_names(tree: Tree) -> set[str]:
@@ -116,6 +120,27 @@ def _draft_wheel(
     return {wheel: draft}, {**packed, "spans": spans}
 
 
+def _draft_debug_archive(
+    parts: Sequence[Member], archive: Path, scratch: Path, digests: DigestCache
+) -> Drafts:
+    draft = scratch / archive.name
+
+    def write() -> str:
+        from .debug_archive import write_debug_archive
+
+        with file_errors(draft):
+            write_debug_archive(draft, parts)
+        return files.hash_file(draft)
+
+    files.remove(draft)
+    question = [archive.name, timestamp(), [(part.name, part.digest) for part in parts]]
+    if digests.answer(question, write) == digests.digest(archive):
+        return {}
+    if not draft.exists():  # the answer was remembered, but the archive has gone
+        write()
+    return {archive: draft}
+
+
 def _mark(member: Member, staging: Path) -> str:
     """Stays the same while the member does, and nobody touches its staged file."""
     try:
@@ -162,7 +187,15 @@ def _write(member: Member, path: Path) -> Path:
     return path
 
 
-def _remove_older_wheels(folder: Path, name: str, wheel: Path) -> None:
-    for path in folder.glob("*.whl"):
-        if path != wheel and path.name.partition("-")[0].lower() == name:
-            path.unlink()
+def _remove_older(wheel: Path, archive: Path | None, name: str) -> tuple[Path, ...]:
+    """Remove this project's other wheels and debug archives. Gives the wheels."""
+    older = [
+        path
+        for path in sorted(wheel.parent.iterdir())
+        if path.name.endswith((".whl", _DEBUG_ENDING))
+        and path.name.partition("-")[0].lower() == name
+        and path not in (wheel, archive)
+    ]
+    for path in older:
+        path.unlink()
+    return tuple(path for path in older if path.suffix == ".whl")

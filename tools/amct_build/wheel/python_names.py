@@ -1,4 +1,4 @@
-"""Find libraries that a package's Python opens, and that the wheel lacks."""
+"""Find where a package's Python would not get the library that it names."""
 
 import os
 import posixpath
@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from ..cache.digests import DigestCache
-from ..model import Finding, Member
+from ..model import Finding, Member, Python
+from .loader import is_well_known
 
 _LIBRARY = re.compile(rb"""["'/](lib[\w+-]+\.so(?:\.\d+)*)["']""")  # "libsvd_quant.so"
 _LOOKS_BESIDE_ITSELF = re.compile(rb"__file__|__path__|importlib.resources|\bfiles\(")
-# CANN's, the driver's and torch's are absent from many build machines.
-_PROVIDED = re.compile(
-    r"lib(ascend|acl|hccl|opapi|nnopbase|runtime|dcmi|atb|torch|c10|cuda)\w*\.so"
-)
+# An extension module's endings, in the order that Python tries them.
+_ENDINGS = (".cpython-{version}-{machine}-linux-gnu.so", ".abi3.so", ".so")
 
 
 def missing_libraries(
@@ -25,10 +24,26 @@ def missing_libraries(
         if not member.name.endswith(".py"):
             continue
         for name in _named_by(member, digests):
-            if name not in shipped and not _PROVIDED.match(name) and not is_on_machine(name):
+            is_provided = is_well_known(name) or name.startswith("libcuda")
+            if name not in shipped and not is_provided and not is_on_machine(name):
                 message = f"{posixpath.basename(member.name)} names {name}, which nothing built"
                 fix = "build it with CMake or with `commands`, and see that it is not excluded"
                 yield Finding("warning", "not-built", message, member.origin, fix)
+
+
+def hidden_modules(members: Sequence[Member], python: Python) -> Iterator[Finding]:
+    """Two files that are one module, as when an old build has left one in the package."""
+    version = python.minor.replace(".", "")
+    endings = [ending.format(version=version, machine=python.machine) for ending in _ENDINGS]
+    by_name = {member.name: member for member in members if member.binary}
+    for name, member in by_name.items():
+        module = name.rpartition("/")[2].partition(".")[0]
+        stem = posixpath.join(posixpath.dirname(name), module)
+        twins = [stem + ending for ending in endings if stem + ending in by_name]
+        if twins[:1] == [name] and len(twins) > 1 and by_name[twins[1]].digest != member.digest:
+            first, hidden = map(posixpath.basename, twins[:2])
+            message = f"Python will import {first}, and never {hidden}"
+            yield Finding("warning", "hidden-module", message, member.origin, "remove the old one")
 
 
 def _named_by(member: Member, digests: DigestCache) -> list[str]:

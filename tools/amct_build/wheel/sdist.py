@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import shutil
 import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,9 +11,9 @@ from pathlib import Path
 from ..errors import TreeError
 from ..model import Metadata, Tree
 from ..settings import Settings
-from ..system import files
-from ..system.clock import timestamp
+from ..system import files, process
 from .manifest import amend, wheel_version
+from .tar import header
 
 
 def write_sdist(
@@ -30,21 +31,22 @@ def write_sdist(
         gzip.GzipFile(draft, "wb", mtime=0) as packed,
         tarfile.open(fileobj=packed, mode="w") as archive,
     ):
-        archive.addfile(_header(f"{stem}/PKG-INFO", len(information)), io.BytesIO(information))
+        archive.addfile(header(f"{stem}/PKG-INFO", len(information)), io.BytesIO(information))
         for path in _sources(tree.root, paths, (folder, settings.cache_dir, settings.out)):
             status = path.stat()
             name = f"{stem}/{path.relative_to(tree.root)}"
             with path.open("rb") as stream:
-                archive.addfile(_header(name, status.st_size, status.st_mode), stream)
+                archive.addfile(header(name, status.st_size, status.st_mode), stream)
     files.copy(draft, folder / draft.name)
     files.remove(draft.parent)
     return folder / draft.name
 
 
 def _sources(root: Path, paths: Iterable[str], outputs: Iterable[Path | None]) -> Iterator[Path]:
-    """The tree's files, less environments, caches and earlier output."""
+    """The tree's files, less environments, caches, earlier output and what git ignores."""
     apart = [path.parent for path in root.glob("*/pyvenv.cfg")] + [root / "PKG-INFO"]
     apart += [folder for folder in outputs if folder and root in folder.parents]
+    apart += _ignored_by_git(root)
     for path in paths:
         if not any(files.is_inside(path, folder) for folder in apart):
             if not os.path.isfile(path):
@@ -52,7 +54,12 @@ def _sources(root: Path, paths: Iterable[str], outputs: Iterable[Path | None]) -
             yield Path(path)
 
 
-def _header(name: str, size: int, mode: int = 0) -> tarfile.TarInfo:
-    header = tarfile.TarInfo(name)
-    header.size, header.mtime, header.mode = size, timestamp(), 0o755 if mode & 0o100 else 0o644
-    return header
+def _ignored_by_git(root: Path) -> list[Path]:
+    git = shutil.which("git")
+    if not git:
+        return []
+    options = ["-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+    done = process.capture([git, "ls-files", *options], os.environ, root)
+    names = os.fsdecode(done.output).split("\0")[:-1]
+    # A tree that is ignored as a whole, as an unpacked sdist may be, is not that repository's.
+    return [] if done.code or "./" in names else [root / name for name in names]

@@ -1,26 +1,30 @@
-"""List the files that the wheel holds for each SOC. Nothing is written but patched libraries."""
+"""List the files that the wheel holds for each SOC and environment.
+
+Nothing is written but the libraries that have to change.
+"""
 
 import posixpath
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from ..cache.digests import DigestCache
-from ..errors import ToolchainError, TreeError
+from ..errors import TreeError
 from ..model import Job, Member, Toolchain, Tree, Variant
-from ..socs import Soc
-from ..system import files, process, runpath
+from ..system import runpath
+from .binaries import Editor
 from .contents import members_of
 
 _SOCS_FOLDER = "_socs"
 _ABOVE_WHEEL = "/up" * 32  # stands for the folders above site-packages, which a RUNPATH may reach
 
+Places = Mapping[str, Mapping[str, Member]]  # each library's copies, by their folders
+
 
 class _Layout:
-    """Where one SOC's files lie. With several SOCs, each has a folder of its own."""
+    """Where one variant's files lie. With several variants, each has a folder of its own."""
 
-    def __init__(self, tree: Tree, soc: Soc, members: Sequence[Member], *, alone: bool) -> None:
+    def __init__(self, tree: Tree, name: str, members: Sequence[Member], *, alone: bool) -> None:
         self._usual = "" if tree.is_root_project else f"{tree.package}/"
-        self._new = self._usual if alone else f"{tree.package}/{_SOCS_FOLDER}/{soc.name}/"
+        self._new = self._usual if alone else f"{tree.package}/{_SOCS_FOLDER}/{name}/"
         self._tops = {member.name.partition("/")[0] for member in members} | {"."}
         self.folder = posixpath.normpath(self._new)
 
@@ -33,24 +37,58 @@ class _Layout:
 
 
 def stage(
-    tree: Tree, jobs: Sequence[Job], toolchains: Mapping[Soc, Toolchain], digests: DigestCache
+    tree: Tree, jobs: Sequence[Job], digests: DigestCache, *, strip: bool = False
 ) -> tuple[Variant, ...]:
-    variants = []
-    for soc, toolchain in toolchains.items():
-        shipped = tuple(job for job in jobs if job.soc == soc and job.status != "skipped")
-        members = _without_clashes([m for job in shipped for m in members_of(job, digests)])
-        layout = _Layout(tree, soc, members, alone=len(toolchains) == 1)
-        places = _places(members)
-        placed = []
-        for member in members:
-            wanted = _runpath(member, places, layout, toolchain)
-            member = member._replace(name=layout.place(member.name))
-            placed.append(_with_runpath(member, wanted, toolchain, tree, digests))
-        variants.append(Variant(soc, toolchain, layout.folder, shipped, tuple(placed)))
+    groups: dict[str, list[Job]] = {}
+    for job in jobs:
+        groups.setdefault(job.variant, []).append(job)
+    variants = [
+        _stage_variant(tree, group, digests, strip=strip, alone=len(groups) == 1)
+        for group in groups.values()
+    ]
     if not any(variant.jobs for variant in variants):
         reasons = "\n".join(f"{job.operator.name}: {job.reason}" for job in jobs)
         raise TreeError("no operator is left to ship", output=reasons, fix="choose another --soc")
-    return tuple(variants)
+    return _stored_once(variants)
+
+
+def _stage_variant(
+    tree: Tree, jobs: Sequence[Job], digests: DigestCache, *, strip: bool, alone: bool
+) -> Variant:
+    first = jobs[0]
+    shipped = tuple(job for job in jobs if job.status != "skipped")
+    members = _without_clashes([m for job in shipped for m in members_of(job, digests)])
+    layout = _Layout(tree, first.variant, members, alone=alone)
+    editor = Editor(tree, first.variant, first.toolchain, digests)
+    places = _places(members)
+    placed = []
+    debug_parts = []
+    for member in members:
+        wanted = _runpath(member, places, layout, first.toolchain)
+        renamed = _unambiguous_names(member, places, layout)
+        member = member._replace(name=layout.place(member.name))
+        # Before patchelf, whose files objcopy is known to damage.
+        if strip and member.is_host_code and member.binary and not member.binary.is_object:
+            debug_parts.append(editor.debug_part(member))
+            member = editor.stripped(member)
+        placed.append(editor.relinked(member, wanted, renamed))
+    return Variant(
+        first.soc, first.toolchain, layout.folder, shipped, tuple(placed), tuple(debug_parts)
+    )
+
+
+def _stored_once(variants: Sequence[Variant]) -> tuple[Variant, ...]:
+    """A variant that came out as an earlier one did takes that one's files."""
+    first: dict[object, Variant] = {}
+    shared = []
+    for variant in variants:
+        files = tuple(
+            (member.name.removeprefix(f"{variant.folder}/"), member.digest, member.executable)
+            for member in variant.members
+        )
+        twin = first.setdefault(files, variant)
+        shared.append(variant._replace(folder=twin.folder, members=twin.members))
+    return tuple(shared)
 
 
 def _without_clashes(members: Sequence[Member]) -> list[Member]:
@@ -63,19 +101,43 @@ def _without_clashes(members: Sequence[Member]) -> list[Member]:
     return list(by_name.values())
 
 
-def _places(members: Sequence[Member]) -> dict[str, list[str]]:
-    """The folders that hold each library. A vendor tree has aliases with CANN's own names."""
-    places: dict[str, list[str]] = {}
+def _places(members: Sequence[Member]) -> Places:
+    """A vendor tree has aliases with CANN's own names, so the SONAME has to agree."""
+    places: dict[str, dict[str, Member]] = {}
     for member in members:
         folder, name = posixpath.split(member.name)
         if member.binary and member.binary.soname in ("", name):
-            places.setdefault(name, []).append(folder or ".")
+            places.setdefault(name, {})[folder or "."] = member
     return places
 
 
-def _runpath(
-    member: Member, places: Mapping[str, list[str]], layout: _Layout, toolchain: Toolchain
-) -> str:
+def _unambiguous_names(member: Member, places: Places, layout: _Layout) -> dict[str, str]:
+    """A path for each needed library whose name two operators use for different code.
+
+    By its name alone, the loader would take whichever was loaded first.
+    """
+    here = posixpath.dirname(member.name)
+    renamed = {}
+    for name in member.binary.needed if member.binary else ():
+        copies = places.get(name, {})
+        own = [folder for folder, copy in copies.items() if copy.operator == member.operator]
+        if not own:
+            continue
+        nearest = _nearest(own, here)
+        others = [copy for copy in copies.values() if copy.operator != member.operator]
+        if all(other.digest == copies[nearest].digest for other in others):
+            continue
+        if member.binary and name in member.binary.versions:  # glibc finds those by name alone
+            raise TreeError(
+                f"{member.operator} and {others[0].operator} have different libraries named {name}",
+                where=member.origin,
+                fix="rename one of them: each operator would get the one that was loaded first",
+            )
+        renamed[name] = f"{_entry(layout.place(nearest), layout.place(here or '.'))}/{name}"
+    return renamed
+
+
+def _runpath(member: Member, places: Places, layout: _Layout, toolchain: Toolchain) -> str:
     """The RUNPATH that reaches a member's shipped libraries, and no folder of this machine."""
     binary = member.binary
     if not binary:
@@ -87,7 +149,7 @@ def _runpath(
     reached = {_target(entry, here) for entry in entries if entry.startswith("$ORIGIN")}
     for name in binary.needed:
         if name in places and not reached.intersection(places[name]):
-            nearest = max(places[name], key=lambda place: _closeness(place, here))
+            nearest = _nearest(list(places[name]), here)
             entries.append(_entry(nearest, here))
             reached.add(nearest)
     if layout.place(member.name) == member.name:
@@ -101,8 +163,8 @@ def _runpath(
     return ":".join(map(moved, entries))
 
 
-def _closeness(one: str, other: str) -> int:
-    return len(posixpath.commonpath([f"/{one}", f"/{other}"]))
+def _nearest(folders: Sequence[str], here: str) -> str:
+    return max(folders, key=lambda folder: len(posixpath.commonpath([f"/{folder}", f"/{here}"])))
 
 
 def _target(entry: str, here: str) -> str:
@@ -112,46 +174,3 @@ def _target(entry: str, here: str) -> str:
 def _entry(target: str, here: str) -> str:
     way = posixpath.relpath(f"{_ABOVE_WHEEL}/{target}", f"{_ABOVE_WHEEL}/{here}")
     return f"$ORIGIN/{way}".removesuffix("/.")
-
-
-def _with_runpath(
-    member: Member, wanted: str, toolchain: Toolchain, tree: Tree, digests: DigestCache
-) -> Member:
-    if not member.binary or wanted == member.binary.runpath:
-        return member
-    path = _patch(member, wanted, toolchain, tree.private / "patched", digests)
-    patched = member.binary._replace(runpath=wanted)
-    size = path.stat().st_size
-    return member._replace(content=path, digest=digests.digest(path), size=size, binary=patched)
-
-
-def _patch(
-    member: Member, wanted: str, toolchain: Toolchain, folder: Path, digests: DigestCache
-) -> Path:
-    assert isinstance(member.content, Path)
-    assert member.binary
-    patchelf = toolchain.programs.get("patchelf")
-    if not patchelf:
-        raise ToolchainError(
-            f"found no patchelf, which {member.name} needs", fix="pip install patchelf"
-        )
-    path = folder / member.name
-
-    def patch() -> str:
-        files.remove(path)
-        files.copy(source, path)
-        path.chmod(0o755)
-        change = ["--set-rpath", wanted] if wanted else ["--remove-rpath"]
-        done = process.capture([patchelf, *kind, *change, path])
-        if done.code:
-            raise ToolchainError(
-                "patchelf could not set a RUNPATH", output=done.text, where=member.origin
-            )
-        return digests.digest(path, ours=True)
-
-    source = member.content
-    kind = ["--force-rpath"] if member.binary.old_rpath else []
-    patched = digests.answer(["patch", member.digest, wanted, digests.digest(patchelf)], patch)
-    if patched != digests.digest(path):  # the answer was remembered, but the file has changed
-        patch()
-    return path

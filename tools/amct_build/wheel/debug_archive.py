@@ -1,0 +1,28 @@
+"""What `--strip` took from the libraries, laid out as debuggers look for it."""
+
+import gzip
+import tarfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..model import Member
+from .tar import header
+
+
+def write_debug_archive(path: Path, parts: Sequence[Member]) -> None:
+    by_name = {_name(part): part for part in parts}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        gzip.GzipFile(path, "wb", compresslevel=6, mtime=0) as packed,
+        tarfile.open(fileobj=packed, mode="w") as archive,
+    ):
+        for name, part in sorted(by_name.items()):
+            with part.path.open("rb") as stream:
+                archive.addfile(header(name, part.size), stream)
+
+
+def _name(part: Member) -> str:
+    build_id = part.binary.build_id if part.binary else ""
+    if not build_id:  # gdb's `symbol-file` loads it
+        return f"{part.name}.debug"
+    return f".build-id/{build_id[:2]}/{build_id[2:]}.debug"

@@ -1,0 +1,101 @@
+"""Which versions of Python, torch and torch_npu a variant's libraries work with."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..cache.digests import DigestCache
+from ..model import COMPILE_COMMANDS, Member, Variant
+from ..system import elf
+from ..system.versions import version_order
+from . import policies
+from .symbols import PYTHON_SYMBOL, TORCH_CPP_SYMBOL
+
+LINKS = {"torch": re.compile(r"lib(torch|c10)"), "torch_npu": re.compile(r"libtorch_npu")}
+_FOR_ONE_PYTHON = re.compile(r"libpython3\.|libtorch_python|\.cpython-\d+")
+_LIMITED_API = re.compile(rb"-DPy_LIMITED_API=0[xX]0?3([0-9a-fA-F]{2})[0-9a-fA-F]{4}")  # 0x030A0000
+
+
+class Needs(NamedTuple):
+    """Minor versions, by their packages. Python counts as the package `python`."""
+
+    exactly: dict[str, str]
+    at_least: dict[str, str]
+
+
+def needs_of(variant: Variant, digests: DigestCache, *, with_python: bool) -> Needs:
+    needs = Needs({}, {})
+    libraries = [member for member in variant.members if member.is_host_code]
+    for package, found in variant.toolchain.python.frameworks.items():
+        users = [member for member in libraries if _links(member, package)]
+        if not users or not found.version:
+            continue
+        if package == "torch" and all(_keeps_to_stable_torch(user, digests) for user in users):
+            targets = [user.binary.stable_torch for user in users if user.binary]
+            needs.at_least[package] = max(targets, key=version_order)
+        else:
+            needs.exactly[package] = found.minor
+    if with_python:
+        _add_python(needs, variant, digests)
+    return needs
+
+
+def _links(member: Member, package: str) -> bool:
+    return bool(member.binary and any(map(LINKS[package].match, member.binary.needed)))
+
+
+def _keeps_to_stable_torch(member: Member, digests: DigestCache) -> bool:
+    """Its mark says what was asked for, but a static library may have brought in more."""
+
+    def look() -> bool:
+        return not any(map(TORCH_CPP_SYMBOL.match, elf.read_symbols(member.path).required))
+
+    is_marked = member.binary and member.binary.stable_torch
+    return bool(is_marked and digests.answer(["stable torch", member.digest], look))
+
+
+def _add_python(needs: Needs, variant: Variant, digests: DigestCache) -> None:
+    built_with = variant.toolchain.python.minor
+    uses = {
+        member.name: _python_use(member, digests)
+        for member in variant.members
+        if member.is_host_code
+    }
+    users = {name: use for name, use in uses.items() if use}
+    if not users:
+        return
+    # Macros compile to direct reads of Python's structures, so the symbols alone prove nothing.
+    # The name says that its author compiled it for the stable ABI.
+    if "unstable" in users.values() or not all(name.endswith(".abi3.so") for name in users):
+        needs.exactly["python"] = built_with
+    else:
+        targets = list(_limited_apis(variant)) or [built_with]
+        needs.at_least["python"] = max([*targets, *users.values()], key=version_order)
+
+
+def _python_use(member: Member, digests: DigestCache) -> str:
+    """The oldest Python whose stable ABI has all that it uses; else "unstable", or "" for none."""
+
+    def look() -> str:
+        required = elf.read_symbols(member.path).required
+        used = [os.fsdecode(symbol) for symbol in required if PYTHON_SYMBOL.match(symbol)]
+        if not used:
+            return ""
+        stable = policies.stable_python_symbols()
+        if not all(symbol in stable for symbol in used):
+            return "unstable"
+        return "{}.{}".format(*max(stable[symbol] for symbol in used))
+
+    assert member.binary
+    if any(map(_FOR_ONE_PYTHON.search, [member.name, *member.binary.needed])):
+        return "unstable"
+    return str(digests.answer(["use of Python", member.digest], look))
+
+
+def _limited_apis(variant: Variant) -> Iterator[str]:
+    """The versions that its sources were compiled for, as far as CMake has told."""
+    for job in variant.jobs:
+        commands = job.entry.path(COMPILE_COMMANDS).read_bytes() if job.entry else b""
+        for minor in _LIMITED_API.findall(commands):
+            yield f"3.{int(minor, 16)}"

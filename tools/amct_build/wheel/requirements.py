@@ -1,0 +1,103 @@
+"""The wheel's requirements of torch and torch_npu, which admit just the versions that work."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from ..cache.digests import DigestCache
+from ..errors import SettingsError
+from ..model import Finding, Metadata, Variant
+from ..system.versions import version_order
+from .needs import LINKS, Needs
+
+_OWN_REQUIREMENT = re.compile(r"^Requires-Dist: *(torch(?:[-_]npu)?(?![\w.-]).*)", re.M | re.I)
+
+
+def requirement_lines(variants: Sequence[Variant], needs: Sequence[Needs]) -> list[str]:
+    """Lines of METADATA. `needs` has one item for each variant."""
+    environments: dict[str, list[Needs]] = {}
+    for variant, need in zip(variants, needs, strict=True):
+        environments.setdefault(variant.toolchain.python.environment, []).append(need)
+    merged = [_for_all_socs(group) for group in environments.values()]
+    pythons = sorted({variant.toolchain.python.minor for variant in variants}, key=version_order)
+    lines = []
+    for package in LINKS:
+        # Installed on a machine without CANN, torch_npu stops even `import torch`.
+        is_optional = package == "torch_npu" and any(variant.soc.is_cpu for variant in variants)
+        for versions, markers in _by_python(package, merged, pythons):
+            if is_optional:
+                lines.append("Provides-Extra: npu")
+                markers.append('extra == "npu"')
+            condition = f"; {' and '.join(markers)}" if markers else ""
+            lines.append(f"Requires-Dist: {package}{versions}{condition}")
+    return list(dict.fromkeys(lines))
+
+
+def _for_all_socs(needs: Sequence[Needs]) -> Needs:
+    exactly = {package: minor for need in needs for package, minor in need.exactly.items()}
+    floors = [pair for need in needs for pair in need.at_least.items() if pair[0] not in exactly]
+    return Needs(exactly, dict(sorted(floors, key=lambda pair: version_order(pair[1]))))
+
+
+def _by_python(
+    package: str, needs: Sequence[Needs], pythons: Sequence[str]
+) -> list[tuple[str, list[str]]]:
+    """Specifiers and their markers. Code that is for one Python says nothing about another."""
+    found = {
+        python: _specifier(package, [need for need in needs if _runs_on(need, python)])
+        for python in pythons
+    }
+    if len(set(found.values())) == 1:
+        return [(text, []) for text in set(found.values()) if text]
+    return [(text, [f'python_version == "{python}"']) for python, text in found.items() if text]
+
+
+def _runs_on(need: Needs, python: str) -> bool:
+    oldest = version_order(need.at_least.get("python", python))
+    return need.exactly.get("python", python) == python and oldest <= version_order(python)
+
+
+def _specifier(package: str, needs: Sequence[Needs]) -> str:
+    """Such as `>=2.7,<2.11,!=2.8.*,!=2.9.*`; "" if none of them needs the package."""
+    exact = [version_order(need.exactly[package]) for need in needs if package in need.exactly]
+    floors = [version_order(need.at_least[package]) for need in needs if package in need.at_least]
+    if not exact and not floors:
+        return ""
+    majors = {major for major, _ in (*exact, *floors)}
+    if len(majors) > 1:
+        problem = f"one wheel cannot require two major versions of {package}"
+        raise SettingsError(problem, fix="build a wheel for each")
+    (major,) = majors
+    built = {minor for _, minor in exact}
+    last = min(minor for _, minor in floors) if floors else max(built)
+    first = min(last, *built) if built else last
+    if not floors and first == last:
+        return f"=={major}.{first}.*"
+    top = [] if floors else [f"<{major}.{last + 1}"]
+    gaps = [f"!={major}.{minor}.*" for minor in range(first, last) if minor not in built]
+    return ",".join([f">={major}.{first}", *top, *gaps])
+
+
+def check_own_requirements(
+    metadata: Metadata, linked: Mapping[str, Sequence[str]], digests: DigestCache
+) -> Iterator[Finding]:
+    """Tell where the tree's own metadata shuts out a version that was built against."""
+    for line in _OWN_REQUIREMENT.findall(metadata.files["METADATA"].decode().partition("\n\n")[0]):
+        package = "torch_npu" if line.lower()[6:9] == "npu" else "torch"
+        for version in linked.get(package, ()):
+            if not _admits(line, version, digests):
+                message = f"the tree requires {line}, but was built against {package} {version}"
+                fix = f"remove it, as ops_build requires {package} itself; or build with that one"
+                yield Finding("warning", "requirement", message, "", fix)
+
+
+def _admits(line: str, version: str, digests: DigestCache) -> bool:
+    def look() -> bool:
+        from packaging.requirements import Requirement
+
+        try:
+            requirement = Requirement(line)
+            return bool(requirement.marker) or requirement.specifier.contains(version, True)
+        except ValueError:  # a version or a line that pip will judge
+            return True
+
+    return bool(digests.answer(["admits", line, version], look))

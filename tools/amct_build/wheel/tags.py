@@ -1,0 +1,81 @@
+"""The wheel's tags: those of the Pythons that built it or, on request, the widest that are true."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+
+from ..cache.digests import DigestCache
+from ..model import Finding, Member, Variant
+from ..system import elf
+from ..system.versions import version_order
+from . import policies
+from .loader import Loader
+from .needs import Needs
+
+
+def plain_tag(variants: Sequence[Variant]) -> str:
+    """Such as `cp310.cp311-cp310.cp311-linux_x86_64`."""
+    pythons = sorted((v.toolchain.python for v in variants), key=lambda p: version_order(p.minor))
+    parts = zip(*(python.tag.split("-") for python in pythons), strict=True)
+    return "-".join(".".join(dict.fromkeys(part)) for part in parts)
+
+
+def each_tag(tag: str) -> list[str]:
+    """All that a tag with dots stands for."""
+    pythons, abis, platform = tag.split("-")
+    return [f"{py}-{abi}-{platform}" for py in pythons.split(".") for abi in abis.split(".")]
+
+
+def portable_tag(
+    variants: Sequence[Variant], needs: Sequence[Needs], digests: DigestCache
+) -> tuple[str, list[Finding]]:
+    """The tag, and why it is not for manylinux, if it is not."""
+    pythons, _, platform = plain_tag(variants).rpartition("-")
+    floors = [need.at_least["python"] for need in needs if "python" in need.at_least]
+    if not any("python" in need.exactly for need in needs):
+        oldest = max(floors, key=version_order, default="").replace(".", "")
+        pythons = f"cp{oldest}-abi3" if oldest else "py3-none"
+
+    machine = variants[0].toolchain.python.machine
+    libraries = list(_outside_needs(variants))
+    question = ["manylinux", machine, [(member.digest, names) for member, names in libraries]]
+    policy, obstacle = digests.answer(question, lambda: _widest_policy(machine, libraries))
+    if policy:
+        return f"{pythons}-{policy}_{machine}", []
+    message = f"the wheel keeps the tag {platform}, which PyPI refuses: {obstacle}"
+    fix = "link it statically or ship it in the package, and build in a manylinux image"
+    return f"{pythons}-{platform}", [Finding("warning", "not-portable", message, "", fix)]
+
+
+def _outside_needs(variants: Sequence[Variant]) -> Iterator[tuple[Member, list[str]]]:
+    """Each library, and the libraries that it takes from the user's system."""
+    for variant in variants:
+        code = [member for member in variant.members if member.is_host_code]
+        from_system = Loader.of(variant.toolchain).from_system(code)
+        yield from ((member, from_system[member.name]) for member in code)
+
+
+def _widest_policy(machine: str, libraries: Sequence[tuple[Member, list[str]]]) -> tuple[str, str]:
+    """Its name; or else what is in the way of even the narrowest."""
+    obstacle = ""
+    for policy in policies.manylinux(machine):
+        found = (text for member, names in libraries for text in _obstacles(policy, member, names))
+        obstacle = next(found, "")
+        if not obstacle:
+            return policy.name, ""
+    return "", obstacle
+
+
+def _obstacles(policy: policies.Policy, member: Member, needed: Sequence[str]) -> Iterator[str]:
+    assert member.binary
+    name = posixpath.basename(member.name)
+    for library in needed:
+        if not policy.has_library(library):
+            yield f"{name} needs {library}"
+        for version in member.binary.versions.get(library, ()):
+            if not policy.has_version(version):
+                yield f"{name} needs {version} of {library}"
+        if library in policy.banned:
+            required = elf.read_symbols(member.path).required
+            for symbol in policy.banned[library]:
+                if symbol.encode() in required:
+                    yield f"{name} needs {symbol} of {library}"
