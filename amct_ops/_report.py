@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from . import _runtime
+from . import _runtime, _versions
 
 
 def report(manifest: dict[str, Any]) -> int:
@@ -18,7 +18,8 @@ def report(manifest: dict[str, Any]) -> int:
     held |= {field: manifest[field] for field in fields if manifest.get(field)}
 
     seen = {
-        name: _runtime.installed_version(name) or "not installed" for name in ("torch", "torch_npu")
+        name: _versions.installed_version(name) or "not installed"
+        for name in ("torch", "torch_npu")
     }
     try:
         chip, soc = _runtime.detect(manifest)

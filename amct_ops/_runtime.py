@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import _chip
+from . import _chip, _versions
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def start_project(manifest: Record, first_package: str) -> None:
 
 def prepare(manifest: Record) -> Record:
     """The wheel's SOC for this machine. Raises ImportError if there is none."""
-    socs = _best_builds(manifest["socs"])
+    socs = _versions.best_builds(manifest["socs"])
     checked = os.environ.get(SKIP_VARIABLE, "").lower() in ("", "0", "false", "no", "off")
     # CANN's libraries read the vendor path once, as they load, and asking for the chip loads them.
     if len(socs) == 1:
@@ -69,8 +69,8 @@ def prepare(manifest: Record) -> Record:
         soc = _choose(manifest, socs)
         _add_vendors(soc)
     if checked:
-        _check_glibc(manifest)
-        _check_versions(manifest, soc)
+        _versions.check_glibc(manifest)
+        _versions.check_packages(manifest, soc)
     return soc
 
 
@@ -92,24 +92,6 @@ def detect(manifest: Record) -> tuple[str, Record | None]:
         ):
             return f"{SOC_VARIABLE}={given}", soc
     raise ImportError(f"{SOC_VARIABLE}={given} names no SOC; choose from {_names(known)}")
-
-
-def installed_version(package: str) -> str:
-    """A package's version, read without importing it; "" if it is not installed."""
-    if package == "python":
-        return "{}.{}.{}".format(*sys.version_info)
-    if version := getattr(sys.modules.get(package), "__version__", ""):
-        return str(version)
-    for site in sys.path:
-        try:
-            with open(os.path.join(site, package, "version.py"), "rb") as stream:
-                lines = stream.read().decode(errors="replace").splitlines()
-        except OSError:
-            continue
-        for line in lines:
-            if line.startswith("__version__"):
-                return line.partition("=")[2].strip().strip("'\"")
-    return ""
 
 
 def _has_chip(soc: Record, chip: str) -> bool:
@@ -138,8 +120,8 @@ def _check_chip(manifest: Record, soc: Record) -> None:
         raise _wrong_chip(manifest, chip, seen, seen["name"])
     elif not seen and soc["arch"] in _NEWER_ARCHS and _is_older_chip(chip.lower()):
         raise ImportError(
-            f"{_this_wheel(manifest)} was built for {_held(manifest)}, which the older chip "
-            f"{chip} cannot run. Ask its maker whether there is a wheel for that chip."
+            f"{_what_it_holds(manifest)}, which the older chip {chip} cannot run. "
+            "Ask its maker whether there is a wheel for that chip."
         )
 
 
@@ -169,88 +151,17 @@ def _choose(manifest: Record, socs: list[Record]) -> Record:
     )
 
 
-def _this_wheel(manifest: Record) -> str:
-    return f"{_PACKAGE} {manifest['version']}"
-
-
-def _held(manifest: Record) -> str:
-    return ", ".join(dict.fromkeys(f"{soc['name']} ({soc['arch']})" for soc in manifest["socs"]))
+def _what_it_holds(manifest: Record) -> str:
+    held = dict.fromkeys(f"{soc['name']} ({soc['arch']})" for soc in manifest["socs"])
+    return f"{_versions.this_wheel(manifest)} was built for {', '.join(held)}"
 
 
 def _wrong_chip(manifest: Record, chip: str, seen: Record, rebuild: str) -> ImportError:
     return ImportError(
-        f"{_this_wheel(manifest)} was built for {_held(manifest)}, but this machine is "
-        f"{seen['name']} ({seen['arch']}; {chip}). Install a wheel for {seen['name']}, or ask its "
-        f"maker for one: `ops_build --soc {rebuild}` builds it."
+        f"{_what_it_holds(manifest)}, but this machine is {seen['name']} ({seen['arch']}; {chip}). "
+        f"Install a wheel for {seen['name']}, or ask its maker for one: "
+        f"`ops_build --soc {rebuild}` builds it."
     )
-
-
-def _minor(version: str) -> list[int]:
-    return [int(part) for part in version.split(".")[:2] if part.isdigit()]
-
-
-def _unmet(soc: Record) -> list[str]:
-    """The packages that are installed in another version than this build works with."""
-    floors = soc.get("at_least", {})
-    unmet = []
-    for package, wanted in {**soc["links"], **floors}.items():
-        found = _minor(installed_version(package))
-        fits = found >= _minor(wanted) if package in floors else found == _minor(wanted)
-        if found and not fits:
-            unmet.append(package)
-    return unmet
-
-
-def _best_builds(socs: list[Record]) -> list[Record]:
-    """For each SOC, the build for the environment that is most like this one."""
-
-    def distance(soc: Record) -> tuple[bool, int]:
-        unmet = _unmet(soc)
-        return "python" in unmet, len(unmet)
-
-    builds: dict[str, list[Record]] = {}
-    for soc in socs:
-        builds.setdefault(soc["name"], []).append(soc)
-    return [min(all_, key=distance) if len(all_) > 1 else all_[0] for all_ in builds.values()]
-
-
-def _check_versions(manifest: Record, soc: Record) -> None:
-    for package in _unmet(soc):
-        is_floor = package in soc.get("at_least", {})
-        minor = soc["at_least" if is_floor else "links"][package]
-        requirement = f"{package}>={minor}" if is_floor else f"{package}=={minor}.*"
-        cure = (
-            f"Use Python {minor}" if package == "python" else f"Run `pip install '{requirement}'`"
-        )
-        raise ImportError(
-            f"{_this_wheel(manifest)} was built for {_built_for(manifest, soc, package)}, but "
-            f"{package} {installed_version(package)} is installed. {cure}, or ask its maker for a "
-            f"wheel for this environment: `ops_build --soc {_names(manifest['socs'], ',')}` "
-            "builds one here."
-        )
-
-
-def _built_for(manifest: Record, soc: Record, package: str) -> str:
-    if package in soc.get("at_least", {}):
-        return f"{package} {soc['at_least'][package]} or later"
-    if "environment" not in soc:
-        return f"{package} {manifest[package]}"
-    builds = (other["links"].items() for other in manifest["socs"] if other["name"] == soc["name"])
-    texts = (" with ".join(f"{name} {minor}" for name, minor in links) for links in builds)
-    return " or ".join(dict.fromkeys(texts))
-
-
-def _check_glibc(manifest: Record) -> None:
-    try:
-        found = (os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2]
-    except (OSError, ValueError):  # another C library
-        return
-    if found and _minor(found) < _minor(manifest["glibc"] or ""):
-        raise ImportError(
-            f"{_this_wheel(manifest)} needs glibc {manifest['glibc']}, but this machine has "
-            f"{found}. Use a newer system, or ask its maker for a wheel that was built on an older "
-            "one, such as a manylinux image."
-        )
 
 
 def _add_vendors(soc: Record) -> None:

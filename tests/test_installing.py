@@ -135,6 +135,10 @@ def test_editable_install_follows_python_at_once_and_libraries_after_a_build(
     )
     install(project, installer, "-e", ".", "-C", f"soc={socs}")
     assert project.use(SHOW).stdout == "dav-3510\n"
+    resource = (
+        "import importlib.resources as r; print((r.files('amct_ops.a') / 'liba.so').exists())"
+    )
+    assert project.use(resource).stdout == "True\n"
 
     project.write("a/python/a/sub/new.py", "WORD = 'new'")
     project.append("a/python/a/__init__.py", "from .sub.new import WORD")

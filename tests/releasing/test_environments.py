@@ -191,6 +191,22 @@ def test_one_wheel_serves_real_torches_on_several_pythons(empty, others, tmp_pat
     assert "but torch 2.13.0" in empty.python("-c", "import amct_ops", check=False).stderr
 
 
+@pytest.mark.slow
+def test_code_for_one_python_ties_its_torch_to_that_python(solo, others):
+    solo.append("a/CMakeLists.txt", LINK_TORCH)
+    solo.append("a/a.c", "void *PyList_New(long); void *make(void) { return PyList_New(0); }")
+    solo.build("--soc", "cpu", "--portable", "--python", ",".join(others.values()))
+    assert "-cp310.cp312-cp310.cp312-manylinux" in solo.wheel.name
+    assert requirements(solo) == [
+        'torch==2.7.*; python_version == "3.10"',
+        'torch==2.10.*; python_version == "3.12"',
+    ]
+    code = "import torch; from amct_ops import a; print(a.value())"
+    for python in others.values():
+        assert solo.python("-c", code, python=python).stdout == "cpu\n"
+    assert "Use Python 3.10" in solo.python("-c", code, check=False).stderr
+
+
 STABLE_CMAKE = """
     cmake_minimum_required(VERSION 3.18)
     project(a CXX)

@@ -83,6 +83,17 @@ def test_prebuilt_libraries_of_the_tree_ship_and_stay_fresh(solo, tmp_path):
     assert other.value("a") == "two"
 
 
+def test_helper_that_is_built_among_the_sources_ships_from_the_cache_too(solo, tmp_path):
+    with_helper(solo, "a")
+    place = "LIBRARY_OUTPUT_DIRECTORY ${CMAKE_SOURCE_DIR}/lib"
+    solo.append("a/CMakeLists.txt", f"set_target_properties(kernels PROPERTIES {place})")
+    other = solo.checkout(tmp_path / "other/tree")
+    solo.build()
+    assert other.build() == {"a": "cached"}
+    assert other.last["sha256"] == solo.last["sha256"]
+    assert other.value("a") == "a"
+
+
 def test_library_that_only_this_machine_has_is_told(solo):
     path = library(solo, "../lib/librare.so")
     solo.env["LD_LIBRARY_PATH"] = str(path.resolve().parent)

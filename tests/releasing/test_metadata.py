@@ -5,7 +5,15 @@ import tarfile
 
 import pytest
 
-from trees import SETUP_PY, environment_seeing_ours, git, members, run
+from trees import (
+    SETUP_PY,
+    empty_environment,
+    environment_seeing_ours,
+    git,
+    index_environment,
+    members,
+    run,
+)
 
 BACK_END = '[build-system]\nrequires = ["amct-ops-build"]\nbuild-backend = "amct_build.backend"\n'
 PROJECT = '[project]\nname = "amct_ops"\nversion = "1.0.0"\n'
@@ -98,6 +106,17 @@ def test_licence_ships_unasked_and_follows_its_file(solo, metadata):
         assert [shipped[name] for name in shipped if name.endswith("/LICENSE")] == [terms]
     assert str(solo.root) not in solo.metadata()
     run([sys.executable, "-m", "twine", "check", solo.wheel])
+
+
+@pytest.mark.slow
+def test_licence_expression_is_read_beside_an_old_setuptools(solo, tmp_path):
+    python = empty_environment(tmp_path / "old")
+    pip = [sys.executable, "-m", "pip", "--python", python]
+    run([*pip, "install", "setuptools==70.1.0"], env=index_environment(solo.env))
+    solo.write("pyproject.toml", '[project]\nname="amct_ops"\ndynamic=["version"]\nlicense="MIT"')
+    solo.write("setup.py", "import setuptools; setuptools.setup(version='1.0.0', packages=[])")
+    solo.build("--python", python)
+    assert "\nLicense-Expression: MIT\n" in solo.metadata()
 
 
 def test_empty_list_of_licence_files_is_obeyed(solo):

@@ -47,6 +47,9 @@ def gather(
 ) -> Entry:
     """An entry with no facts yet. `written` and `read` are the paths in the tree that were."""
     found = _survey(build_dir)
+    for path in map(Path, sorted(filter(elf.is_library_name, written))):
+        if path.is_file():  # a helper whose output folder is among the sources
+            found.libraries.setdefault(path.name, path)
     made = installed_files(job, build_dir) if job.operator.settings.install else {}
     made |= {f"installer/{path.name}": path for path in found.installers}
     in_packages = _package_files(job, written)

@@ -32,6 +32,8 @@ _IMPORTS_CLOCK = re.compile(r"^\s*(import|from)\b.*\b(date)?time\b", re.MULTILIN
 _NO_VERSION = re.compile(rb"^Version: 0\.0\.0$", re.MULTILINE)
 _VERSION_PLUG_IN = re.compile(r"setuptools[-_](scm|git[-_]versioning)", re.IGNORECASE)
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+# It needs `wheel`, it is absent, or it is older than `license = "MIT"`.
+_SIGNS_OF_AN_UNFIT_SETUPTOOLS = ("bdist_wheel", "named 'setuptools'", "project.license")
 _SHOWN_LINES = 12
 
 
@@ -94,7 +96,7 @@ class _Hook:
 
     def call(self) -> dict[str, bytes]:
         root = self._tree.root
-        # Unlike ours, the target may lack setuptools, or have one too old to do without `wheel`.
+        # Unlike ours, the target may lack setuptools, or have too old a one.
         for python in dict.fromkeys([self._toolchain.python.executable, sys.executable]):
             out = files.fresh_folder(self._scratch / "out")
             try:
@@ -112,7 +114,7 @@ class _Hook:
                 problem = f"{plug_in} gives the version, and is not installed for {python}"
             except ChildProcessError:
                 problem = self._output
-                if not any(word in problem for word in ("bdist_wheel", "named 'setuptools'")):
+                if not any(word in problem for word in _SIGNS_OF_AN_UNFIT_SETUPTOOLS):
                     break
             except pyproject_hooks.HookMissing:
                 problem = "the tree's build back end cannot give metadata without building"

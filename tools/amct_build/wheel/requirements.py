@@ -48,7 +48,10 @@ def _by_python(
     }
     if len(set(found.values())) == 1:
         return [(text, []) for text in set(found.values()) if text]
-    return [(text, [f'python_version == "{python}"']) for python, text in found.items() if text]
+    markers = {python: f'python_version == "{python}"' for python in pythons}
+    if not any("python" in need.exactly for need in needs):  # an abi3 tag admits later Pythons
+        markers[pythons[-1]] = f'python_version >= "{pythons[-1]}"'
+    return [(text, [markers[python]]) for python, text in found.items() if text]
 
 
 def _runs_on(need: Needs, python: str) -> bool:
