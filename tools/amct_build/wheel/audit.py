@@ -162,7 +162,8 @@ def _check_system_libraries(
     names = sorted({name for needed in from_system.values() for name in needed})
 
     def look() -> list[str]:
-        return [name for name in names if not policies.manylinux(machine)[-1].has_library(name)]
+        newest = policies.manylinux(machine)[-1:]
+        return [name for policy in newest for name in names if not policy.has_library(name)]
 
     unusual = digests.answer(["not on every Linux", names], look)
     for member in code:

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..model import Distribution, Member, Toolchain
 from ..system import files
 
-_SYSTEM_FOLDERS = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib")
+_SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib", "/usr/local/lib")
 # torch's, CANN's and the driver's, which many build machines lack.
 _WELL_KNOWN = re.compile(
     r"lib(ascend|acl|hccl|opapi|nnopbase|runtime|dcmi|drvdsmi|atb|torch|c10)\w*\.so"
@@ -29,10 +29,10 @@ class Loader:
         folders: Sequence[str],
         toolkit: Path | None = None,
     ) -> None:
-        """`folders` are searched after the system's and the frameworks'."""
+        """`folders` are searched first, as LD_LIBRARY_PATH is."""
         own = [str(found.folder / "lib") for found in frameworks.values()]
         multiarch = [f"{lib}/{machine}-linux-gnu" for lib in ("/lib", "/usr/lib")]
-        self.folders = [*multiarch, *_SYSTEM_FOLDERS, *own, *folders]
+        self.folders = [*folders, *own, *multiarch, *_SYSTEM_FOLDERS]
         in_toolkit = [folder for folder in folders if toolkit and files.is_inside(folder, toolkit)]
         self._provided_folders = [*own, *in_toolkit]
         self._found: dict[str, str | None] = {}

@@ -11,8 +11,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import ToolchainError
-
 _THE_LOADER = re.compile(r"ld-linux[\w-]*\.so\.\d")  # ld-linux-x86-64.so.2
 
 
@@ -32,12 +30,12 @@ class Policy(NamedTuple):
 
 @functools.cache
 def manylinux(machine: str) -> list[Policy]:
-    """The policies for a machine, the widest first."""
+    """The policies for a machine, the widest first. None, if auditwheel does not have them."""
     # Its data is read, and not its code, which is slow to import and has no public interface.
     spec = importlib.util.find_spec("auditwheel")
     path = Path(spec.origin or "" if spec else "").parent / "policy/manylinux-policy.json"
     if not path.is_file():
-        raise ToolchainError("found no manylinux policy", fix="pip install 'auditwheel>=6.4'")
+        return []
     rows = sorted(json.loads(path.read_bytes()), key=lambda row: -row["priority"])
     return [
         Policy(row["name"], row["lib_whitelist"], row["symbol_versions"][machine], row["blacklist"])

@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 
 from ..cache.digests import DigestCache
+from ..errors import ToolchainError
 from ..model import Finding, Member, Variant
 from ..system import elf
 from ..system.versions import version_order
@@ -56,6 +57,8 @@ def _outside_needs(variants: Sequence[Variant]) -> Iterator[tuple[Member, list[s
 
 def _widest_policy(machine: str, libraries: Sequence[tuple[Member, list[str]]]) -> tuple[str, str]:
     """Its name; or else what is in the way of even the narrowest."""
+    if not policies.manylinux(machine):
+        raise ToolchainError("found no manylinux policy", fix="pip install 'auditwheel==6.*'")
     obstacle = ""
     for policy in policies.manylinux(machine):
         found = (text for member, names in libraries for text in _obstacles(policy, member, names))
