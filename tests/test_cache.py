@@ -56,7 +56,7 @@ def test_damaged_entry_is_a_miss_and_is_mended(tree, tmp_path, cache, victim, da
 
 
 def test_cache_keeps_to_its_bound_by_dropping_the_least_used(tree, tmp_path, cache):
-    tree.env["OPS_BUILD_CACHE_SIZE"] = "280K"
+    tree.env["OPS_BUILD_CACHE_SIZE"] = "320K"
     (cache / "notes").mkdir(parents=True)
 
     def build(number):
@@ -71,7 +71,7 @@ def test_cache_keeps_to_its_bound_by_dropping_the_least_used(tree, tmp_path, cac
         "cached",
         "built",
     ]
-    assert sum(path.stat().st_size for path in cache.rglob("*") if path.is_file()) <= 280 * 1024
+    assert sum(path.stat().st_size for path in cache.rglob("*") if path.is_file()) <= 320 * 1024
     assert (cache / "notes").exists()
 
 

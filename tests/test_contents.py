@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from trees import SETUP_PY, git, members, returning, run
+from trees import SETUP_PY, backdate, git, members, returning, run
 
 TAG = sys.implementation.cache_tag
 HELPER = """
@@ -253,6 +253,8 @@ def test_metadata_follows_what_setup_py_reads(tree, version):
 def test_setup_py_sees_the_tree_as_git_does_and_is_kept(solo):
     version = "__import__('subprocess').check_output('git describe --dirty'.split(), text=True)"
     solo.write("setup.py", SETUP_PY.replace('"1.0.0"', f"{version}.strip().replace('-', '+')"))
+    for path in solo.root.rglob("*"):
+        backdate(path)  # git rewrites an index that is as young as its files
     git(solo.root, "init")
     git(solo.root, "add", "--all")
     git(solo.root, "commit", "--message", "All")

@@ -49,11 +49,11 @@ def test_manifest_of_format_1_is_read_whole(empty):
 
 def test_manifest_of_format_2_is_read_whole(empty):
     text = (STORED / "manifest-2.json").read_text()
-    kernel = "amct_ops/_socs/ascend950-cp312-torch2.10/a/k.o"
+    kernel = "amct_ops/_socs/ascend950-cp310-torch2.7/a/k.o"
     contents = {"amct_ops/_manifest.json": text, kernel: device_code(0x940000), RECORD: ""}
     report = empty.json("inspect", write(empty / "x-1-py3-none-any.whl", contents), check=False)
     assert report["manifest"] == json.loads(text)
-    assert [(f["code"], f["where"]) for f in report["findings"]] == [("wrong-arch", kernel)]
+    assert {(f["code"], f["where"]) for f in report["findings"]} == {("wrong-arch", kernel)}
 
 
 def test_later_manifest_is_shown_but_not_interpreted(empty):

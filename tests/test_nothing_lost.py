@@ -159,7 +159,8 @@ def test_full_disk_loses_nothing(tree, mount, where):
     failures = 0
     for step, pages in enumerate([0, 1, 2, 4, 8, 12, 16, 24, 32] if where == "." else [0, 1]):
         before = seen.outputs()
-        seen.write("a/a.c", returning(f'"step {step}"'))
+        # It grows, or the room that its old files leave might be enough.
+        seen.write("a/a.c", returning(f'"step {step}"', f"char weight[{step + 1} << 13] = {{1}};"))
         ballast = seen.root / where / "ballast"
         ballast.write_bytes(bytes(shutil.disk_usage(ballast.parent).free - 4096 * pages))
         done = mount(small, *OPS_BUILD)

@@ -58,7 +58,7 @@ def test_compiler_warnings_are_counted_and_shown_on_request(tree):
 @pytest.mark.parametrize("ending", ["true", "echo error: at last; false"])
 def test_long_log_is_not_held_in_memory(solo, ending):
     noise = script(solo / "noise", f"yes a.c:1:1: warning: unused | head -c 200000000; {ending}")
-    solo.add("a", f"add_custom_target(noise ALL COMMAND {noise})")
+    solo.add("a", f"add_custom_target(noise ALL COMMAND {noise} DEPENDS a)")
     started = solo.start()
     _, status, usage = os.wait4(started.pid, 0)
     shown = started.stderr.read()

@@ -183,7 +183,7 @@ def test_import_is_checked_and_the_wheel_is_audited(project):
     project.adopt()
     project.build()
     refused = project.python("-c", "import acme", env={"AMCT_OPS_SOC": "950"}, check=False)
-    assert "ImportError: acme was built for ascend910b" in refused.stderr
+    assert re.search(r"ImportError: acme \S+ was built for ascend910b", refused.stderr)
     assert "holds dav-2201 device code, but ascend950 needs" in project.fails("--soc", "ascend950")
 
     project.build("--soc", "ascend910b,ascend910_93")
