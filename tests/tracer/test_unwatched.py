@@ -87,7 +87,7 @@ def test_odd_log_is_taken_for_unseen_or_read_but_never_raises(solo, tmp_path):
     solo.build()
     request = pipeline.open_tree(solo.root, {"soc": "cpu"})
     caches = Caches(request.tree, request.settings, print)
-    (toolchain,) = pipeline.find_toolchains(request, caches).values()
+    (toolchain,) = pipeline.find_toolchains(request, caches)[0].values()
     log = tmp_path / "log"
     line = "cat a/a.c; ls a; ln -s a.c a/link; mv a/link a/moved; rm a/moved"
     run([caches.tracer.program(), log, "sh", "-c", line], cwd=solo.root)
