@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -87,6 +88,43 @@ def test_environments_that_give_the_same_files_share_them(tree, with_torch):
     tree.build("--only", "b")
     assert len([name for name in tree.files if name.endswith("libb.so")]) == 1
     assert tree.value("b", python=pythons[1]) == "dav-2201"
+
+
+def test_every_python_of_an_abi3_wheel_gets_a_torch_requirement(tree, with_torch):
+    pythons = [with_torch("2.7.1"), with_torch("2.10.0")]
+    tree.write("a/native.c", "void *PyList_New(long); void *f(void) { return PyList_New(0); }")
+    cmake = """
+        add_library(_native MODULE native.c)
+        set_target_properties(_native PROPERTIES PREFIX "" SUFFIX .abi3.so)
+        if(torch MATCHES "torch2.7")
+          target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x03080000)
+        else()
+          target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030A0000)
+        endif()
+    """
+    tree.append("a/CMakeLists.txt", cmake)
+    tree.build("--portable", "--python", ",".join(map(str, pythons)))
+    assert "-cp310-abi3-" in tree.wheel.name
+    assert requirements(tree) == [
+        'torch==2.7.*; python_version < "3.10"',
+        'torch>=2.7,<2.11,!=2.8.*,!=2.9.*; python_version >= "3.10"',
+    ]
+
+
+def test_tests_run_in_each_environment(tree, with_torch, tmp_path):
+    pythons = [with_torch("2.7.1"), with_torch("2.10.0")]
+    for python in pythons:  # pytest is found after the environment's own torch
+        (site,) = python.parents[1].glob("lib/python*/site-packages")
+        tree.write(site / "ours.pth", sysconfig.get_path("platlib"))
+    seen = tmp_path / "seen"
+    test = f"def test_it():\n    {SHOW.replace('print(a.value())', '')}"
+    tree.write("a/tests/test_a.py", f"{test} print(a.value(), file=open({str(seen)!r}, 'a'))")
+    both = ",".join(map(str, pythons))
+    tree.run("test", "--soc", "cpu", "--python", both)
+    assert sorted(seen.read_text().splitlines()) == ["cpu 2.10.0", "cpu 2.7.1"]
+    told = tree.run("doctor", "--soc", "cpu", "--python", both, check=False).stdout
+    assert "2.7.1" in told
+    assert "2.10.0" in told
 
 
 def test_two_environments_that_no_import_could_tell_apart_are_refused(tree, with_torch):

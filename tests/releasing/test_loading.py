@@ -61,12 +61,12 @@ def test_prebuilt_libraries_of_the_tree_ship_and_stay_fresh(solo, tmp_path):
         return library(solo, "third_party/libinner.so", source)
 
     outer = "const char *inner(void); const char *word(void) { return inner(); }"
-    library(solo, "third_party/libouter.so", outer, inner("one"))
+    library(solo, "third_party/libascend_outer.so", outer, inner("one"))
     library(solo, "third_party/libascendcl.so")
     solo.write("a/a.c", returning("word()", WORD))
     cmake = """
         target_link_directories(a PRIVATE ${CMAKE_SOURCE_DIR}/../third_party)
-        target_link_libraries(a outer)
+        target_link_libraries(a ascend_outer)
         if(STUB)
           target_link_libraries(a -Wl,--no-as-needed ascendcl)
         endif()

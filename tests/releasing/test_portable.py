@@ -3,6 +3,7 @@
 import json
 import platform
 import re
+import shutil
 import sys
 import sysconfig
 import tarfile
@@ -23,6 +24,17 @@ def tags(tree):
     return tree.wheel.stem.split("-")[2:]
 
 
+def add_module(tree, name, source, ending, limit):
+    tree.write(f"a/{name}.c", source)
+    cmake = f"""
+        add_library(for{name} MODULE {name}.c)
+        set_target_properties(for{name} PROPERTIES OUTPUT_NAME {name} PREFIX "" SUFFIX {ending})
+        target_include_directories(for{name} PRIVATE {sysconfig.get_path("include")})
+        target_compile_definitions(for{name} PRIVATE {limit and f"Py_LIMITED_API={limit}"})
+    """
+    tree.append("a/CMakeLists.txt", cmake)
+
+
 @pytest.mark.parametrize(
     ("source", "flags"),
     [
@@ -40,11 +52,15 @@ def test_platform_is_the_one_that_auditwheel_finds(solo, source, flags):
     assert f"Tag: {'-'.join(tags(solo))}\n" in solo.metadata("WHEEL")
 
 
-def test_library_that_not_every_linux_has_keeps_the_plain_platform(solo):
-    library(solo, "a/python/a/libuser.so", "", library(solo, "../librare.so"))
+@pytest.mark.parametrize(
+    "name", ["librare.so", "libruntime_utils.so", "libtorch_extra.so", "libacl.so.1"]
+)
+def test_library_that_not_every_linux_has_keeps_the_plain_platform(solo, name):
+    library(solo, "a/python/a/libuser.so", "", library(solo, f"../{name}"))
     solo.build("--portable")
     assert tags(solo) == ["py3", "none", f"linux_{platform.machine()}"]
-    assert "PyPI refuses: libuser.so needs librare.so" in solo.last["findings"][-1]["message"]
+    assert f"PyPI refuses: libuser.so needs {name}" in solo.last["findings"][-1]["message"]
+    assert "torch" not in solo.metadata()
 
 
 @pytest.mark.parametrize(
@@ -61,16 +77,16 @@ def test_library_that_not_every_linux_has_keeps_the_plain_platform(solo):
 def test_python_tag_is_as_wide_as_the_extension_allows(solo, ending, limit, body, expected):
     if "IsNone" in body:  # past the header, which would refuse it
         body = 'int later(void) __asm__("Py_IsNone"); later();'
-    solo.write("a/native.c", MODULE % body)
-    cmake = f"""
-        add_library(_native MODULE native.c)
-        set_target_properties(_native PROPERTIES PREFIX "" SUFFIX {ending})
-        target_include_directories(_native PRIVATE {sysconfig.get_path("include")})
-        target_compile_definitions(_native PRIVATE {limit and f"Py_LIMITED_API={limit}"})
-    """
-    solo.append("a/CMakeLists.txt", cmake)
+    add_module(solo, "_native", MODULE % body, ending, limit)
     solo.build("--portable")
     assert tags(solo)[:2] == expected
+
+
+def test_module_does_not_get_the_abi3_version_of_another(solo):
+    add_module(solo, "_old", MODULE % "", ".abi3.so", "0x03090000")
+    add_module(solo, "_new", "#define Py_LIMITED_API 0x030A0000" + MODULE % "", ".abi3.so", "")
+    solo.build("--portable")
+    assert tags(solo)[:2] == [HERE, "abi3"]
 
 
 def test_setup_py_that_asks_for_abi3_is_told_of_the_flag(solo):
@@ -129,6 +145,16 @@ def test_stripped_wheel_keeps_device_code_and_its_symbols_lie_beside_it(solo):
     assert archive.read_bytes() == first
     solo.build()
     assert list((solo / "dist").iterdir()) == [solo.wheel]
+
+
+@pytest.mark.needs("gdb")
+def test_gdb_reads_the_debug_archive(solo, tmp_path):
+    solo.append("a/CMakeLists.txt", "target_link_options(a PRIVATE -Wl,--build-id)")
+    solo.build("--strip", "--debug")
+    shutil.unpack_archive(solo.last["debug_archive"], tmp_path / "symbols")
+    gdb = ["gdb", "-batch", "-nx", "-ex", "info line value", solo / "staging/amct_ops/a/liba.so"]
+    assert "a.c" not in run(gdb).stdout
+    assert "a.c" in run([*gdb, "-iex", f"set debug-file-directory {tmp_path}/symbols"]).stdout
 
 
 @pytest.mark.parametrize(

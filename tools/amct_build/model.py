@@ -193,6 +193,7 @@ class Entry(NamedTuple):
     is_fragment: bool = False  # the operator turned out to be part of the tree's root project
     kernel_source: str = ""  # a file of Ascend C in the operator's folder, if there is one
     linked_from: Sequence[str] = ()  # the tree's folders that its libraries' RUNPATHs named
+    limited_apis: Mapping[str, str] = {}  # by library, the Python in its Py_LIMITED_API
 
     def path(self, name: str) -> Path:
         return self.folder / "files" / name

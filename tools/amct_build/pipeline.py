@@ -70,11 +70,13 @@ def make_wheel(request: Request, report: Report) -> Outcome:
     tree, settings = request.tree, request.settings
     with file_errors(tree.build), locked(tree, report) as started_ns:
         caches = Caches(tree, settings, report, clean=request.clean)
+        environments = find_toolchains(request, caches)
+        selection = select(tree, request.operators)
         jobs: list[Job] = []
         # In turn, as all environments share the folder that says what `python` is.
-        for toolchains in find_toolchains(request, caches):
+        for toolchains in environments:
             if settings.keep_going or not any(job.error for job in jobs):
-                jobs += _build(request, toolchains, caches, started_ns, report)
+                jobs += _build(request, selection, toolchains, caches, started_ns, report)
         outcome = _outcome_of(jobs, caches)
         if not outcome.errors:
             outcome = _ship(request, outcome, caches, started_ns)
@@ -164,13 +166,13 @@ def _plan(
 
 def _build(
     request: Request,
+    selection: Selection,
     toolchains: Mapping[Soc, Toolchain],
     caches: Caches,
     started_ns: int,
     report: Report,
 ) -> tuple[Job, ...]:
     tree = request.tree
-    selection = select(tree, request.operators)
     caches.generated.recover()
     jobs = [restore(job, caches) for job in _plan(request, selection, toolchains, caches, report)]
     for job in jobs:

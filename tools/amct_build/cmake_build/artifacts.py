@@ -70,6 +70,7 @@ def gather(
         kernel_source=_find_kernel_source(job),
         aliases=_aliases(build_dir, made),
         linked_from=_linked_from(job, tree, made, found, digests),
+        limited_apis=read_project(build_dir).limited_apis if job.operator.source else {},
     )
     return with_files(entry, {COMPILE_COMMANDS: _compile_commands(job, build_dir)}, digests)
 

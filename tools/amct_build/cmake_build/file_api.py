@@ -2,16 +2,22 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import BuildError
 from ..system.safe_paths import without_safe_link
+from ..system.versions import version_order
 
 _API = ".cmake/api/v1"
 _MODEL = "codemodel-v2"
 _TOOLCHAINS = "toolchains-v1"
+_SHARED = ("SHARED_LIBRARY", "MODULE_LIBRARY")
+_LINKED_IN = ("OBJECT_LIBRARY", "STATIC_LIBRARY")
+# Py_LIMITED_API=0x030A0000
+_LIMITED_API = re.compile(r"\bPy_LIMITED_API=0x0?3(?P<minor>[0-9a-f]{2})[0-9a-f]{4}", re.IGNORECASE)
 
 
 class Compiler(NamedTuple):
@@ -23,6 +29,7 @@ class Compiler(NamedTuple):
 class Project(NamedTuple):
     compilers: Mapping[str, Compiler]  # by language
     libraries: list[Path]  # that its own shared-library targets make
+    limited_apis: Mapping[str, str]  # by a library's name, the oldest Python that it is for
 
 
 def ask(build_dir: Path) -> None:
@@ -39,7 +46,9 @@ def read_project(build_dir: Path) -> Project:
         index = _parse(max(replies.glob("index-*.json")))["reply"]
         toolchains = _parse(replies / index[_TOOLCHAINS]["jsonFile"])["toolchains"]
         model = _parse(replies / index[_MODEL]["jsonFile"])
-        libraries = list(_libraries(model, replies, build_dir))
+        listed = model["configurations"][0]["targets"]
+        targets = [_parse(replies / entry["jsonFile"]) for entry in listed]
+        libraries = list(_libraries(model["paths"]["source"], targets, build_dir))
     except (OSError, ValueError, KeyError):  # CMake does not fail when it cannot write them
         problem = "CMake left no whole description of the project"
         raise BuildError(problem, where=replies, fix="see that there is free disk space") from None
@@ -47,17 +56,40 @@ def read_project(build_dir: Path) -> Project:
     for toolchain in toolchains:
         fields = (toolchain["compiler"].get(name, "") for name in ("path", "id", "version"))
         compilers[toolchain["language"]] = Compiler(*fields)
-    return Project(compilers, libraries)
+    return Project(compilers, libraries, dict(_limited_apis(targets)))
 
 
-def _libraries(model: Any, replies: Path, build_dir: Path) -> Iterator[Path]:
-    source = without_safe_link(model["paths"]["source"])
-    for entry in model["configurations"][0]["targets"]:
-        target = _parse(replies / entry["jsonFile"])
-        folder = Path(source, without_safe_link(target["paths"]["source"]))
+def _libraries(source: str, targets: Sequence[Any], build_dir: Path) -> Iterator[Path]:
+    for target in targets:
+        folder = Path(without_safe_link(source), without_safe_link(target["paths"]["source"]))
         is_fetched = folder.is_relative_to(build_dir)
-        if target["type"] in ("SHARED_LIBRARY", "MODULE_LIBRARY") and not is_fetched:
+        if target["type"] in _SHARED and not is_fetched:
             yield build_dir / without_safe_link(target["artifacts"][0]["path"])
+
+
+def _limited_apis(targets: Sequence[Any]) -> Iterator[tuple[str, str]]:
+    """A source with no such definition on its command line may have a later one in its text."""
+    linked_in = {target["id"]: target for target in targets if target["type"] in _LINKED_IN}
+    for target in targets:
+        if target["type"] not in _SHARED:
+            continue
+        own = _versions_defined(target)
+        versions = list(own)
+        for dependency in target.get("dependencies", ()):
+            versions += filter(None, _versions_defined(linked_in.get(dependency["id"], {})))
+        if versions and all(own):
+            yield target["nameOnDisk"], max(versions, key=version_order)
+
+
+def _versions_defined(target: Any) -> list[str]:
+    """Py_LIMITED_API as a version, or "", for each group of the target's C and C++ sources."""
+    versions = []
+    for group in target.get("compileGroups", ()):
+        if group["language"] in ("C", "CXX"):
+            flags = json.dumps([group.get("defines"), group.get("compileCommandFragments")])
+            found = _LIMITED_API.search(flags)
+            versions.append(f"3.{int(found['minor'], 16)}" if found else "")
+    return versions
 
 
 def _parse(path: Path) -> Any:

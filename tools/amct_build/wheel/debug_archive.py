@@ -1,21 +1,16 @@
 """What `--strip` took from the libraries, laid out as debuggers look for it."""
 
-import gzip
-import tarfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..model import Member
-from .tar import header
+from .tar import header, new_archive
 
 
 def write_debug_archive(path: Path, parts: Sequence[Member]) -> None:
     by_name = {_name(part): part for part in parts}
     path.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        gzip.GzipFile(path, "wb", compresslevel=6, mtime=0) as packed,
-        tarfile.open(fileobj=packed, mode="w") as archive,
-    ):
+    with new_archive(path, level=6) as archive:
         for name, part in sorted(by_name.items()):
             with part.path.open("rb") as stream:
                 archive.addfile(header(name, part.size), stream)

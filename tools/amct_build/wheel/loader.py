@@ -10,15 +10,25 @@ from ..model import Distribution, Member, Toolchain
 from ..system import files
 
 _SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib", "/usr/local/lib")
-# torch's, CANN's and the driver's, which many build machines lack.
-_WELL_KNOWN = re.compile(
-    r"lib(ascend|acl|hccl|opapi|nnopbase|runtime|dcmi|drvdsmi|atb|torch|c10)\w*\.so"
+# Whole names, since a user's own library may well be libtorch_extra.so or libascend_ops.so.
+TORCH_LIBRARY = re.compile(  # libtorch_cpu.so
+    r"lib(torch|c10)(_(cpu|cuda|hip|xpu|npu|python|global_deps))?\.so(\.[\d.]+)?$"
 )
+# Those of CANN, its NNAL package and the driver, which many build machines lack.
+_ASCEND_LIBRARIES = """
+    acl_cblas acl_dvpp acl_dvpp_mpi acl_dvpp_op acl_mdl acl_op_compiler acl_op_executor acl_retr
+    acl_rt acl_rt_impl acl_rtc acl_tdt_channel acl_tdt_queue aclnn_math aclnn_ops_infer
+    aclnn_ops_train aclnn_rand ascend_dump ascend_hal ascend_protobuf ascend_trace ascendalog
+    ascendcl atb atb_mixops atb_train dcmi drvdsmi drvdsmi_host hccl hccl_fwk nnopbase opapi
+    opapi_cv opapi_math opapi_nn opapi_transformer runtime runtime_common
+"""
+_ASCEND_NAMES = frozenset(f"lib{name}.so" for name in _ASCEND_LIBRARIES.split())
+_OPENMP = "libgomp.so.1"
 _CLIMB = re.compile(r"^\$ORIGIN(/\.\.)+/")  # from a package up to site-packages
 
 
 def is_well_known(name: str) -> bool:
-    return bool(_WELL_KNOWN.match(name))
+    return name in _ASCEND_NAMES or bool(TORCH_LIBRARY.match(name))
 
 
 class Loader:
@@ -50,11 +60,11 @@ class Loader:
 
     def find(self, name: str, runpath: Sequence[str] = ()) -> str | None:
         if name not in self._found:
-            self._found[name] = _first(name, self.folders)
+            self._found[name] = find_in(name, self.folders)
         if self._found[name]:
             return self._found[name]
         entries = [_CLIMB.sub("", entry) for entry in runpath]
-        return _first(name, [os.path.join(top, e) for e in entries for top in self.folders])
+        return find_in(name, [os.path.join(top, e) for e in entries for top in self.folders])
 
     def has(self, name: str, runpath: Sequence[str] = ()) -> bool:
         if self.find(name, runpath):
@@ -64,25 +74,26 @@ class Loader:
 
     def is_provided(self, name: str) -> bool:
         """Whether it comes with torch, torch_npu, CANN or the driver, which users have."""
-        return is_well_known(name) or bool(_first(name, self._provided_folders))
+        return is_well_known(name) or bool(find_in(name, self._provided_folders))
 
     def from_system(self, shipped: Sequence[Member]) -> dict[str, list[str]]:
         """By each member's name, what it needs that neither the wheel nor those provide."""
         needs = {member.name: member.binary.needed for member in shipped if member.binary}
         wanted = {name for names in needs.values() for name in names}
         in_wheel = set(map(posixpath.basename, needs))
-        has_torch = any(name.startswith(("libtorch", "libc10")) for name in wanted)
+        has_torch = any(map(TORCH_LIBRARY.match, wanted))
 
         def is_missing(name: str) -> bool:
             if posixpath.basename(name) in in_wheel:
                 return False
             # torch brings OpenMP, in its own folder or not, but only for those who load torch.
-            return not has_torch if name == "libgomp.so.1" else not self.is_provided(name)
+            return not has_torch if name == _OPENMP else not self.is_provided(name)
 
         missing = set(filter(is_missing, wanted))
         return {user: [name for name in names if name in missing] for user, names in needs.items()}
 
 
-def _first(name: str, folders: Sequence[str]) -> str | None:
+def find_in(name: str, folders: Sequence[str]) -> str | None:
+    """The library's path in the first of the folders that has it."""
     paths = (os.path.join(folder, name) for folder in folders)
-    return next(filter(os.path.exists, paths), None)
+    return next(filter(os.path.isfile, paths), None)

@@ -1,20 +1,20 @@
 """Which versions of Python, torch and torch_npu a variant's libraries work with."""
 
 import os
+import posixpath
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..cache.digests import DigestCache
-from ..model import COMPILE_COMMANDS, Member, Variant
+from ..model import Member, Variant
 from ..system import elf
 from ..system.versions import version_order
 from . import policies
+from .loader import TORCH_LIBRARY
 from .symbols import PYTHON_SYMBOL, TORCH_CPP_SYMBOL
 
-LINKS = {"torch": re.compile(r"lib(torch|c10)"), "torch_npu": re.compile(r"libtorch_npu")}
-_FOR_ONE_PYTHON = re.compile(r"libpython3\.|libtorch_python|\.cpython-\d+")
-_LIMITED_API = re.compile(rb"-DPy_LIMITED_API=0[xX]0?3([0-9a-fA-F]{2})[0-9a-fA-F]{4}")  # 0x030A0000
+LINKS = {"torch": TORCH_LIBRARY, "torch_npu": re.compile(r"libtorch_npu\.so")}
+_FOR_ONE_PYTHON = re.compile(r"libpython3\.|libtorch_python\.|\.cpython-\d+")
 
 
 class Needs(NamedTuple):
@@ -70,7 +70,8 @@ def _add_python(needs: Needs, variant: Variant, digests: DigestCache) -> None:
     if "unstable" in users.values() or not all(name.endswith(".abi3.so") for name in users):
         needs.exactly["python"] = built_with
     else:
-        targets = list(_limited_apis(variant)) or [built_with]
+        modules = [member for member in variant.members if member.name in users]
+        targets = [_limited_api(module, variant) or built_with for module in modules]
         needs.at_least["python"] = max([*targets, *users.values()], key=version_order)
 
 
@@ -93,9 +94,9 @@ def _python_use(member: Member, digests: DigestCache) -> str:
     return str(digests.answer(["use of Python", member.digest], look))
 
 
-def _limited_apis(variant: Variant) -> Iterator[str]:
-    """The versions that its sources were compiled for, as far as CMake has told."""
+def _limited_api(module: Member, variant: Variant) -> str:
+    """The version that its own target was compiled for; "" if CMake has not told."""
     for job in variant.jobs:
-        commands = job.entry.path(COMPILE_COMMANDS).read_bytes() if job.entry else b""
-        for minor in _LIMITED_API.findall(commands):
-            yield f"3.{int(minor, 16)}"
+        if job.entry and job.operator.name == module.operator:
+            return job.entry.limited_apis.get(posixpath.basename(module.name), "")
+    return ""

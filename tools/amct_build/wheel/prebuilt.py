@@ -3,13 +3,12 @@
 In the build folder they are found through a RUNPATH, which no wheel can keep. So they ship too.
 """
 
-import os
 import posixpath
 from collections.abc import Iterable
 from pathlib import Path
 
 from ..model import Job
-from .loader import Loader
+from .loader import Loader, find_in
 
 
 def find_prebuilt(job: Job, needed: Iterable[str], shipped: Iterable[str]) -> dict[str, Path]:
@@ -25,7 +24,6 @@ def find_prebuilt(job: Job, needed: Iterable[str], shipped: Iterable[str]) -> di
         # Trees keep stubs of CANN's libraries to link against, which must not hide the real ones.
         if name in known or "/" in name or loader.is_provided(name):
             continue
-        paths = (os.path.join(folder, name) for folder in folders)
-        if path := next(filter(os.path.isfile, paths), None):
+        if path := find_in(name, folders):
             found[name] = Path(path)
     return found

@@ -1,5 +1,6 @@
 """The wheel's requirements of torch and torch_npu, which admit just the versions that work."""
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -9,7 +10,10 @@ from ..model import Finding, Metadata, Variant
 from ..system.versions import version_order
 from .needs import LINKS, Needs
 
-_OWN_REQUIREMENT = re.compile(r"^Requires-Dist: *(torch(?:[-_]npu)?(?![\w.-]).*)", re.M | re.I)
+# Requires-Dist: torch-npu>=2.7
+_OWN_REQUIREMENT = re.compile(
+    r"^Requires-Dist: *(?P<line>torch(?P<npu>[-_]npu)?(?![\w.-]).*)", re.MULTILINE | re.IGNORECASE
+)
 
 
 def requirement_lines(variants: Sequence[Variant], needs: Sequence[Needs]) -> list[str]:
@@ -42,16 +46,28 @@ def _by_python(
     package: str, needs: Sequence[Needs], pythons: Sequence[str]
 ) -> list[tuple[str, list[str]]]:
     """Specifiers and their markers. Code that is for one Python says nothing about another."""
+    if any("python" in need.exactly for need in needs):  # then the tags admit no other Python
+        markers = {python: [f'python_version == "{python}"'] for python in pythons}
+    else:
+        markers = _ranges_of_stable_abi(needs, pythons[0])
     found = {
         python: _specifier(package, [need for need in needs if _runs_on(need, python)])
-        for python in pythons
+        for python in markers
     }
     if len(set(found.values())) == 1:
         return [(text, []) for text in set(found.values()) if text]
-    markers = {python: f'python_version == "{python}"' for python in pythons}
-    if not any("python" in need.exactly for need in needs):  # an abi3 tag admits later Pythons
-        markers[pythons[-1]] = f'python_version >= "{pythons[-1]}"'
-    return [(text, [markers[python]]) for python, text in found.items() if text]
+    return [(text, markers[python]) for python, text in found.items() if text]
+
+
+def _ranges_of_stable_abi(needs: Sequence[Needs], oldest: str) -> dict[str, list[str]]:
+    """Markers that leave no Python out, by the version from which one more build can run."""
+    floors = {need.at_least.get("python", oldest) for need in needs}
+    starts = sorted(floors, key=version_order)
+    markers: dict[str, list[str]] = {start: [] for start in starts}
+    for start, end in itertools.pairwise(starts):
+        markers[start].append(f'python_version < "{end}"')
+        markers[end].append(f'python_version >= "{end}"')
+    return markers
 
 
 def _runs_on(need: Needs, python: str) -> bool:
@@ -84,8 +100,9 @@ def check_own_requirements(
     metadata: Metadata, linked: Mapping[str, Sequence[str]], digests: DigestCache
 ) -> Iterator[Finding]:
     """Tell where the tree's own metadata shuts out a version that was built against."""
-    for line in _OWN_REQUIREMENT.findall(metadata.files["METADATA"].decode().partition("\n\n")[0]):
-        package = "torch_npu" if line.lower()[6:9] == "npu" else "torch"
+    headers = metadata.files["METADATA"].decode().partition("\n\n")[0]
+    for line, npu in _OWN_REQUIREMENT.findall(headers):
+        package = "torch_npu" if npu else "torch"
         for version in linked.get(package, ()):
             if not _admits(line, version, digests):
                 message = f"the tree requires {line}, but was built against {package} {version}"

@@ -1,10 +1,8 @@
 """A source archive of the tree, from which the back end can build the wheel."""
 
-import gzip
 import io
 import os
 import shutil
-import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -13,7 +11,7 @@ from ..model import Metadata, Tree
 from ..settings import Settings
 from ..system import files, process
 from .manifest import amend, wheel_version
-from .tar import header
+from .tar import header, new_archive
 
 
 def write_sdist(
@@ -27,10 +25,7 @@ def write_sdist(
     information = information.replace(b"Metadata-Version: 2.1\n", b"Metadata-Version: 2.2\n", 1)
 
     draft = files.fresh_folder(tree.scratch) / f"{stem}.tar.gz"
-    with (
-        gzip.GzipFile(draft, "wb", mtime=0) as packed,
-        tarfile.open(fileobj=packed, mode="w") as archive,
-    ):
+    with new_archive(draft, level=9) as archive:
         archive.addfile(header(f"{stem}/PKG-INFO", len(information)), io.BytesIO(information))
         for path in _sources(tree.root, paths, (folder, settings.cache_dir, settings.out)):
             status = path.stat()
