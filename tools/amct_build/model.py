@@ -226,6 +226,10 @@ class Job(NamedTuple):
         return variant_name(self.soc, self.toolchain.python)
 
     @property
+    def label(self) -> str:
+        return f"{self.operator.name} ({self.variant})"
+
+    @property
     def log(self) -> Path:
         return self.folder / "build.log"
 

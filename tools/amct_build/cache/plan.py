@@ -8,6 +8,7 @@ from ..errors import SettingsError, TreeError
 from ..model import Finding, Job, Operator, Selection, Toolchain, Tree, variant_name
 from ..settings import Settings
 from ..socs import Soc
+from ..system import debug
 from .caches import Caches
 from .definitions import commands_for, defines_for
 from .inputs import Observer, describe
@@ -46,6 +47,7 @@ def plan(
                 job = job._replace(reason=f"--{'only' if only else 'clean'} keeps nothing unnamed")
             else:
                 job = _keep_if_current(_with_key(job, tree, settings, observer), observer)
+            debug.say(f"{job.label}: {job.status}: {job.reason or 'nothing it read has changed'}")
             jobs.append(job)
     return leave_out_unfit(jobs, selection, tree)
 
@@ -144,6 +146,8 @@ def _assess(job: Job, observer: Observer) -> Job:
         reason = "its last result is damaged"
     elif changes := changes_since(entry, job.key, observer):
         reason = describe(changes)
+        for change in changes if debug.IS_ON else ():
+            debug.say(f"{job.label}: {describe([change])}")
     else:
         return job._replace(status="current", entry=entry)
     return job._replace(status="to build", reason=reason, seconds=entry.seconds)

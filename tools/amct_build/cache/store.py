@@ -13,9 +13,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..model import Entry, Facts
-from ..system import files
+from ..system import debug, files
 from .digests import DigestCache
-from .inputs import UNSETTLED, Observer, differences
+from .inputs import UNSETTLED, Observer, describe, differences
 from .relocation import other_readings
 
 _FORMAT = 2
@@ -63,12 +63,16 @@ def changes_since(entry: Entry, key: Facts, observer: Observer) -> list[str]:
     return list(dict.fromkeys(changes or _common_changes(entry, observer)))
 
 
+def common_facts(entry: Entry) -> dict[str, str]:
+    packed = entry.path(_COMMON_FACTS).read_bytes()
+    return dict(json.loads(zlib.decompress(packed)))
+
+
 def _common_changes(entry: Entry, observer: Observer) -> list[str]:
     digest = entry.digests[_COMMON_FACTS]
     if digest not in observer.changes_by_digest:
-        path = entry.path(_COMMON_FACTS)
         try:
-            facts = json.loads(zlib.decompress(path.read_bytes()))
+            facts = common_facts(entry)
         except (OSError, zlib.error):  # zlib has a checksum of its own
             return ["tool:its last result"]
         observer.changes_by_digest[digest] = observer.changed(facts)
@@ -82,10 +86,10 @@ def is_whole(entry: Entry, digests: DigestCache) -> bool:
     )
 
 
-def _copy(entry: Entry, folder: Path) -> Entry:
+def _copy(entry: Entry, folder: Path, *, link: bool = False) -> Entry:
     twin = entry._replace(folder=files.fresh_folder(folder))
     for name in entry.digests:
-        files.copy(entry.path(name), twin.path(name))
+        files.copy(entry.path(name), twin.path(name), link=link)
     save_entry(twin)
     return twin
 
@@ -107,8 +111,10 @@ class Store:
     def find(self, key: Facts, observer: Observer) -> Entry | None:
         for folder in _children(self._entries / files.hash_value(key)):
             entry = load_entry(folder)
-            if entry and not changes_since(entry, key, observer):
+            changes = changes_since(entry, key, observer) if entry else ["tool:its format"]
+            if not changes:
                 return entry
+            debug.say(f"the cached {folder} does not fit: {describe(changes)}")
         return None
 
     def restore(self, entry: Entry, folder: Path, digests: DigestCache) -> Entry | None:
@@ -124,27 +130,45 @@ class Store:
             self._drop(entry.folder)
         return None
 
-    def add(self, entry: Entry) -> None:
-        """Keep a copy of `entry`. A cache that cannot be written is noted, and fails nothing."""
+    def lend(self, key: Facts, observer: Observer) -> Entry | None:
+        """An entry that is too large to copy, checked where it lies. It may go at any time."""
+        entry = self.find(key, observer)
+        if entry and not is_whole(entry, observer.digests):
+            self._drop(entry.folder)
+            return None
+        if entry:
+            with contextlib.suppress(OSError):
+                os.utime(entry.folder)
+        return entry
+
+    def has_room(self, size: int) -> bool:
+        return size <= self._limit and not self.problem and files.can_write(self.folder)
+
+    def add(self, entry: Entry, *, link: bool = False) -> Entry | None:
+        """Keep a copy of `entry`. A cache that cannot be written is noted, and fails nothing.
+
+        `link` is for an entry whose files nobody will change: they need not be copied.
+        """
         is_fit = not entry.uncacheable_reason and UNSETTLED not in entry.reads.values()
         if not is_fit or _size(entry.folder) > self._limit:
-            return
+            return None
         facts = [entry.reads, entry.digests[_COMMON_FACTS]]
         home = self._entries / files.hash_value(entry.key) / files.hash_value(facts)
         draft = self._new_draft()
         try:
-            _copy(entry, draft)
+            _copy(entry, draft, link=link)
             self._drop(home)
+            self._grew = True
             # Losing a race here means that another process kept this result, or is trimming.
             with contextlib.suppress(OSError):
                 home.parent.mkdir(exist_ok=True)
-                draft.rename(home)
-            self._grew = True
+                return entry._replace(folder=draft.rename(home))
         except OSError as error:
             self.problem = error
         finally:
             with contextlib.suppress(OSError):
                 files.remove(draft)
+        return None
 
     def trim(self) -> None:
         """Drop the entries that were used longest ago, down to the size bound."""
@@ -158,6 +182,7 @@ class Store:
         for _, size, folder in sorted(entries, reverse=True):
             total += size
             if total > self._limit:
+                debug.say(f"the cached {folder} is dropped: the cache is full")
                 self._drop(folder)
         for draft in _children(self._entries / "drafts"):
             with contextlib.suppress(OSError):

@@ -8,6 +8,7 @@ import contextlib
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from . import trace_log as log
@@ -74,6 +75,12 @@ class Watch:
                     raise log.BrokenLogError
         except log.BrokenLogError:
             self.unseen = "the tracer's log is not whole"
+
+    def add_misses(self, step: str, paths: Iterable[str]) -> None:
+        """Take in paths that a step was spared looking for, and that were not there."""
+        process = Process(None, step, schedules=False)
+        for path in paths:
+            self._add_look(process, step, log.PROBE, log.NOTHING, path)
 
     def remove_byte_code(self) -> None:
         """Python would trust it after an edit that keeps a script's size and time."""

@@ -14,12 +14,18 @@ from ..model import Facts, Job, Progress
 from ..settings import placeholders
 from ..system import files, process
 from ..system.safe_paths import cmake_safe
-from . import continuing, script_compat
+from . import continuing, script_compat, switching
 from .configure import CONFIGURE, PROGRAMS, Options, amend_rules, configure
 from .installed import INSTALLED
+from .precompiled.offers import Precompiler, may_have_failed_by
 from .runner import Runner, Workspace
 
 BUILD = "build"
+
+
+class _Ending(NamedTuple):
+    done: process.Logged
+    doing: str
 
 
 class Attempt(NamedTuple):
@@ -32,9 +38,12 @@ class Attempt(NamedTuple):
     steps: Mapping[str, Step] = {}
     is_in_doubt: bool = False  # whether continuing may have gone otherwise than starting afresh
     returned: Collection[str] = ()  # generated files that were set aside, and not written again
+    has_doubtful_header: bool = False  # whether it may have gone otherwise with none precompiled
 
 
-def attempt(job: Job, options: Options, runner: Runner, kept: Steps | None = None) -> Attempt:
+def attempt(
+    job: Job, options: Options, runner: Runner, precompiler: Precompiler, kept: Steps | None = None
+) -> Attempt:
     """Start afresh, or with `kept` continue after those steps."""
     generated = runner.context.caches.generated
     name = job.operator.name
@@ -42,7 +51,7 @@ def attempt(job: Job, options: Options, runner: Runner, kept: Steps | None = Non
         generated.set_aside(name, generated.of(name))
     try:
         if options.is_watched:
-            made = _watched(_workspace(job, options, runner), options, runner, kept)
+            made = _watched(_workspace(job, options, runner), options, runner, precompiler, kept)
         else:
             made = _unwatched(_workspace(job, options, runner), options, runner)
     finally:
@@ -61,16 +70,25 @@ def _workspace(job: Job, options: Options, runner: Runner) -> Workspace:
     return Workspace(job, build_dir, runner.new_watch(job), variables)
 
 
-def _watched(space: Workspace, options: Options, runner: Runner, kept: Steps | None) -> Attempt:
+def _watched(
+    space: Workspace, options: Options, runner: Runner, precompiler: Precompiler, kept: Steps | None
+) -> Attempt:
     job, context, watch = space.job, runner.context, space.watch
     assert watch
+    ending = None
+    unlogged: Facts = {}
     if kept is None:
-        done, doing, unlogged = _from_the_start(space, options, runner)
-    else:
-        if options.is_in_view:
-            script_compat.lay_out_view(job, context.tree)
-        done, doing, unlogged = _build(space, options, runner), BUILD, {}
+        ending, unlogged = _set_up(space, options, runner)
+    elif options.is_in_view:
+        script_compat.lay_out_view(job, context.tree)
+    offers = [] if ending else precompiler.offer(space, options, is_continued=kept is not None)
+    done, doing = ending or _build(space, options, runner)
     watch.remove_byte_code()
+
+    has_doubtful_header = may_have_failed_by(offers, done)
+    for offer in offers:
+        has_doubtful_header |= not offer.held(watch)
+        offer.add_looks(watch)
 
     observer = context.caches.observer(job.toolchain)
     earlier = {path for step in (kept or {}).values() for path in step.outputs}
@@ -84,7 +102,9 @@ def _watched(space: Workspace, options: Options, runner: Runner, kept: Steps | N
     if options.is_in_view:
         through_view = script_compat.facts_through_view(job, context.tree, ran)
         unlogged = {**unlogged, **{fact: observer.look_up(fact) for fact in through_view}}
-    ran[SYSTEM] = Step(merge_facts([ran[SYSTEM].facts, unlogged]))
+    ran[SYSTEM] = Step(
+        merge_facts([ran[SYSTEM].facts, unlogged, *(offer.facts for offer in offers)])
+    )
 
     steps = {CONFIGURE: Step({}), **(kept or {})}
     for name, step in ran.items():
@@ -96,12 +116,14 @@ def _watched(space: Workspace, options: Options, runner: Runner, kept: Steps | N
     is_in_doubt = kept is not None and continuing.is_in_doubt(
         kept, ran, seen, has_failed=bool(done.code)
     )
-    return Attempt(space, options, done, doing, written, seen, steps, is_in_doubt)
+    made = Attempt(space, options, done, doing, written, seen, steps, is_in_doubt)
+    return made._replace(has_doubtful_header=has_doubtful_header)
 
 
 def _unwatched(space: Workspace, options: Options, runner: Runner) -> Attempt:
     before = _marks_of_shipped_places(space.job)
-    done, doing, _ = _from_the_start(space, options, runner)
+    ending, _ = _set_up(space, options, runner)
+    done, doing = ending or _build(space, options, runner)
     after = _marks_of_shipped_places(space.job)
     written = {path for path, mark in after.items() if before.get(path) != mark}
     return Attempt(space, options, done, doing, written)
@@ -117,14 +139,15 @@ def package_files(job: Job) -> list[str]:
     return [path for folder in folders if folder.is_dir() for path in files.walk(folder.resolve())]
 
 
-def _from_the_start(
-    space: Workspace, options: Options, runner: Runner
-) -> tuple[process.Logged, str, Facts]:
-    """The outcome, what it was doing, and the facts of reused compiler detection."""
+def _set_up(space: Workspace, options: Options, runner: Runner) -> tuple[_Ending | None, Facts]:
+    """Empty the folder, run the commands and configure. There is no ending if Make is to follow.
+
+    The facts are those of reused compiler detection.
+    """
     job = space.job
     runner.context.report(Progress(job, "configuring"))
     for path in job.folder.iterdir():
-        if path != job.log:
+        if path not in (job.log, switching.label_of(job.folder)):
             files.remove(path)
     if options.is_in_view:
         script_compat.lay_out_view(job, runner.context.tree)
@@ -132,14 +155,14 @@ def _from_the_start(
     for line in job.operator.settings.commands:
         done = _run_command(line, space, runner)
         if done.code:
-            return done, f"run `{line}`", {}
+            return _Ending(done, f"run `{line}`"), {}
     if not job.operator.source:
-        return done, BUILD, {}
+        return _Ending(done, BUILD), {}
     done, facts = configure(space, options, runner)
     if done.code:
-        return done, CONFIGURE, facts
+        return _Ending(done, CONFIGURE), facts
     amend_rules(space, options, runner)
-    return _build(space, options, runner), BUILD, facts
+    return None, facts
 
 
 def _run_command(line: str, space: Workspace, runner: Runner) -> process.Logged:
@@ -150,7 +173,7 @@ def _run_command(line: str, space: Workspace, runner: Runner) -> process.Logged:
     return runner.run(space, command, CONFIGURE, space.job.operator.folder, **variables)
 
 
-def _build(space: Workspace, options: Options, runner: Runner) -> process.Logged:
+def _build(space: Workspace, options: Options, runner: Runner) -> _Ending:
     job = space.job
     settings = job.operator.settings
     runner.context.report(Progress(job, "compiling"))
@@ -159,10 +182,10 @@ def _build(space: Workspace, options: Options, runner: Runner) -> process.Logged
     for target in settings.targets or ("all",):
         done = runner.run(space, [program, "--", target], SCHEDULER)
         if done.code:
-            return done
+            return _Ending(done, BUILD)
     if settings.install:
         # Unlike a prefix, DESTDIR also catches the files that have an absolute destination.
         folder = files.fresh_folder(space.build_dir / INSTALLED)
         command = [options.cmake, "--install", "."]
         done = runner.run(space, command, continuing.INSTALL, DESTDIR=cmake_safe(folder))
-    return done
+    return _Ending(done, BUILD)

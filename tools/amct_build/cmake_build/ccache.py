@@ -15,7 +15,8 @@ def ccache_environment(toolchain: Toolchain, report: Report, *, clean: bool) -> 
     env = toolchain.env
     if "ccache" not in toolchain.programs:
         return {}
-    if not _can_write(env.get("CCACHE_DIR") or env.get("XDG_CACHE_HOME") or "~/.cache"):
+    folder = env.get("CCACHE_DIR") or env.get("XDG_CACHE_HOME") or "~/.cache"
+    if not files.can_write(Path(os.path.expanduser(folder))):
         report(Note("ccache is not used: its folder cannot be written"))
         return {}
     compilers = [value for fact, value in toolchain.identity.items() if "compiler" in fact]
@@ -23,6 +24,9 @@ def ccache_environment(toolchain: Toolchain, report: Report, *, clean: bool) -> 
     settings = {
         # Direct mode would miss a new header that hides an old one further down the path.
         "CCACHE_NODIRECT": "1",
+        # Both are for precompiled headers. The time macros are expanded in what ccache hashes.
+        "CCACHE_SLOPPINESS": ",".join(filter(None, [env.get("CCACHE_SLOPPINESS"), "time_macros"])),
+        "CCACHE_PCH_EXTSUM": "1",
         "CCACHE_COMPILERCHECK": "content",
         "CCACHE_NAMESPACE": f"{env.get('CCACHE_NAMESPACE', 'ops_build')}-{namespace}",
     }
@@ -36,12 +40,6 @@ def ccache_environment(toolchain: Toolchain, report: Report, *, clean: bool) -> 
             report(Note("a Redis server for ccache does not answer; going on without it"))
             settings["CCACHE_REMOTE_STORAGE"] = " ".join(alive)
     return settings
-
-
-def _can_write(folder: str) -> bool:
-    path = Path(os.path.expanduser(folder)).absolute()
-    nearest = next(filter(os.path.exists, (path, *path.parents)))
-    return nearest.is_dir() and os.access(nearest, os.W_OK)
 
 
 def _answers(store: str) -> bool:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ..cache.conclusions import Conclusions
 from ..cache.inputs import UNSETTLED
 from ..cache.steps import merge_facts
-from ..system import files
+from ..system import debug, files
 from ..system.safe_paths import cmake_safe
 from .runner import Runner, Workspace
 
@@ -46,6 +46,7 @@ def reuse(space: Workspace, runner: Runner, command: Sequence[str]) -> Detection
     given = [name for name in (*job.defines, *job.toolchain.env) if name.startswith("CMAKE_")]
     is_steered = job.operator.settings.preset or set(given) - set(_HARMLESS)
     if not start or not space.watch or is_steered:
+        debug.say(f"{job.label}: detects its compilers itself")
         return Detection()
 
     languages = " ".join(start["languages"].split()) or "C CXX"

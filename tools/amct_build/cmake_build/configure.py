@@ -30,6 +30,7 @@ class Options(NamedTuple):
     recompiles: bool = False  # whether ccache is kept from giving a hit
     keeps_generated: bool = False  # whether what earlier builds wrote into the tree stays there
     hindrance: str = ""  # why it is not watched, though the tracer can run
+    precompiles: bool = True  # whether it may be offered a precompiled header
 
 
 def first_options(job: Job, runner: Runner) -> Options:

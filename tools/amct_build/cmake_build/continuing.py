@@ -13,16 +13,17 @@ from typing import NamedTuple
 
 from ..cache.conclusions import Conclusions
 from ..cache.generated import mark_of
+from ..cache.inputs import describe, differences
 from ..cache.steps import Step, Steps, affected_steps
 from ..cache.watch import SYSTEM
 from ..model import Facts, Job
-from ..system import files
+from ..system import debug, files
 from .configure import CONFIGURE, Options
 from .runner import BuildContext
 
 INSTALL = "install"  # the name of its step, which is always run again
 
-_FORMAT = 1
+_FORMAT = 2
 _STATE = ".state"  # absent while the folder changes, so a build that was killed starts afresh
 
 
@@ -60,28 +61,38 @@ def take_state(job: Job) -> FolderState | None:
 def prepare(job: Job, state: FolderState, context: BuildContext) -> Steps | None:
     """Remove what is out of date, and give the steps that still stand. None: start afresh."""
     steps = state.steps
-    if state.key != job.key or state.mark != _mark(job, steps):
-        return None
+    if state.key != job.key:
+        return _start_afresh(job, describe(differences(state.key, job.key)))
+    if state.mark != _mark(job, steps):
+        return _start_afresh(job, "its folder was moved, or changed by someone else")
     observer = context.caches.observer(job.toolchain)
     changed = {name for name, step in steps.items() if observer.changed(step.facts)}
     failed = {name for name, step in steps.items() if step.has_failed and name != CONFIGURE}
     # A command that failed while CMake configured may be why the build failed, and may work now.
     if failed and not changed and steps[CONFIGURE].has_failed:
-        return None
+        return _start_afresh(job, "a command failed while it was configured")
     stale = affected_steps(steps, changed | failed | (steps.keys() & {INSTALL}))
-    if stale & {CONFIGURE, SYSTEM}:
-        return None
+    if CONFIGURE in stale:
+        return _start_afresh(job, "CMake read what has changed")
+    if SYSTEM in stale:
+        return _start_afresh(job, "a variable or an installed file has changed")
 
     outputs = {path for name in stale for path in steps[name].outputs if os.path.lexists(path)}
     own = os.path.realpath(job.folder)
     elsewhere = {path for path in outputs if not files.is_inside(path, own)}
     generated = context.caches.generated
     if not all(path in generated for path in elsewhere):
-        return None
+        return _start_afresh(job, "a file that it wrote into the tree has been changed")
+    debug.say(f"{job.label}: continues; to run again: {', '.join(sorted(stale)) or 'nothing'}")
     generated.set_aside(job.operator.name, elsewhere)
     for path in sorted(outputs - elsewhere, reverse=True):
         _remove(path)
     return {name: step for name, step in steps.items() if name not in stale}
+
+
+def _start_afresh(job: Job, reason: str) -> Steps | None:
+    debug.say(f"{job.label}: starts afresh, as {reason}")
+    return None
 
 
 def is_in_doubt(kept: Steps, ran: Steps, seen: Conclusions, *, has_failed: bool) -> bool:

@@ -15,11 +15,12 @@ from ..cache.steps import merge_facts
 from ..cache.store import save_entry, with_facts
 from ..errors import Error
 from ..model import Entry, Job
-from ..system import files, logs
-from . import artifacts, continuing, diagnose, script_compat
+from ..system import debug, files, logs
+from . import artifacts, continuing, diagnose, script_compat, switching
 from .attempt import BUILD, Attempt, attempt, package_files
 from .configure import CONFIGURE, MAKE, MODULE, NINJA, Options, find_cmake_3, first_options
 from .continuing import FolderState
+from .precompiled.offers import Precompiler
 from .runner import Runner
 
 _PROJECT_CALL = re.compile(r"^\s*project\s*\(", re.IGNORECASE | re.MULTILINE)
@@ -36,8 +37,11 @@ class Built(NamedTuple):
     read: Collection[str]
 
 
-def build_operator(job: Job, runner: Runner, *, afresh: bool = False) -> Built:
+def build_operator(
+    job: Job, runner: Runner, precompiler: Precompiler, *, afresh: bool = False
+) -> Built:
     context = runner.context
+    switching.take_up_folder(job)
     job.folder.mkdir(parents=True, exist_ok=True)
     state = continuing.take_state(job)
     files.remove(job.result)
@@ -49,15 +53,20 @@ def build_operator(job: Job, runner: Runner, *, afresh: bool = False) -> Built:
         # This changes no result, and a build that needed it once will again.
         first = first._replace(recompiles=state.options.recompiles)
         kept = continuing.prepare(job, state, context)
-    made = attempt(job, state.options if state and kept else first, runner, kept)
+    elif not state:
+        debug.say(f"{job.label}: starts afresh, as no earlier build has left a folder to go on in")
+    made = attempt(job, state.options if state and kept else first, runner, precompiler, kept)
     while retry := next(_reasons_to_retry(made, runner), None):
         reason, options = retry
+        debug.say(f"{job.label}: building afresh, as {reason}")
         job.log.write_text(f"# Building afresh, as {reason}.\n", "utf-8", "surrogateescape")
-        made = attempt(job, options, runner)
+        made = attempt(job, options, runner, precompiler)
     return _conclude(made, runner)
 
 
 def keep(job: Job, built: Built, runner: Runner) -> None:
+    if built.entry and built.entry.uncacheable_reason:
+        debug.say(f"{job.label}: is not kept, as {built.entry.uncacheable_reason}")
     if built.state:
         continuing.save_state(job, built.state)
     if built.entry:
@@ -93,6 +102,8 @@ def _reasons_to_retry(made: Attempt, runner: Runner) -> Iterator[tuple[str, Opti
     if done.code and options.generator == NINJA and may_use_make and diagnose.ninja_rejected(done):
         yield "Ninja refuses it", options._replace(generator=MAKE)
 
+    if made.has_doubtful_header:
+        yield "a precompiled header did not fit it", options._replace(precompiles=False)
     if not options.recompiles and made.seen and made.seen.has_doubtful_hit():
         yield "ccache cannot see all that it reads", options._replace(recompiles=True)
     if not options.keeps_generated and _has_missed_returned_file(made):

@@ -46,6 +46,13 @@ def flags_for(folder: Path, tree: Tree, toolchain: Toolchain, *, relative: bool)
     return [f"{_FLAG}{old}={new}" for old, new in maps.items() if "=" not in new]
 
 
+def flags_for_python(toolchain: Toolchain) -> list[str]:
+    """Those of `flags_for` that concern Python and its packages, which are the same in any tree."""
+    spellings = sorted(toolchain.roots.spellings, key=lambda pair: len(pair[0]))
+    others = ("tree", "build", "tool", "cann")
+    return [f"{_FLAG}{cmake_safe(root)}/={name}/" for root, name in spellings if name not in others]
+
+
 def _relative_maps(folder: Path, tree: Tree, names: dict[str, str]) -> dict[str, str]:
     maps = {}
     for start in (*map(str, folder.parents), *names):

@@ -18,11 +18,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..cache.processes import COMPILER_NAME
-from ..model import TOOL, Job
+from ..model import TOOL, Job, Toolchain
 from ..system import elf, runpath
 from ..system.safe_paths import cmake_safe, without_safe_link
 from . import path_maps
-from .file_api import Project
+from .file_api import Compiler, Project
 from .runner import Runner
 
 # \tcd /a/sub && /usr/bin/cc $(C_DEFINES) $(C_INCLUDES) $(C_FLAGS) -o a.o -c a.c
@@ -68,8 +68,8 @@ class Rules:
             start = _SHARE_JOBS if _OPTIMISES_LINK in line else ""
             return start + line + self._link_flags(line, folder) + end + rest
 
-        _edit(target / "build.make", amend_compiles)
-        _edit(target / "link.txt", amend_link)
+        edit(target / "build.make", amend_compiles)
+        edit(target / "link.txt", amend_link)
 
     def amend_ninja(self) -> None:
         folder = self._build_dir
@@ -78,7 +78,7 @@ class Rules:
 
         def amend_rules(text: str) -> str:
             if _OPTIMISES_LINK in statements:
-                text = _NINJA_LINK_RULE.sub(lambda rule: rule[0] + _escape(_SHARE_JOBS), text)
+                text = _NINJA_LINK_RULE.sub(lambda rule: rule[0] + escape(_SHARE_JOBS), text)
             return _NINJA_COMPILE.sub(
                 lambda rule: self._compile(rule, folder, may_cache=may_cache), text
             )
@@ -89,29 +89,25 @@ class Rules:
             if _OPTIMISES_LINK in statement[0]:
                 line += _OPTIMISES_LINK
             end = values[-1].end() if values else 0
-            flags = _escape(self._link_flags(line, folder)) if values else ""
+            flags = escape(self._link_flags(line, folder)) if values else ""
             return statement[0][:end] + flags + statement[0][end:]
 
-        _edit(folder / "CMakeFiles/rules.ninja", amend_rules)
-        _edit(folder / "build.ninja", lambda text: _NINJA_LINK.sub(amend_link, text))
+        edit(folder / "CMakeFiles/rules.ninja", amend_rules)
+        edit(folder / "build.ninja", lambda text: _NINJA_LINK.sub(amend_link, text))
 
     def _compile(self, rule: re.Match[str], folder: Path, *, may_cache: bool) -> str:
         language, command = rule["language"], rule["command"]
         if may_cache and self._suits_ccache(language, command):
-            command = _escape(self._ccache()) + command
-        return rule["start"] + command + _escape(self._path_maps(language, folder))
+            command = escape(self._ccache()) + command
+        return rule["start"] + command + escape(self._path_maps(language, folder))
 
     def _suits_ccache(self, language: str, command: str) -> bool:
         """ccache's key would not follow a wrapper, and nobody has tried it on device code."""
         compiler = self._project.compilers.get(language)
         if language not in ("C", "CXX") or not compiler or not self._runner.uses_ccache(self._job):
             return False
-        program = os.path.realpath(compiler.path)
-        if _words(command)[:1] != [compiler.path] or not os.path.isfile(program):
-            return False
-        is_in_toolkit = self._job.toolchain.roots.name_of(program) == "cann"
-        is_compiler = COMPILER_NAME.fullmatch(os.path.basename(program)) and elf.is_elf(program)
-        return bool(is_compiler) and not is_in_toolkit
+        has_no_launcher = _words(command)[:1] == [compiler.path]
+        return has_no_launcher and is_host_compiler(compiler, self._job.toolchain)
 
     def _ccache(self) -> str:
         ccache = shlex.quote(self._job.toolchain.programs["ccache"])
@@ -138,6 +134,14 @@ class Rules:
         return flags
 
 
+def is_host_compiler(compiler: Compiler, toolchain: Toolchain) -> bool:
+    """Whether it is GCC or Clang itself: no wrapper, and not the toolkit's."""
+    program = os.path.realpath(compiler.path)
+    if not os.path.isfile(program) or toolchain.roots.name_of(program) == "cann":
+        return False
+    return bool(COMPILER_NAME.fullmatch(os.path.basename(program))) and elf.is_elf(program)
+
+
 def _runpath_entries(line: str) -> list[str]:
     words = _words(line)
     for_linker = [word.removeprefix("-Wl,") for word in words if word.startswith("-Wl,")]
@@ -155,12 +159,12 @@ def _words(line: str) -> list[str]:
         return []
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
     """For a rule of Make's or Ninja's."""
     return text.replace("$", "$$")
 
 
-def _edit(path: Path, change: Callable[[str], str]) -> None:
+def edit(path: Path, change: Callable[[str], str]) -> None:
     if path.is_file():
         text = os.fsdecode(path.read_bytes())
         changed = change(text)

@@ -1,8 +1,9 @@
 """What the builds of one run share: their environment, and how their commands are run."""
 
+import contextlib
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +13,14 @@ from ..cache.watch import Watch
 from ..errors import BuildError, ToolchainError
 from ..model import Job, Report, Toolchain, Tree
 from ..settings import Settings
-from ..system import files, process
+from ..system import debug, files, process
 from ..system.jobserver import JobServer
 from ..system.lock import tag_of
 from ..system.safe_paths import cmake_safe
 from ..system.shims import path_with_shims
 from .ccache import ccache_environment
+
+_FOR_OTHER_MACHINES = ("CCACHE_PREFIX", "CCACHE_REMOTE_STORAGE")
 
 
 class BuildContext(NamedTuple):
@@ -45,6 +48,7 @@ class Runner:
         self.context = context
         self.stopped = threading.Event()
         self.detections: set[str] = set()  # of compilers, which are known to hold in this run
+        self.on_waiting: Callable[[], None] = lambda: None
         self._server = server
         self._seconds: dict[Path, float] = {}
         self._turns: dict[object, threading.Lock] = {}
@@ -55,12 +59,29 @@ class Runner:
         """A lock for work that only one job may do on `subject` at a time."""
         return self._turns.setdefault(subject, threading.Lock())
 
+    @contextlib.contextmanager
+    def waiting_for(self, subject: object) -> Iterator[None]:
+        """`turn`, for long work. While this job waits for it, one more job is started."""
+        turn = self.turn(subject)
+        if not turn.acquire(blocking=False):
+            self.on_waiting()
+            turn.acquire()
+        try:
+            yield
+        finally:
+            turn.release()
+
     def seconds(self, job: Job) -> float:
         """How long the job's commands have run, less their waits for a token."""
         return self._seconds.get(job.folder, 0.0)
 
     def uses_ccache(self, job: Job) -> bool:
         return "CCACHE_NODIRECT" in self._envs[job.soc.is_cpu]
+
+    def compiles_elsewhere(self, job: Job) -> bool:
+        """Whether other machines share the compiles. They cannot use a header made here."""
+        env = self._envs[job.soc.is_cpu]
+        return self.uses_ccache(job) and any(map(env.get, _FOR_OTHER_MACHINES))
 
     def new_watch(self, job: Job) -> Watch:
         context = self.context
@@ -93,7 +114,9 @@ class Runner:
                     prefix=prefix,
                     fds=self._server.fds,
                 )
-                self._seconds[job.folder] = self.seconds(job) + time.monotonic() - start
+                seconds = time.monotonic() - start
+                self._seconds[job.folder] = self.seconds(job) + seconds
+                debug.say(f"{job.label}: {command[0]} ended with {done.code} in {seconds:.2f} s")
         if self.stopped.is_set():
             raise BuildError("interrupted")
         if space.watch:

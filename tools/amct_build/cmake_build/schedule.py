@@ -19,6 +19,7 @@ from ..system.limits import default_jobs
 from ..system.lock import tag_of
 from . import script_compat
 from .one_operator import Built, build_operator, keep
+from .precompiled.offers import Precompiler
 from .runner import BuildContext, Runner
 
 _NOT_TRIED = "another operator failed"
@@ -48,6 +49,7 @@ class _Schedule:
         self._runner = runner
         self._server = server
         self._budget = budget
+        self._precompiler = Precompiler(_compiled(jobs), runner, budget)
         self._runs: dict[int, _Run] = {}
         self._has_failed = False
         generated = runner.context.caches.generated
@@ -96,10 +98,16 @@ class _Schedule:
         # One more than the budget, so that no token lies idle while a log is being read.
         count = min(at_once + 1 if at_once > 1 else 1, len(queue))
         workers: list[Task[None]] = []
+
+        def add_worker() -> None:
+            if at_once > 1 and queue:
+                workers.append(Task(work))
+
+        self._runner.on_waiting = add_worker
         try:
             workers.extend(Task(work) for _ in range(count))
             elf.prepare()
-            for worker in workers:
+            for worker in workers:  # which grows
                 worker.result()
         except BaseException:
             stopped.set()
@@ -136,7 +144,7 @@ class _Schedule:
         start = time.monotonic()
         try:
             with file_errors(job.folder):
-                built = build_operator(job, self._runner, afresh=afresh)
+                built = build_operator(job, self._runner, self._precompiler, afresh=afresh)
                 if not built.written:
                     keep(job, built, self._runner)
         except Error as error:

@@ -68,6 +68,7 @@ class Settings(NamedTuple):
     cache_dir: Path | None = None
     cache_size: int = 5 << 30
     ccache: bool = True
+    precompile: bool = True
     socs: tuple[Soc, ...] = SOCS
     package: str | None = None
     project: ProjectSettings | None = None
@@ -116,6 +117,7 @@ TABLE = {
     "cache_dir": Key(PATH, "Folder of cached results. Default: `$XDG_CACHE_HOME/ops_build`."),
     "cache_size": Key(SIZE, "Bound on the cache. Default: `5G`."),
     "ccache": Key(SWITCH, "Use ccache for C and C++ if it is installed. Default: true."),
+    "precompile": Key(SWITCH, "Precompile torch's headers where that saves time. Default: true."),
     "socs": Key(Kind("tables with a name and an arch", _socs), "Further SOCs."),
     "package": Key(IMPORT_NAME, "The wheel's import name. Default: `amct_ops`."),
     "project": Key(INNER_TABLE, "The tree is one CMake project, with no operator folders."),

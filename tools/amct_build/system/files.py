@@ -37,6 +37,12 @@ def default_cache_folder() -> Path:
     return Path(home, "ops_build").absolute()
 
 
+def can_write(folder: Path) -> bool:
+    """Whether a folder can be written, or can be made."""
+    nearest = next(filter(os.path.exists, (folder, *folder.absolute().parents)))
+    return nearest.is_dir() and os.access(nearest, os.W_OK)
+
+
 def walk(
     folder: Path | str,
     skip: Callable[[os.DirEntry[str]], bool] = lambda entry: False,
