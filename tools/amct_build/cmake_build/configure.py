@@ -82,7 +82,7 @@ def configure(space: Workspace, options: Options, runner: Runner) -> tuple[proce
 
 
 def amend_rules(space: Workspace, options: Options, runner: Runner) -> None:
-    rules = Rules(space.job, space.build_dir, file_api.read_project(space.build_dir), runner)
+    rules = Rules(space, file_api.read_project(space.build_dir), runner)
     if options.generator == NINJA:
         rules.amend_ninja()
     else:

@@ -4,6 +4,7 @@ Anything given to CMake itself can be seen by the project, which may pass it to 
 compiler of its own. Nothing sees the generated rules but Make and Ninja. The additions are:
 
 - ccache, before a host compiler that has no launcher;
+- a library that makes the same compiler faster under the tracer (`cache/tracer/preload/`);
 - flags that keep this machine's folders out of objects (`path_maps.py`);
 - one more RUNPATH entry, as padding (`system/runpath.py`);
 - the job server, for a link that optimises.
@@ -18,12 +19,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..cache.processes import COMPILER_NAME
-from ..model import TOOL, Job, Toolchain
+from ..model import TOOL, Toolchain
 from ..system import elf, runpath
 from ..system.safe_paths import cmake_safe, without_safe_link
 from . import path_maps
 from .file_api import Compiler, Project
-from .runner import Runner
+from .runner import Runner, Workspace
 
 # \tcd /a/sub && /usr/bin/cc $(C_DEFINES) $(C_INCLUDES) $(C_FLAGS) -o a.o -c a.c
 _MAKE_COMPILE = re.compile(
@@ -45,13 +46,14 @@ _SHARE_JOBS = f"/bin/sh {shlex.quote(str(TOOL / 'resources/scripts/share_jobs.sh
 
 
 class Rules:
-    def __init__(self, job: Job, build_dir: Path, project: Project, runner: Runner) -> None:
-        self._job = job
-        self._build_dir = build_dir
+    def __init__(self, space: Workspace, project: Project, runner: Runner) -> None:
+        self._space = space
+        self._job = space.job
+        self._build_dir = space.build_dir
         self._project = project
         self._runner = runner
         # Among the links that stand for the tree, a relative path leads somewhere else.
-        self._is_at_top = build_dir == job.folder
+        self._is_at_top = space.build_dir == space.job.folder
 
     def amend_make(self) -> None:
         listing = self._build_dir / "CMakeFiles/TargetDirectories.txt"
@@ -97,19 +99,26 @@ class Rules:
 
     def _compile(self, rule: re.Match[str], folder: Path, *, may_cache: bool) -> str:
         language, command = rule["language"], rule["command"]
-        if may_cache and self._suits_ccache(language, command):
-            command = escape(self._ccache()) + command
+        if may_cache and self._is_plain(language, command):
+            command = escape(self._preload(language) + self._ccache()) + command
         return rule["start"] + command + escape(self._path_maps(language, folder))
 
-    def _suits_ccache(self, language: str, command: str) -> bool:
+    def _is_plain(self, language: str, command: str) -> bool:
         """ccache's key would not follow a wrapper, and nobody has tried it on device code."""
         compiler = self._project.compilers.get(language)
-        if language not in ("C", "CXX") or not compiler or not self._runner.uses_ccache(self._job):
+        if language not in ("C", "CXX") or not compiler:
             return False
         has_no_launcher = _words(command)[:1] == [compiler.path]
         return has_no_launcher and is_host_compiler(compiler, self._job.toolchain)
 
+    def _preload(self, language: str) -> str:
+        is_gcc = self._project.compilers[language].family == "GNU"
+        library = self._runner.preload_for_gcc(self._space) if is_gcc else ""
+        return f"LD_PRELOAD={shlex.quote(library)} " if library else ""
+
     def _ccache(self) -> str:
+        if not self._runner.uses_ccache(self._job):
+            return ""
         ccache = shlex.quote(self._job.toolchain.programs["ccache"])
         home = str(self._runner.context.tree.home)
         if self._is_at_top and cmake_safe(home) == home:

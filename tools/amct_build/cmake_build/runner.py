@@ -83,6 +83,14 @@ class Runner:
         env = self._envs[job.soc.is_cpu]
         return self.uses_ccache(job) and any(map(env.get, _FOR_OTHER_MACHINES))
 
+    def preload_for_gcc(self, space: Workspace) -> str:
+        """A value for LD_PRELOAD that makes a watched compile faster; "" if there is none."""
+        if not space.watch or "LD_PRELOAD" in space.job.toolchain.env:
+            return ""
+        library = self.context.caches.tracer.library_for_gcc()
+        path = cmake_safe(library) if library else ""
+        return "" if " " in path else path  # the loader would split it there
+
     def new_watch(self, job: Job) -> Watch:
         context = self.context
         return Watch(Areas(context.tree, job.toolchain, job.folder, [context.caches.store.folder]))

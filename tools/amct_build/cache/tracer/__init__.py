@@ -14,6 +14,7 @@ from ...system import files, process
 
 SOURCES = Path(__file__).parent
 FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror")
+_FOR_GCC = SOURCES / "preload/realpath.c"
 _COMPILERS = ("cc", "gcc", "clang")
 
 
@@ -24,6 +25,7 @@ class Tracer:
         self._preparing = threading.Lock()
         self._program: Path | None = None
         self._is_prepared = False
+        self._has_tried_library = False
 
     def program(self) -> Path | None:
         """The tracer, or None if it cannot run here. `on_problem` is told why, once."""
@@ -33,19 +35,30 @@ class Tracer:
                 self._is_prepared = True
         return self._program
 
+    def library_for_gcc(self) -> Path | None:
+        """A library to preload into GCC, which spares it most of its stops in the tracer."""
+        source = _FOR_GCC.read_bytes()
+        library = self._folder / f"realpath-{files.hash_value(source.hex())[:16]}.so"
+        with self._preparing:
+            if not self._has_tried_library and not library.exists():
+                self._compile(source, library, "-shared", "-fPIC", "-ldl")
+            self._has_tried_library = True
+        return library if library.exists() else None
+
     def _prepare(self) -> Path | None:
         source = b"".join(path.read_bytes() for path in sorted(SOURCES.glob("*.c")))
         version = files.hash_value([source.hex(), files.hash_file(SOURCES / "tracer.h")])
         program = self._folder / f"tracer-{version[:16]}"
         if program.exists() and not self._test(program):
             return program
+        files.fresh_folder(self._folder)
         problem = self._compile(source, program) or self._test(program)
         if problem:
             self._on_problem(problem)
             return None
         return program
 
-    def _compile(self, source: bytes, program: Path) -> str:
+    def _compile(self, source: bytes, program: Path, *flags: str) -> str:
         # The system's compiler comes first: the user's may be a wrapper, or for another machine.
         folders = f"{os.defpath}:{os.environ.get('PATH', '')}"
         found = (shutil.which(name, path=folders) for name in _COMPILERS)
@@ -53,10 +66,10 @@ class Tracer:
         if not compiler:
             return "there is no C compiler to build the tracer with"
         # One file and no optimisation take a quarter of the time, and trace just as fast.
-        joined = files.fresh_folder(self._folder) / "tracer.c"
+        joined = self._folder / "source.c"
         joined.write_bytes(source)
         draft = program.with_suffix(".draft")
-        command: process.Command = [compiler, *FLAGS, f"-I{SOURCES}", joined, "-o", draft]
+        command: process.Command = [compiler, *FLAGS, f"-I{SOURCES}", joined, *flags, "-o", draft]
         done = process.capture(command, {"PATH": folders, "TMPDIR": str(self._folder)})
         joined.unlink()
         if done.code:

@@ -37,7 +37,7 @@ enum { STATX = 291 };
 enum { NONE = -1, FOREIGN_CALL = 0xffff, FIRST_X32_CALL = 0x40000000 };
 
 // Meanings that take more than one record. The others are the kinds of record themselves.
-enum { OPEN = 256, OPEN_BY_STRUCT, RENAME, HARD_LINK, SOFT_LINK };
+enum { OPEN = 256, OPEN_BY_STRUCT, RENAME, HARD_LINK, SOFT_LINK, CORES };
 enum Links { FOLLOW, NO_FOLLOW };  // whether a link at the end of the path is followed
 
 // The numbers say which argument holds what. A second path comes right after the first.
@@ -83,6 +83,8 @@ static const struct Call {
     // A process has one tracer at most, so debuggers and LeakSanitizer fail under this one.
     {SYS_ptrace, HINDERED, NONE, NONE, NONE, FOLLOW},
     {SYS_clone, HINDERED, NONE, NONE, 0, FOLLOW},
+    {SYS_sched_getaffinity, CORES, NONE, NONE, NONE, FOLLOW},
+    {SYS_sched_setaffinity, CORES, NONE, NONE, NONE, FOLLOW},
 #ifdef __x86_64__
     {SYS_open, OPEN, NONE, 0, 1, FOLLOW},
     {SYS_creat, REPLACE, NONE, 0, NONE, FOLLOW},
@@ -337,6 +339,9 @@ void log_call(pid_t pid) {
     case BIND:
       log_address(pid, (enum Kind)call->meaning, arguments[1], (socklen_t)arguments[2]);
       break;
+    case CORES:
+      release_core();
+      break;
     case UNSEEN:
       log_record(UNSEEN, pid, "", "it changes its view of the file system");
       break;
@@ -344,6 +349,7 @@ void log_call(pid_t pid) {
       log_record(HINDERED, pid, "", "it uses ptrace itself");
       break;
     default: {
+      if (call->meaning == EXECUTE) release_core();  // a thread that does this gets another id
       const bool follow = call->links == FOLLOW && !(flags & AT_SYMLINK_NOFOLLOW);
       log_argument(pid, call, arguments, 0, (enum Kind)call->meaning, follow);
     }

@@ -8,7 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ptrace.h>
-#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -34,7 +33,8 @@ static unsigned last_program_number;
 static pid_t held[MOST_HELD];
 static int held_count;
 
-static volatile sig_atomic_t grace_is_over;
+static volatile sig_atomic_t alarm_has_rung;
+static bool command_has_ended;
 
 unsigned program_number(pid_t pid) { return program_numbers[pid]; }
 
@@ -91,6 +91,7 @@ static void on_exec(pid_t pid) {
 }
 
 static void on_end(pid_t pid, int status) {
+  release_core();
   program_numbers[pid] = 0;
   log_number(ENDED, pid, status);
   // A parent that is killed as it forks never reports its child.
@@ -107,6 +108,7 @@ static void on_stop(pid_t pid, int status) {
       resume(pid, signal);
       return;
     case PTRACE_EVENT_SECCOMP:
+      if (!command_has_ended) count_stop(pid);
       log_call(pid);
       break;
     case PTRACE_EVENT_EXEC:
@@ -115,7 +117,9 @@ static void on_stop(pid_t pid, int status) {
     case PTRACE_EVENT_FORK:
     case PTRACE_EVENT_VFORK:
     case PTRACE_EVENT_CLONE:
-      if (ptrace(PTRACE_GETEVENTMSG, pid, 0, &child) == 0) on_start((pid_t)child, pid);
+      if (ptrace(PTRACE_GETEVENTMSG, pid, 0, &child) != 0) break;
+      release_child((pid_t)child, pid);
+      on_start((pid_t)child, pid);
       break;
     case EVENT_STOP:
       if (signal != SIGTRAP) {  // as by Ctrl-Z: it stays stopped until it gets SIGCONT
@@ -154,14 +158,13 @@ static pid_t start(char** command) {
   return child;
 }
 
-static void end_grace(int signal) { grace_is_over = signal; }
+static void on_alarm(int signal) { alarm_has_rung = signal; }
 
 // What still runs may be about to finish, as `tee` does. What takes longer is a daemon.
 static void start_grace(void) {
-  const struct sigaction action = {.sa_handler = end_grace};
-  const struct itimerval timer = {{0, GRACE_MICROSECONDS}, {0, GRACE_MICROSECONDS}};
-  sigaction(SIGALRM, &action, NULL);
-  setitimer(ITIMER_REAL, &timer, NULL);
+  command_has_ended = true;
+  alarm_has_rung = 0;
+  set_alarm(GRACE_MICROSECONDS);
 }
 
 int trace(const char* log, char** command) {
@@ -173,8 +176,15 @@ int trace(const char* log, char** command) {
     signal(left_to_the_command[index], SIG_IGN);
   }
 
+  const struct sigaction action = {.sa_handler = on_alarm};
+  sigaction(SIGALRM, &action, NULL);
+
   int outcome = 0;
-  while (!grace_is_over) {
+  while (!(command_has_ended && alarm_has_rung)) {
+    if (alarm_has_rung && !command_has_ended) {
+      alarm_has_rung = 0;
+      release_core();
+    }
     int status;
     const pid_t pid = waitpid(-1, &status, __WALL);
     if (pid < 0 && errno == EINTR) continue;

@@ -52,6 +52,12 @@ void log_path(pid_t pid, enum Kind kind, const char* path, bool follow);
 void log_listing(pid_t pid, const char* folder);
 void forget_paths(void);
 
+// pinning.c
+void count_stop(pid_t pid);
+void release_core(void);
+void release_child(pid_t child, pid_t parent);
+void set_alarm(long microseconds);  // 0 for none
+
 // log.c
 bool open_log(const char* path);
 void log_record(enum Kind kind, pid_t pid, const char* detail, const char* subject);

@@ -114,7 +114,9 @@ def make_entry(recipe: Recipe, space: Workspace, runner: Runner) -> None:
     command += ["-x", "c++-header", cmake_safe(entry.path(_TEXT))]
     watch = runner.new_watch(space.job)
     try:
-        done = runner.run(space._replace(watch=watch), command, "precompiling")
+        preload = runner.preload_for_gcc(space)
+        variables = {"LD_PRELOAD": preload} if preload else {}
+        done = runner.run(space._replace(watch=watch), command, "precompiling", **variables)
         steps = Conclusions(watch, observer, context.started_ns).steps()
         facts = merge_facts(step.facts for step in steps.values())
         # Any other failure may be of the moment, such as a full disk.

@@ -17,7 +17,7 @@ from ..rules import edit, escape
 # ccache adds a flag to a compile that has a precompiled header, and debug information records it.
 _NO_CCACHE = "CCACHE_DISABLE=1"
 # What stands before the compiler in a rule that has no launcher but ccache.
-_START = r"(CCACHE_BASEDIR=(\S+|'[^']*') )?(\S*/ccache )?"
+_START = r"((LD_PRELOAD|CCACHE_BASEDIR)=(\S+|'[^']*') )*(\S*/ccache )?"
 _OUR_NINJA_LINE = re.compile(rf"^  (FIRST_HEADER = .*|LAUNCHER = {_NO_CCACHE} )\n", re.MULTILINE)
 _NINJA_LAUNCHER = re.compile(r"^  (LAUNCHER|CODE_CHECK) = ", re.MULTILINE)
 _NINJA_FLAGS = re.compile(r"(?<= \$FLAGS)(?= -MD )")  # in the command of a rule
