@@ -1,6 +1,5 @@
 """From operator folders to one wheel."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -80,8 +79,7 @@ def make_wheel(request: Request, report: Report) -> Outcome:
         outcome = _outcome_of(jobs, caches)
         if not outcome.errors:
             outcome = _ship(request, outcome, caches, started_ns)
-        with contextlib.suppress(OSError):
-            caches.digests.save()
+        caches.save()
     if outcome.wheel:
         _tell_of_removed_wheels(outcome.wheel, report)
     store = caches.store

@@ -3,6 +3,7 @@
 What is kept says `{tree}/a/a.c` or `{cann}/include`, so that it is as good anywhere.
 """
 
+import functools
 import os
 import re
 from collections.abc import Mapping
@@ -54,7 +55,12 @@ class Roots(NamedTuple):
         return _NAME.sub(lambda found: self.folders.get(found[1], found[0]), text)
 
     def _nearest(self, path: str) -> tuple[str, str]:
-        for folder, name in self.spellings:
-            if path.startswith(folder) and path[len(folder) : len(folder) + 1] in ("", "/"):
-                return folder, name
-        return "", ""
+        return _nearest(self.spellings, path)
+
+
+@functools.lru_cache(maxsize=1 << 15)  # each operator reads the same thousands of headers
+def _nearest(spellings: tuple[tuple[str, str], ...], path: str) -> tuple[str, str]:
+    for folder, name in spellings:
+        if path.startswith(folder) and path[len(folder) : len(folder) + 1] in ("", "/"):
+            return folder, name
+    return "", ""

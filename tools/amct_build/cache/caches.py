@@ -1,5 +1,7 @@
 """All that one run keeps for the next, in one object. The values in model.py hold none of it."""
 
+import contextlib
+
 from ..model import Note, Report, Toolchain, Tree
 from ..settings import Settings
 from .digests import DigestCache
@@ -17,11 +19,18 @@ class Caches:
             report(Note(f"builds cannot be watched here, so none is kept or continued: {problem}"))
 
         self.tree = tree
-        self.digests = DigestCache(tree.digest_cache, forget=clean)
         self.store = Store(settings.cache_dir, settings.cache_size)
+        self.digests = DigestCache(tree.digest_cache, self.store.digests_file, forget=clean)
         self.generated = GeneratedFiles(tree)
         self.tracer = Tracer(tree.private / "tracer", explain)
         self._observers: dict[tuple[str, bool], Observer] = {}
+
+    def save(self) -> None:
+        """Failing to is no error: the next run only takes longer."""
+        with contextlib.suppress(OSError):
+            self.digests.save()
+            if self.store.has_grown:
+                self.digests.share(self.tree.home)
 
     def observer(self, toolchain: Toolchain) -> Observer:
         """An environment has one for builds with the toolkit, and one for builds without."""

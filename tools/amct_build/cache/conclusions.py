@@ -6,6 +6,7 @@ input. An input that is not now as the build saw it is UNSETTLED, and no result 
 
 import os
 import re
+import stat
 from collections.abc import Collection, Iterator
 
 from ..model import Facts
@@ -31,11 +32,11 @@ def state_now(path: str) -> str:
         status = os.lstat(path)
     except OSError:
         return NOTHING
-    if os.path.islink(path):
+    if stat.S_ISLNK(status.st_mode):
         return "l"
-    if os.path.isfile(path):
+    if stat.S_ISREG(status.st_mode):
         return ("x" if status.st_mode & 0o100 else "f") + signature(status)
-    return "d" if os.path.isdir(path) else "o"
+    return "d" if stat.S_ISDIR(status.st_mode) else "o"
 
 
 def _folders_above(path: str) -> Iterator[str]:
@@ -212,7 +213,16 @@ class Conclusions:
             was_always_a_file = is_file and state_now(path)[:1] == state[:1]
             if not was_always_a_file:
                 return f"exists:{path}", UNSETTLED
+        elif state == NOTHING and self._watch.areas[path] is Area.INSTALLED:
+            path = self._highest_absent(path)
         return f"exists:{path}", self._observer.state_value(state)
+
+    def _highest_absent(self, path: str) -> str:
+        """One absent folder stands for the hundreds of headers that were looked for in it."""
+        folder = os.path.dirname(path)
+        if self._watch.areas[folder] is not Area.INSTALLED or os.path.lexists(folder):
+            return path
+        return self._highest_absent(folder)
 
     def _content(self, fact: str, state: str) -> str:
         """The value of a `file` fact, if the file is still as the build saw it."""

@@ -26,9 +26,14 @@ def signature(status: os.stat_result) -> str:
 
 
 class DigestCache:
-    def __init__(self, path: Path | None = None, *, forget: bool = False) -> None:
+    def __init__(
+        self, path: Path | None = None, shared: Path | None = None, *, forget: bool = False
+    ) -> None:
+        """A new checkout starts from the `shared` file, and need not hash all of torch again."""
         self._path = path
-        kept = files.read_record(path) if path and not forget else None
+        self._shared = shared
+        places = [] if forget else filter(None, [path, shared])
+        kept = next(filter(None, map(files.read_record, places)), None)
         self._known: dict[str, Any] = (
             kept[1] if isinstance(kept, list) and kept[0] == _FORMAT else {}
         )
@@ -82,6 +87,13 @@ class DigestCache:
         question = ["binary", digest, os.path.basename(name), self.digest(elf.__file__)]
         fields = self.answer(question, lambda: elf.read_binary(path, name))
         return Binary(*fields) if fields else None
+
+    def share(self, tree: Path) -> None:
+        """Leave the digests of the files outside the tree that this run has used."""
+        names = (name for name in self._used if name.startswith("/") and name in self._known)
+        known = {name: self._known[name] for name in names if not files.is_inside(name, tree)}
+        if self._shared:
+            files.write_record(self._shared, [_FORMAT, known])
 
     def save(self) -> None:
         if self._path and self._dirty:

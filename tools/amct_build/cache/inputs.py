@@ -17,6 +17,7 @@ A fact's name is `kind:subject`. A result is good while each of its facts has th
     glob:PATTERN   the paths that match
 """
 
+import itertools
 import os
 import re
 import stat
@@ -65,6 +66,9 @@ class Observer:
         self._variable_names = files.hash_value(sorted(env))
         self._ours = {*map(str, tree.outputs), str(tree.root / "staging")}
         self._ours |= {str(operator.folder / "build") for operator in tree.operators}
+        self._our_names: dict[str, set[str]] = {}  # the same, by the folders that hold them
+        for folder, name in map(os.path.split, self._ours):
+            self._our_names.setdefault(folder, set()).add(name)
         # acme, acme-1.0.dist-info or _acme_editable.pth
         self._own_wheel = re.compile(rf"_?({'|'.join(tree.import_names)})(-.*|_editable\..*)?")
         self._seen: dict[str, str] = {}
@@ -138,16 +142,12 @@ class Observer:
 
     def listing_value(self, folder: str, names: Iterable[str]) -> str:
         """The value of a `names` fact: a hash, then the generated names that it leaves out."""
-        listed = {name for name in names if self._is_listed(folder, name)}
+        listed = set(itertools.filterfalse(files.is_leftover, names))
+        listed -= self._our_names.get(folder, set())
+        if folder.endswith("-packages"):  # installing the wheel must not make it stale
+            listed = set(itertools.filterfalse(self._own_wheel.fullmatch, listed))
         generated = self.generated.products_in(folder)
         return "/".join([files.hash_value(sorted(listed - generated)), *sorted(generated)])
-
-    def _is_listed(self, folder: str, name: str) -> bool:
-        path = f"{folder}/{name}"
-        if files.is_leftover(name) or path in self._ours:
-            return False
-        # Installing the wheel must not make it stale.
-        return not (folder.endswith("-packages") and self._own_wheel.fullmatch(name))
 
     def walk(self, folder: str, *, hidden: bool = False) -> Iterable[str]:
         """The user's files below `folder`: no leftovers, and no build folders."""

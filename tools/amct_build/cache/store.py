@@ -14,15 +14,16 @@ from pathlib import Path
 
 from ..model import Entry, Facts
 from ..system import debug, files
-from .digests import DigestCache
+from .digests import ABSENT, DigestCache
 from .inputs import UNSETTLED, Observer, describe, differences
 from .relocation import other_readings
 
-_FORMAT = 2
+_FORMAT = 3
 _RECORD = "entry"
-# Most facts are on installed files, and the same for many operators. In a file of their own, they
-# are read and checked once for all the entries that have that file's digest.
-_COMMON_FACTS = "common-facts"
+# Most facts are on installed files, and the same for many operators. In files of their own, they
+# are read and checked once for all the entries that have those files' digests. What is absent lies
+# apart, since CMake looks among its modules for one that is named after the project.
+_COMMON_FACTS = ("present-facts", "absent-facts")
 _DRAFT_LIFE_SECONDS = 24 * 3600
 _KEY_FOLDER = re.compile("[0-9a-f]{64}")
 
@@ -50,8 +51,10 @@ def with_files(entry: Entry, contents: Mapping[str, bytes], digests: DigestCache
 
 def with_facts(entry: Entry, users: Facts, common: Facts, observer: Observer) -> Entry:
     unsettled = {fact: value for fact, value in common.items() if value == UNSETTLED}
-    packed = zlib.compress(json.dumps(common).encode(), 1)
-    entry = with_files(entry, {_COMMON_FACTS: packed}, observer.digests)
+    present = {fact: value for fact, value in common.items() if value != ABSENT}
+    absent = {fact: value for fact, value in common.items() if value == ABSENT}
+    packed = (zlib.compress(json.dumps(facts).encode(), 1) for facts in (present, absent))
+    entry = with_files(entry, dict(zip(_COMMON_FACTS, packed, strict=True)), observer.digests)
     return entry._replace(reads={**users, **unsettled}, tree=observer.roots.folders["tree"])
 
 
@@ -60,19 +63,25 @@ def changes_since(entry: Entry, key: Facts, observer: Observer) -> list[str]:
     changes = [] if entry.key == key else differences(entry.key, key)
     changes += observer.changed(entry.reads)
     changes = changes or other_readings(entry.reads, entry.tree, observer)
-    return list(dict.fromkeys(changes or _common_changes(entry, observer)))
+    for part in _COMMON_FACTS:
+        changes = changes or _common_changes(entry, part, observer)
+    return list(dict.fromkeys(changes))
 
 
 def common_facts(entry: Entry) -> dict[str, str]:
-    packed = entry.path(_COMMON_FACTS).read_bytes()
-    return dict(json.loads(zlib.decompress(packed)))
+    return {fact: value for part in _COMMON_FACTS for fact, value in _unpack(entry, part).items()}
 
 
-def _common_changes(entry: Entry, observer: Observer) -> list[str]:
-    digest = entry.digests[_COMMON_FACTS]
+def _unpack(entry: Entry, part: str) -> Facts:
+    facts: Facts = json.loads(zlib.decompress(entry.path(part).read_bytes()))
+    return facts
+
+
+def _common_changes(entry: Entry, part: str, observer: Observer) -> list[str]:
+    digest = entry.digests[part]
     if digest not in observer.changes_by_digest:
         try:
-            facts = common_facts(entry)
+            facts = _unpack(entry, part)
         except (OSError, zlib.error):  # zlib has a checksum of its own
             return ["tool:its last result"]
         observer.changes_by_digest[digest] = observer.changed(facts)
@@ -104,9 +113,10 @@ class Store:
     def __init__(self, folder: Path | None, limit: int) -> None:
         self.folder = folder or files.default_cache_folder()
         self.problem: OSError | None = None
+        self.digests_file = self.folder / "digests"
         self._entries = self.folder / "results-1"  # each entry states its own format
         self._limit = limit
-        self._grew = False
+        self.has_grown = False
 
     def find(self, key: Facts, observer: Observer) -> Entry | None:
         for folder in _children(self._entries / files.hash_value(key)):
@@ -152,13 +162,13 @@ class Store:
         is_fit = not entry.uncacheable_reason and UNSETTLED not in entry.reads.values()
         if not is_fit or _size(entry.folder) > self._limit:
             return None
-        facts = [entry.reads, entry.digests[_COMMON_FACTS]]
+        facts = [entry.reads, *(entry.digests[part] for part in _COMMON_FACTS)]
         home = self._entries / files.hash_value(entry.key) / files.hash_value(facts)
         draft = self._new_draft()
         try:
             _copy(entry, draft, link=link)
             self._drop(home)
-            self._grew = True
+            self.has_grown = True
             # Losing a race here means that another process kept this result, or is trimming.
             with contextlib.suppress(OSError):
                 home.parent.mkdir(exist_ok=True)
@@ -172,7 +182,7 @@ class Store:
 
     def trim(self) -> None:
         """Drop the entries that were used longest ago, down to the size bound."""
-        if not self._grew:
+        if not self.has_grown:
             return
         entries = []
         for folder in self._all():

@@ -31,7 +31,8 @@ def take_up_folder(job: Job) -> None:
     if present and not job.folder.is_symlink():
         with contextlib.suppress(OSError):  # a mount point cannot be renamed; it is emptied instead
             _switch(job, present, wanted)
-    files.write_record(label_of(job.folder), wanted)
+    if files.read_record(label_of(job.folder)) != wanted:
+        files.write_record(label_of(job.folder), wanted)
 
 
 def _switch(job: Job, present: str, wanted: str) -> None:

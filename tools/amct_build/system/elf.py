@@ -23,6 +23,17 @@ _SANITIZERS = {b"__asan_init": "address", b"__tsan_init": "thread", b"__ubsan_ha
 _HEADER_SIZE = 52
 _NOTE_HEADER_SIZE = 16  # three numbers, and "GNU"
 _WEAK = 2
+_DYNAMIC, _NO_BITS, _DYNAMIC_SYMBOLS, _REQUIRED_VERSIONS = 6, 8, 11, 0x6FFFFFFE  # types of section
+_COMPRESSED = 0x800
+
+
+class _Section(NamedTuple):
+    number: int
+    name: str
+    type: int
+    flags: int
+    offset: int
+    size: int
 
 
 class Symbols(NamedTuple):
@@ -88,7 +99,7 @@ def read_symbols(path: Path) -> Symbols:
             elf: Any = ELFFile(stream)
             # pyelftools takes seconds over torch's symbols, one object each; struct does not.
             layout = "<>"[not elf.little_endian] + ("IBxH16x" if elf.elfclass == 64 else "I8xBxH")
-            for table in elf.iter_sections("SHT_DYNSYM"):
+            for table in _of_type(_DYNAMIC_SYMBOLS, _list_sections(elf), elf):
                 names = table.stringtable.data()
                 for start, info, section in struct.iter_unpack(layout, table.data()):
                     name = names[start : names.index(0, start)]
@@ -118,9 +129,8 @@ def _parse(stream: IO[bytes]) -> Binary:
     if machine == DEVICE:
         return Binary(machine, [arch], [])
 
-    # Each pass over the sections costs milliseconds, and a dynamic segment makes one of its own.
-    sections = list(elf.iter_sections())
-    dynamic = [section for section in sections if section["sh_type"] == "SHT_DYNAMIC"]
+    sections = _list_sections(elf)
+    dynamic = _of_type(_DYNAMIC, sections, elf)
     for segment in () if sections else elf.iter_segments():
         if segment["p_offset"] + segment["p_filesz"] > size:
             raise ValueError("a segment lies past its end")
@@ -134,20 +144,20 @@ def _parse(stream: IO[bytes]) -> Binary:
     versions: dict[str, list[str]] = {}
     budget = size  # overlapping sections must not make a small file slow to scan
     for section in sections:
-        if section["sh_type"] != "SHT_NOBITS" and section["sh_offset"] + section["sh_size"] > size:
+        if section.type != _NO_BITS and section.offset + section.size > size:
             raise ValueError("a section lies past its end")
-        if section.name.startswith(_DEVICE_SECTIONS) and section["sh_type"] != "SHT_NOBITS":
-            budget -= section["sh_size"]
+        if section.name.startswith(_DEVICE_SECTIONS) and section.type != _NO_BITS:
+            budget -= section.size
             if budget < 0:
                 raise ValueError("its sections of device code overlap")
-            archs.update(_embedded_archs(stream, section["sh_offset"], section["sh_size"]))
-        elif section["sh_type"] == "SHT_GNU_verneed":
-            versions = _required_versions(section)
+            archs.update(_embedded_archs(stream, section.offset, section.size))
+        elif section.type == _REQUIRED_VERSIONS:
+            versions = _required_versions(elf.get_section(section.number))
     names = (name for of_library in versions.values() for name in of_library)
     glibcs = [found[1] for name in names if (found := re.fullmatch(r"GLIBC_([\d.]+)", name))]
     by_name = {section.name: section for section in sections}
     marks = [name for name in by_name if name.startswith(_STABLE_TORCH_MARK)]
-    symbol_names = _data(by_name.get(".dynstr"))
+    symbol_names = _data(by_name.get(".dynstr"), stream)
     return Binary(
         machine,
         sorted(archs),
@@ -157,16 +167,39 @@ def _parse(stream: IO[bytes]) -> Binary:
         old_rpath=bool(tags["rpath"] and not tags["runpath"]),
         glibc=max(glibcs, key=version_order, default=""),
         versions=versions,
-        build_id=_data(by_name.get(".note.gnu.build-id"))[_NOTE_HEADER_SIZE:].hex(),
+        build_id=_data(by_name.get(".note.gnu.build-id"), stream)[_NOTE_HEADER_SIZE:].hex(),
         is_object=elf["e_type"] == "ET_REL",
         sanitizers=[name for symbol, name in _SANITIZERS.items() if symbol in symbol_names],
         stable_torch=max(marks, key=version_order, default="").removeprefix(_STABLE_TORCH_MARK),
     )
 
 
-def _data(section: Any) -> bytes:
-    is_stored = section and section["sh_type"] != "SHT_NOBITS" and not section.compressed
-    return bytes(section.data()) if is_stored else b""
+def _list_sections(elf: Any) -> list[_Section]:
+    """pyelftools would parse each one as it lists them: a second, for torch's hash tables."""
+    count = elf.num_sections()
+    if not count:
+        return []
+    order = "<" if elf.little_endian else ">"
+    layout = struct.Struct(order + ("IIQ8xQQ" if elf.elfclass == 64 else "III4xII"))
+    names = elf.get_section(elf.get_shstrndx())
+    sections = []
+    for number in range(count):
+        elf.stream.seek(elf["e_shoff"] + number * elf["e_shentsize"])
+        name, *fields = layout.unpack(elf.stream.read(layout.size))
+        sections.append(_Section(number, names.get_string(name), *fields))
+    return sections
+
+
+def _of_type(wanted: int, sections: list[_Section], elf: Any) -> list[Any]:
+    """Those sections, as pyelftools reads them."""
+    return [elf.get_section(section.number) for section in sections if section.type == wanted]
+
+
+def _data(section: _Section | None, stream: IO[bytes]) -> bytes:
+    if not section or section.type == _NO_BITS or section.flags & _COMPRESSED:
+        return b""
+    stream.seek(section.offset)
+    return stream.read(section.size)
 
 
 def _required_versions(section: Any) -> dict[str, list[str]]:

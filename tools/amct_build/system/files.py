@@ -19,7 +19,7 @@ _LEFTOVER_ENDINGS = ("~", ".pyc", ".pyo", ".swp", ".orig", ".rej", ".bak", ".egg
 
 def is_leftover(name: str) -> bool:
     """Whether a file or folder was left by an editor, a file manager or a Python tool."""
-    is_from_emacs = name.startswith(".#") or (name.startswith("#") and name.endswith("#"))
+    is_from_emacs = "#" in name and (name.startswith(".#") or name[0] == name[-1] == "#")
     return name in _LEFTOVER_NAMES or name.endswith(_LEFTOVER_ENDINGS) or is_from_emacs
 
 

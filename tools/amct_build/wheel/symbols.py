@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..cache.digests import DigestCache, signature
 from ..model import Distribution, Finding, Member
-from ..system import elf
+from ..system import elf, files
 from .loader import Loader
 
 TORCH_CPP_SYMBOL = re.compile(
@@ -31,7 +31,9 @@ def check_symbols(
     """`others` are the shipped libraries that may be loaded with it."""
     torch = frameworks.get("torch")
     core = digests.digest(torch.folder / "lib/libc10.so") if torch else ""
-    question = ["unresolved", member.digest, [other.digest for other in others], core]
+    # Most edits leave what a library needs as it was, and then torch's symbols need not be read.
+    needs = digests.answer(["needs", member.digest], lambda: _hash_of_needs(member))
+    question = ["unresolved", needs, [other.digest for other in others if other != member], core]
     question += [str(frameworks), loader.folders]
     of_torch, homeless = digests.answer(
         question, lambda: _unresolved(member, others, frameworks, loader)
@@ -45,6 +47,12 @@ def check_symbols(
         message = f"{name} needs {_first_of(homeless)}, which nothing that it links defines"
         fix = "add the source file to its target, or link the library that has it"
         yield Finding("warning", "undefined-symbol", message, member.origin, fix)
+
+
+def _hash_of_needs(member: Member) -> str:
+    assert member.binary
+    symbols = sorted(map(os.fsdecode, elf.read_symbols(member.path).required))
+    return files.hash_value([symbols, member.binary.needed, member.binary.runpath])
 
 
 def _first_of(names: Sequence[str]) -> str:

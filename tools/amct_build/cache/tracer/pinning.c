@@ -24,10 +24,10 @@ void set_alarm(long microseconds) {
 }
 
 static void pin(pid_t pid) {
-  const int core = sched_getcpu();
+  const size_t core = (size_t)sched_getcpu();  // very large, if that fails
   if (sched_getaffinity(pid, sizeof its_cores, &its_cores) != 0) return;
   if (sched_getaffinity(0, sizeof our_cores, &our_cores) != 0) return;
-  if (core < 0 || core >= CPU_SETSIZE || !CPU_ISSET(core, &its_cores)) return;
+  if (core >= CPU_SETSIZE || !CPU_ISSET(core, &its_cores)) return;
   cpu_set_t one;
   CPU_ZERO(&one);
   CPU_SET(core, &one);
