@@ -13,13 +13,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from sample_trees import Sample
-from timing import print_table, verdict
+from sample_trees import Sample, write_nested_project
+from timing import print_table
 
 SCENARIOS = ("Cold", "No change", "One .py edited", "One .cpp edited", "Fresh checkout, warm cache")
 TINY = Sample("20 tiny C++ operators", 20)
-ATEN = Sample("3 ATen operators", 3, aten=True)
-TARGETS = {TINY: (5, 100, 70, 35, 20), ATEN: (1.5, 300, 200, 2.8, 40)}
+ATEN = Sample("8 ATen operators", 8, aten=True)
 BIN = Path(sys.executable).parent
 OPS_BUILD = [str(BIN / "ops_build")]
 SKBUILD = [sys.executable, "-c", "import scikit_build_core.build as b; b.build_wheel('dist')"]
@@ -132,21 +131,37 @@ def compare(bench: Bench, sample: Sample) -> None:
     }
     ours = times["ops_build"]
     rows = [[f"{who} (s)", *(f"{t:.3f}" for t in found)] for who, found in times.items()]
-    goals = {"script": TARGETS[sample], "scikit-build-core": (1, 5, 0, 0, 0)}
-    for who in (who for who in goals if who in times):
-        cells = [
-            _ratio(t / o, least) for t, o, least in zip(times[who], ours, goals[who], strict=True)
-        ]
-        rows.append([f"Speed-up over {who}", *cells])
-    cold = ours[0] / times["floor"][0]
-    rows.append(
-        ["Time over the floor", f"{cold:.2f}x (1.5: {verdict(cold, at_most=1.5)})", *[""] * 4]
-    )
+    for who in ("script", "scikit-build-core"):
+        if who in times:
+            ratios = (theirs / own for theirs, own in zip(times[who], ours, strict=True))
+            rows.append([f"Speed-up over {who}", *(f"{ratio:.3g}x" for ratio in ratios)])
     print_table([sample.title, *SCENARIOS], rows)
 
 
-def _ratio(ratio: float, least: float) -> str:
-    return f"{ratio:.3g}x" + f" ({least:g}: {verdict(ratio, at_least=least)})" * bool(least)
+def one_operator(bench: Bench) -> None:
+    """Alone, an operator gets no precompiled header until it is edited."""
+    bench.forget()
+    tree = ATEN._replace(operators=1).write(bench.folder())
+    rows = [["Cold", f"{bench.run(OPS_BUILD, tree).seconds:.1f}"]]
+    for name in ("First edit, which makes the header", "Second edit"):
+        bench.edit(tree / "op0/op.cpp")
+        rows.append([name, f"{bench.run(OPS_BUILD, tree).seconds:.1f}"])
+    print_table(["One ATen operator", "Seconds"], rows)
+
+
+def nested(bench: Bench) -> None:
+    bench.forget()
+    tree = write_nested_project(bench.folder())
+    plain = bench.folder()
+    bench.run(["cmake", "-S", str(tree / "op0"), "-B", str(plain)], tree)
+    commands = {"ops_build": OPS_BUILD, "Make": ["make", "-C", str(plain), f"-j{JOBS}"]}
+    idle = {}
+    for who, command in commands.items():
+        bench.run(command, tree)
+        idle[who] = statistics.median(bench.run(command, tree).seconds for _ in range(9))
+    rows = [[f"{who} (s)", f"{seconds:.3f}"] for who, seconds in idle.items()]
+    rows.append(["Speed-up over Make", f"{idle['Make'] / idle['ops_build']:.3g}x"])
+    print_table(["Five nested CMake builds", "No change"], rows)
 
 
 def scale(bench: Bench) -> None:
@@ -159,12 +174,7 @@ def scale(bench: Bench) -> None:
         costs.append((cold.seconds, idle.seconds, cold.megabytes, idle.megabytes))
     labels = ("Cold (s)", "No change (s)", "Cold (MB)", "No change (MB)")
     rows = [
-        [
-            label,
-            f"{few:.3g}",
-            f"{many:.3g}",
-            f"{many / few:.2g}x (10: {verdict(many / few, at_most=10)})",
-        ]
+        [label, f"{few:.3g}", f"{many:.3g}", f"{many / few:.2g}x"]
         for label, few, many in zip(labels, *costs, strict=True)
     ]
     print_table(["Tiny operators", "20", "200", "Growth"], rows)
@@ -188,9 +198,7 @@ def large_library(bench: Bench) -> None:
         if name == SCENARIOS[2]:
             bench.edit(tree / "op0/python/op0/__init__.py")
         seconds, megabytes = bench.run(OPS_BUILD, tree)
-        rows.append(
-            [name, f"{seconds:.2f}", f"{megabytes:.0f} (200: {verdict(megabytes, at_most=200)})"]
-        )
+        rows.append([name, f"{seconds:.2f}", f"{megabytes:.0f}"])
     print_table(["A 1 GB library", "Seconds", "Peak MB"], rows)
 
 
@@ -206,7 +214,7 @@ def import_checks(bench: Bench) -> None:
     spent = 1000 * statistics.median(samples)
     print_table(
         ["Import", "ms"],
-        [["`import amct_ops`, with its checks", f"{spent:.1f} (10: {verdict(spent, at_most=10)})"]],
+        [["`import amct_ops`, with its checks", f"{spent:.1f}"]],
     )
 
 
@@ -214,6 +222,8 @@ def main() -> None:
     parts: dict[str, Callable[[Bench], None]] = {
         "tiny": lambda bench: compare(bench, TINY),
         "aten": lambda bench: compare(bench, ATEN),
+        "one": one_operator,
+        "nested": nested,
         "scale": scale,
         "large": large_library,
         "import": import_checks,

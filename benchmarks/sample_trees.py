@@ -42,6 +42,27 @@ ATEN = """\
 static at::Tensor twice(const at::Tensor& x) { return x + x; }
 TORCH_LIBRARY_FRAGMENT(bench, m) { m.def("NAME", &twice); }
 """
+# As in the toolkit's older ascendc_library(), each nested project is built and installed every time.
+NESTED = """\
+cmake_minimum_required(VERSION 3.18)
+project(op0 CXX)
+include(ExternalProject)
+add_library(op0 SHARED op.cpp)
+set(before "")
+foreach(part IN ITEMS part1 part2 part3 part4 part5)
+  ExternalProject_Add(${part} SOURCE_DIR ${CMAKE_SOURCE_DIR}/part BUILD_ALWAYS ON DEPENDS ${before}
+    CMAKE_ARGS -DPART=${part} -DCMAKE_INSTALL_PREFIX=${CMAKE_BINARY_DIR}/parts)
+  target_link_libraries(op0 ${CMAKE_BINARY_DIR}/parts/lib${part}.a)
+  add_dependencies(op0 ${part})
+  set(before ${part})
+endforeach()
+"""
+PART = """\
+cmake_minimum_required(VERSION 3.18)
+project(part CXX)
+add_library(${PART} STATIC part.cpp)
+install(TARGETS ${PART} DESTINATION .)
+"""
 
 
 class Sample(NamedTuple):
@@ -110,6 +131,15 @@ class Sample(NamedTuple):
     def _target(self, name: str) -> str:
         link = f"target_link_libraries({name} ${{TORCH_LIBRARIES}})\n"
         return f"add_library({name} SHARED op.cpp)\n" + link * self.aten
+
+
+def write_nested_project(root: Path) -> Path:
+    """One operator that is made of five CMake projects, each of which needs the one before."""
+    Sample("", 1).write(root)
+    _write(root / "op0/CMakeLists.txt", NESTED)
+    _write(root / "op0/part/CMakeLists.txt", PART)
+    _write(root / "op0/part/part.cpp", TINY)
+    return root
 
 
 def _write(path: Path, text: str) -> None:
