@@ -42,7 +42,7 @@ ATEN = """\
 static at::Tensor twice(const at::Tensor& x) { return x + x; }
 TORCH_LIBRARY_FRAGMENT(bench, m) { m.def("NAME", &twice); }
 """
-# As in the toolkit's older ascendc_library(), each nested project is built and installed every time.
+# As in the older ascendc_library(), each nested project is built and installed every time.
 NESTED = """\
 cmake_minimum_required(VERSION 3.18)
 project(op0 CXX)
