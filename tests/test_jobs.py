@@ -13,10 +13,20 @@ NESTED = "add_custom_target(nested ALL COMMAND make -f ${CMAKE_SOURCE_DIR}/Makef
 
 @pytest.fixture
 def events(tree, tmp_path):
-    """The tree with three files an operator, and the log of a compiler that takes its time."""
+    """The tree with three files an operator, and the log of a compiler that waits for others.
+
+    None ends before $TOGETHER have started, so a tool that uses less of the budget fails however
+    fast the machine is. The pause after that only gives one too many the time to show.
+    """
     log = tmp_path / "events"
     body = f"""
-        case "$*" in *-c*part?.c*) echo "+ $PWD" >>{log}; sleep 0.3; echo - >>{log};; esac
+        case "$*" in *-c*part?.c*)
+          echo "+ $PWD" >>{log}
+          wait='until [ $(grep -c ^+ {log}) -ge $TOGETHER ]; do sleep 0.01; done'
+          timeout 60 sh -c "$wait" || exit
+          sleep 0.05
+          echo - >>{log};;
+        esac
         exec cc "$@"
     """
     tree.env |= {"CC": str(script(tmp_path / "cc", body)), "OPS_BUILD_CCACHE": "0"}
@@ -42,7 +52,7 @@ def peak(log):
     ],
 )
 def test_budget_is_used_and_never_passed(tree, events, args, variables, most):
-    tree.build(*args, env=variables)
+    tree.build(*args, env=variables | {"TOGETHER": str(most)})
     assert peak(events) == most
 
 
@@ -50,7 +60,7 @@ def test_ninja_make_and_nested_make_share_the_budget(tree, events):
     tree.write("b/op.toml", 'generator = "Ninja"')
     tree.append("b/CMakeLists.txt", NESTED)
     tree.write("b/Makefile", f"all: 1 2 3\n1 2 3:\n\t$(CC) -c {tree.root}/b/part$@.c\n")
-    tree.build("-j", "3")
+    tree.build("-j", "3", env={"TOGETHER": "3"})
     assert events.read_text().count("+") == 12
     assert peak(events) == 3
 

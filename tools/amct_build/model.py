@@ -7,7 +7,7 @@ import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, TypedDict
 
 from .errors import Error
 from .roots import Roots
@@ -321,6 +321,50 @@ class Finding(NamedTuple):
         return cls("warning", "settings", mistake.message, str(mistake.where), mistake.fix)
 
 
+class _OptionalInSoc(TypedDict, total=False):
+    at_least: dict[str, str]  # minor versions, by their packages
+    environment: str
+
+
+class SocRecord(_OptionalInSoc):
+    """One variant, in the manifest."""
+
+    name: str
+    arch: str
+    folder: str
+    operators: dict[str, list[str]]  # their packages, by their names
+    links: dict[str, str]  # minor versions, by their packages
+    vendors: list[str]
+
+
+class KnownSoc(TypedDict):
+    name: str
+    arch: str
+    family: str
+    chips: list[str]
+
+
+class _OptionalInManifest(TypedDict, total=False):
+    not_a_release: str
+
+
+class Manifest(_OptionalInManifest):
+    """What a wheel says of itself, as JSON. docs/wheels.md describes it."""
+
+    format: int
+    name: str
+    version: str
+    tag: str
+    tool: str
+    cann: str | None
+    torch: str | None
+    torch_npu: str | None
+    compiler: str | None
+    glibc: str | None
+    socs: list[SocRecord]
+    known_socs: list[KnownSoc]
+
+
 class Contents(NamedTuple):
     """A wheel before it is written."""
 
@@ -329,7 +373,7 @@ class Contents(NamedTuple):
     tag: str
     package: str
     members: tuple[Member, ...]
-    manifest: Mapping[str, Any]
+    manifest: Manifest
     installers: Mapping[str, Path] = {}
     debug_parts: tuple[Member, ...] = ()
     warnings: tuple[Finding, ...] = ()

@@ -216,8 +216,13 @@ def _ship(request: Request, built: Outcome, caches: Caches, started_ns: int) -> 
 def _tell_of_removed_wheels(wheel: Wheel, report: Report) -> None:
     """Those for another Python, which the user may have meant to keep."""
     for path in wheel.removed:
-        if path.name.split("-")[-3:-1] != wheel.path.name.split("-")[-3:-1]:
+        if _python_tags(path) != _python_tags(wheel.path):
             hint = (
                 "--python A,B makes one wheel for several Pythons, and --out DIR keeps them apart"
             )
             report(Note(f"removed {path.name}; {hint}"))
+
+
+def _python_tags(wheel: Path) -> list[str]:
+    """cp311 and abi3, of a-1.0-cp311-abi3-linux_x86_64.whl."""
+    return wheel.name.split("-")[-3:-1]

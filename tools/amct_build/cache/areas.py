@@ -15,6 +15,7 @@ _KERNEL = re.compile(r"/(proc|sys|dev(?!/shm/))(/|$)")  # /proc/cpuinfo, but not
 _SYSTEM = re.compile(
     r"(/usr/(?!local|src)[^/]+|/usr/local/(include|share)|(/usr/local)?/(lib\w*|s?bin|etc))(?=/|$)"
 )
+# a/__pycache__/b.pyc, or b.cpython-311.pyc under a prefix
 _BYTE_CODE = re.compile(r"/__pycache__(/|$)|\.cpython-\d+(\.opt-\d)?\.pyc(\.\d+)?$")
 # An object's content never changes, and refs say which ones count. Clones pack them differently.
 _GIT_OBJECTS = re.compile(r"\.git/(.+/)?objects(/|$)")

@@ -21,6 +21,7 @@ from .trace_log import NOTHING
 from .watch import CONTENT, STATUS, SYSTEM, Activity, Watch
 
 _GIT_INDEX = re.compile(r"\.git/(.+/)?index$")  # .git/index, or .git/worktrees/x/index
+# file(TIMESTAMP a.c when)
 _USES_FILE_STATUS = re.compile(r"(?i)file\s*\(\s*(SIZE|TIMESTAMP)\b|IS_NEWER_THAN")
 _ASSEMBLER_READ = re.compile(r"\.inc(lude|bin)\b(?!\s*[(=;,)])")  # asm(".include \"x.inc\"")
 _SECOND_NS = 1_000_000_000

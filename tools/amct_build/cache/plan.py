@@ -17,9 +17,9 @@ from .variables import read_text
 
 FRAGMENT = "it is part of the tree's root project"
 
-_VENDOR_SIGN = re.compile(r"npu_op_package|ASCEND_COMPUTE_UNIT")
-_WILDCARD = re.compile(r"[*?[]")
-_SHELL_SPECIAL = re.compile(r"[\s*?$;&|`]")
+_VENDOR_SIGN = re.compile(r"npu_op_package|ASCEND_COMPUTE_UNIT")  # npu_op_package(...)
+_WILDCARD = re.compile(r"[*?[]")  # specs/*.json
+_SHELL_SPECIAL = re.compile(r"[\s*?$;&|`]")  # my tree, or a;b
 
 
 def plan(

@@ -20,7 +20,9 @@ from .trace_log import ARGUMENT_END, Record
 SCHEDULER = ""  # the step of the processes that are in none
 COMPILE = "compile"  # how the name of a step that compiles one object starts
 
+# cmake -E cmake_echo_color --green "Building C object ..."
 _BOOKKEEPING = re.compile(r" -E cmake_(echo_color|depends|progress_start) | --check-build-system ")
+# make -f CMakeFiles/a.dir/build.make CMakeFiles/a.dir/depend
 _SUB_MAKE = re.compile(r" -f (CMakeFiles/Makefile2|.*/build\.make (?P<target>.*))")
 _COMPILE = re.compile(r" -MF .* -o (\S*CMakeFiles/\S+\.dir/\S+) ")  # -o CMakeFiles/a.dir/a.c.o
 # gcc, x86_64-linux-gnu-g++-12, cc1plus or clang-14

@@ -25,7 +25,7 @@ _RECORD = "entry"
 # apart, since CMake looks among its modules for one that is named after the project.
 _COMMON_FACTS = ("present-facts", "absent-facts")
 _DRAFT_LIFE_SECONDS = 24 * 3600
-_KEY_FOLDER = re.compile("[0-9a-f]{64}")
+_KEY_FOLDER = re.compile("[0-9a-f]{64}")  # a SHA-256
 
 
 def load_entry(folder: Path) -> Entry | None:

@@ -22,6 +22,7 @@ CONTENT = 2
 
 SYSTEM = "system"  # stands for all steps where installed files are concerned
 
+# /var/run/nscd/socket
 _NAME_SERVICES = re.compile(r"/(var/)?run/(nscd|systemd/userdb)/|/var/lib/sss/")
 _PROFILES = (".gcda", ".profdata")  # ccache reads these for the compiler
 

@@ -27,6 +27,7 @@ from ..system.safe_paths import without_safe_link
 from .file_api import read_project
 from .installed import installed_files
 
+# add.asc, op_kernel/add.cpp or add_kernel.cpp
 _KERNEL_SOURCE = re.compile(r"\.(asc|cce)$|/op_kernel/.*\.cpp$|kernel[^/]*\.cpp$")
 _NOT_BUILT = ("build", "dist", "staging", "test", "tests", "examples", "docs")
 

@@ -17,7 +17,7 @@ from ..system import debug, files
 from ..system.safe_paths import cmake_safe
 from .runner import Runner, Workspace
 
-_COMMENT = re.compile(r"^[ \t]*#(?!\[).*", re.M)
+_COMMENT = re.compile(r"^[ \t]*#(?!\[).*", re.M)  # a line, but not the start of #[[ a block ]]
 _PLAIN_START = re.compile(
     r"""\s*(?P<minimum>cmake_minimum_required\s*\([\w\s.]*\))
         \s*project\s*\(\s*[\w.+-]+ (\s+VERSION\s+[\d.]+)?

@@ -16,21 +16,22 @@ _WINDOW = 1 << 16  # bytes that are read on each side of the first error
 _LEAST_FREE_BYTES = 1 << 20
 
 _ERROR = re.compile(rb"error:|CMake Error|undefined reference")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")  # ESC[1;31m
 _CHATTER = re.compile(
     r"\[ *\d+(/\d+|%)\] |ninja: (Jobserver|build stopped|Entering)|g?make(\[\d+\])?: \*\*\* \["
     r"|-- (Detecting|Check for working|The \w+ compiler identification)"
 )
 # ../../../a/a.c:1:14: error, or In file included from ../../../a/a.c:1
 _RELATIVE_PLACE = re.compile(r"^(?P<start>(.*\bfrom )?)(?P<path>\.\./[^:]+)(?=:(\d| In | At ))")
-_COMPILE_ERROR = re.compile(rb":\d+:\d+: (fatal )?error")
+_COMPILE_ERROR = re.compile(rb":\d+:\d+: (fatal )?error")  # a.c:3:7: error
 _NINJA_ERROR = re.compile(rb"ninja: error: |MAKE: (command )?not found")
 # What CMake 4 refuses and CMake 3 only warns of, whatever CMAKE_POLICY_VERSION_MINIMUM says.
 TOO_OLD = re.compile(rb"No cmake_minimum_required command|may not be set to OLD behavior")
 _DISK_FULL = re.compile(rb"No space left on device|Disk quota exceeded")
+# No module named 'torch'
 _MISSING_PACKAGE = re.compile(rb"No module named '(\w+)|Python package (\w+) is not installed")
 _KILLED = re.compile(rb"Killed signal terminated")
-_ISOLATED = re.compile(r"build-env-|/builds-v\d+/")
+_ISOLATED = re.compile(r"build-env-|/builds-v\d+/")  # /tmp/pip-build-env-x1, or uv's /builds-v0/
 _FIXES = {
     re.compile(rb"No cmake_minimum_required command"): (
         "begin CMakeLists.txt with cmake_minimum_required(VERSION 3.18)"

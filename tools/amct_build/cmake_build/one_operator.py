@@ -23,7 +23,7 @@ from .continuing import FolderState
 from .precompiled.offers import Precompiler
 from .runner import Runner
 
-_PROJECT_CALL = re.compile(r"^\s*project\s*\(", re.IGNORECASE | re.MULTILINE)
+_PROJECT_CALL = re.compile(r"^\s*project\s*\(", re.IGNORECASE | re.MULTILINE)  # project(a C)
 _MODULE_IN_LOG = re.compile(MODULE.encode())
 
 

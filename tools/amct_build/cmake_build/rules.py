@@ -36,10 +36,13 @@ _NINJA_COMPILE = re.compile(
     r"(?P<command>.+?)(?= \$DEFINES )",
     re.M,
 )
+# command = $PRE_LINK && /usr/bin/cc -fPIC $LINK_FLAGS ...
 _NINJA_LINK_RULE = re.compile(r"^  command = \$PRE_LINK && (?=.* \$LINK_FLAGS )", re.M)
+# build liba.so: C_SHARED_LIBRARY_LINKER__a a.c.o, and the variables below it
 _NINJA_LINK = re.compile(r"^build .*: \w+_LINKER__.*\n(  .*\n)+", re.M)
+# LINK_FLAGS = -shared
 _NINJA_LINK_VALUE = re.compile(r"^  (?:LINK_FLAGS|LINK_LIBRARIES) = (.*)", re.M)
-_NINJA_LAUNCHER = re.compile(r"^  (LAUNCHER|CODE_CHECK) = ", re.M)
+NINJA_LAUNCHER = re.compile(r"^  (LAUNCHER|CODE_CHECK) = ", re.M)  # LAUNCHER = sccache
 _RPATH = re.compile(r"(?:^|,)--?rpath[,=]([^,]*)")  # in "-z,now,-rpath,/a:/b"
 _OPTIMISES_LINK = " -flto"
 _SHARE_JOBS = f"/bin/sh {shlex.quote(str(TOOL / 'resources/scripts/share_jobs.sh'))} "
@@ -76,7 +79,7 @@ class Rules:
     def amend_ninja(self) -> None:
         folder = self._build_dir
         statements = os.fsdecode((folder / "build.ninja").read_bytes())
-        may_cache = not _NINJA_LAUNCHER.search(statements)
+        may_cache = not NINJA_LAUNCHER.search(statements)
 
         def amend_rules(text: str) -> str:
             if _OPTIMISES_LINK in statements:

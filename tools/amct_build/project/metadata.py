@@ -20,7 +20,7 @@ _DEFAULT = "Metadata-Version: 2.1\nName: {}\nVersion: 1.0.0\n"
 _PART = "dist-info"
 _READ_BY_TOOLS = ("PYTHONPATH", "SETUPTOOLS_", "VCS_VERSIONING_", "SOURCE_DATE_EPOCH")
 _ABI3_TAG = re.compile(rb"py[-_]limited[-_]api\W+cp3")  # "py_limited_api": "cp39"
-_NAME_SEPARATORS = re.compile(r"[-_.]+")
+_NAME_SEPARATORS = re.compile(r"[-_.]+")  # the - of amct-ops
 
 
 def read_metadata(

@@ -18,7 +18,7 @@ _NOT_SHIPPED = re.compile(  # tests, benchmarks or third_party
     re.IGNORECASE,
 )
 _DEEPEST_PACKAGE = 3  # python/acme/acme
-_INSTALL_CALL = re.compile(r"^\s*install\s*\(", re.IGNORECASE | re.MULTILINE)
+_INSTALL_CALL = re.compile(r"^\s*install\s*\(", re.IGNORECASE | re.MULTILINE)  # install(TARGETS a)
 
 
 def is_root_project(folder: Path) -> bool:

@@ -28,8 +28,10 @@ from ..system.lock import tag_of
 from ..system.shims import path_with_shims
 
 _SETUPTOOLS = "setuptools.build_meta:__legacy__"
+# from datetime import date
 _IMPORTS_CLOCK = re.compile(r"^\s*(import|from)\b.*\b(date)?time\b", re.MULTILINE)
 _NO_VERSION = re.compile(rb"^Version: 0\.0\.0$", re.MULTILINE)
+# setuptools-scm
 _VERSION_PLUG_IN = re.compile(r"setuptools[-_](scm|git[-_]versioning)", re.IGNORECASE)
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # It needs `wheel`, it is absent, or it is older than `license = "MIT"`.

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 NAMES = ("soc", "npu_arch", "cann", "build", "chip", "chip_lower", "torch", "torch_npu")
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}")  # {soc}, but not ${HOME}
-_PLAIN_WORD = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
+_PLAIN_WORD = re.compile(r"[\w@%+=:,./-]+", re.ASCII)  # /a/b-1.0, which no shell would change
 # All that changes how a shell reads what follows, and the placeholders themselves.
 _SHELL_TOKEN = re.compile(r"""\\.|\$\(|[()"'`]|""" + _PLACEHOLDER.pattern, re.DOTALL)
 _CLOSERS = {"$(": ")", "(": ")", '"': '"', "'": "'", "`": "`"}

@@ -20,6 +20,9 @@ _ARCHS = {0x930000: "dav-2201", 0x940000: "dav-2201", 0x990000: "dav-3510", 0x9A
 _DEVICE_SECTIONS = (".aicore_binary", "__aicore_rel_binary", ".ascend.kernel.")
 _STABLE_TORCH_MARK = ".note.amct.stable_torch."  # see cmake/stable_abi.cpp
 _SANITIZERS = {b"__asan_init": "address", b"__tsan_init": "thread", b"__ubsan_handle": "undefined"}
+_LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")  # liba.so.1.2
+_GLIBC = re.compile(r"GLIBC_([\d.]+)")  # GLIBC_2.28
+_WHOLE_HEADER = re.compile(rb"\x7fELF(?=[\x01\x02]{2}.{46})", re.DOTALL)
 _HEADER_SIZE = 52
 _NOTE_HEADER_SIZE = 16  # three numbers, and "GNU"
 _WEAK = 2
@@ -42,7 +45,7 @@ class Symbols(NamedTuple):
 
 
 def is_library_name(name: str) -> bool:
-    return bool(re.search(r"\.so(\.\d+)*$", name))
+    return bool(_LIBRARY_NAME.search(name))
 
 
 def is_elf(path: Path | str) -> bool:
@@ -134,7 +137,8 @@ def _parse(stream: IO[bytes]) -> Binary:
     for segment in () if sections else elf.iter_segments():
         if segment["p_offset"] + segment["p_filesz"] > size:
             raise ValueError("a segment lies past its end")
-        dynamic += [segment] * (segment["p_type"] == "PT_DYNAMIC")
+        if segment["p_type"] == "PT_DYNAMIC":
+            dynamic.append(segment)
     tags: dict[str, list[str]] = {"needed": [], "soname": [], "runpath": [], "rpath": []}
     for tag in (tag for table in dynamic[:1] for tag in table.iter_tags()):
         if (kind := str(tag["d_tag"]).removeprefix("DT_").lower()) in tags:
@@ -154,7 +158,7 @@ def _parse(stream: IO[bytes]) -> Binary:
         elif section.type == _REQUIRED_VERSIONS:
             versions = _required_versions(elf.get_section(section.number))
     names = (name for of_library in versions.values() for name in of_library)
-    glibcs = [found[1] for name in names if (found := re.fullmatch(r"GLIBC_([\d.]+)", name))]
+    glibcs = [found[1] for name in names if (found := _GLIBC.fullmatch(name))]
     by_name = {section.name: section for section in sections}
     marks = [name for name in by_name if name.startswith(_STABLE_TORCH_MARK)]
     symbol_names = _data(by_name.get(".dynstr"), stream)
@@ -226,7 +230,7 @@ def _embedded_archs(stream: IO[bytes], start: int, size: int) -> Iterator[str]:
     for offset in range(0, size, CHUNK):
         stream.seek(start + offset)
         data = stream.read(min(CHUNK + _HEADER_SIZE - 1, size - offset))
-        for found in re.finditer(rb"\x7fELF(?=[\x01\x02]{2}.{46})", data, re.DOTALL):
+        for found in _WHOLE_HEADER.finditer(data):
             machine, arch = _identify(data[found.start() : found.start() + _HEADER_SIZE])
             if machine == DEVICE:
                 yield arch

@@ -18,6 +18,7 @@ Environment = Mapping[str, str]
 TAG = "AMCT_BUILD_TAG"
 _GRACE_SECONDS = 1.0
 _PATIENCE_SECONDS = 10.0
+_POLL_SECONDS = 0.02  # they are not our children, and kernels before 5.3 cannot wait for others
 
 
 class Finished(NamedTuple):
@@ -89,7 +90,7 @@ def end_tagged(tag: str) -> None:
         for pid in pids:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGTERM if waited < _GRACE_SECONDS else signal.SIGKILL)
-        time.sleep(0.02)
+        time.sleep(_POLL_SECONDS)
 
 
 def _tagged(tag: str) -> list[int]:

@@ -16,7 +16,9 @@ from .python_names import hidden_modules, missing_libraries
 from .symbols import check_symbols
 
 _KERNEL_FOLDER = re.compile(r"/op_impl/.*/kernel/(?P<soc>[^/]+)/")  # .../tbe/kernel/ascend950/
+_ORIGIN = ("$ORIGIN", "${ORIGIN")
 _FROM_ORIGIN = re.compile(r"^\$ORIGIN/(.*/)?")  # before the name of a needed library
+# .../op_impl/ai_core/tbe/op_tiling/liboptiling.so
 _TILING_LINK = re.compile(r"/op_impl/.*/liboptiling\.so$")
 
 
@@ -128,9 +130,8 @@ def _check_links(
     binary = member.binary
     assert binary
     name, where = posixpath.basename(member.name), member.origin
-    if foreign := [
-        entry or "." for entry in binary.search_path if not re.match(r"\$\{?ORIGIN", entry)
-    ]:
+    foreign = [entry or "." for entry in binary.search_path if not entry.startswith(_ORIGIN)]
+    if foreign:
         message = f"{name} has a RUNPATH outside the wheel: {', '.join(foreign)}"
         yield Finding("warning", "runpath", message, where, "see that users' machines have it too")
     absent = []

@@ -4,11 +4,21 @@ import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from .. import __version__
 from ..cache.digests import DigestCache
-from ..model import Contents, Finding, Member, Metadata, Tree, Variant
+from ..model import (
+    Binary,
+    Contents,
+    Finding,
+    KnownSoc,
+    Manifest,
+    Member,
+    Metadata,
+    SocRecord,
+    Tree,
+    Variant,
+)
 from ..settings import Settings
 from ..socs import Soc
 from ..system.versions import version_order
@@ -17,7 +27,9 @@ from .requirements import check_own_requirements, requirement_lines
 from .startup import with_startup
 from .tags import each_tag, plain_tag, portable_tag
 
+# /amct_ops/a/vendors/acme, before /op_api/
 _VENDOR_TREE = re.compile(r".*?/vendors/[^/]+(?=/(op_api|op_impl|op_proto)/)")
+_VERSION_LINE = re.compile(r"^Version:.*", re.MULTILINE)
 _WHEEL = f"Wheel-Version: 1.0\nGenerator: ops_build {__version__}\nRoot-Is-Purelib: false\n"
 
 
@@ -40,16 +52,24 @@ def describe(
     findings += check_own_requirements(metadata, linked, digests)
 
     records = [_soc_record(v, need, tree.package) for v, need in zip(variants, needs, strict=True)]
-    manifest = {
-        "format": 2 if len(socs) < len(variants) or any("at_least" in r for r in records) else 1,
+    needs_format_2 = len(socs) < len(variants) or any("at_least" in record for record in records)
+    manifest: Manifest = {
+        "format": 2 if needs_format_2 else 1,
         "name": metadata.name,
         "version": version,
         "tag": tag,
         "tool": __version__,
-        **_built_with(variants, linked),
+        "cann": _toolkit_version(variants),
+        "torch": ", ".join(linked["torch"]) or None,
+        "torch_npu": ", ".join(linked["torch_npu"]) or None,
+        "compiler": variants[0].toolchain.compiler or None,
+        "glibc": max((b.glibc for b in _host_code(variants)), key=version_order, default="")
+        or None,
         "socs": records,
         "known_socs": list(map(_known_soc, settings.socs)),
     }
+    if aids := _debugging_aids(variants):
+        manifest["not_a_release"] = ", ".join(aids)
     information = {
         **metadata.files,
         "METADATA": amend(metadata.files["METADATA"], version, requirement_lines(variants, needs)),
@@ -85,10 +105,12 @@ def wheel_version(metadata: Metadata, socs: Sequence[str], settings: Settings) -
 def amend(metadata: bytes, version: str, lines: Sequence[str] = ()) -> bytes:
     """METADATA with another version and further header lines."""
     head, gap, body = metadata.decode().partition("\n\n")
-    head = re.sub(r"(?m)^Version:.*", f"Version: {version}", head.rstrip("\n"), count=1)
+    head = _VERSION_LINE.sub(f"Version: {version}", head.rstrip("\n"), count=1)
     known = head.split("\n")
     added = [line for line in lines if line not in known]
-    return "\n".join([head, *added, *([""] * bool(gap)), body]).encode()
+    if gap:
+        added.append("")
+    return "\n".join([head, *added, body]).encode()
 
 
 def _linked_versions(variants: Sequence[Variant], needs: Sequence[Needs]) -> dict[str, list[str]]:
@@ -103,30 +125,30 @@ def _in_order(versions: Iterable[str]) -> list[str]:
     return sorted(versions, key=lambda version: (version_order(version), version))
 
 
-def _built_with(variants: Sequence[Variant], linked: dict[str, list[str]]) -> dict[str, Any]:
+def _toolkit_version(variants: Sequence[Variant]) -> str | None:
     toolkits = (variant.toolchain.toolkit for variant in variants)
+    return next((toolkit.version or None for toolkit in toolkits if toolkit), None)
+
+
+def _host_code(variants: Sequence[Variant]) -> list[Binary]:
     members = (member for variant in variants for member in variant.members)
-    binaries = [member.binary for member in members if member.binary and member.is_host_code]
-    record: dict[str, Any] = {
-        "cann": next((toolkit.version or None for toolkit in toolkits if toolkit), None),
-        **{package: ", ".join(versions) or None for package, versions in linked.items()},
-        "compiler": variants[0].toolchain.compiler or None,
-        "glibc": max((b.glibc for b in binaries), key=version_order, default="") or None,
-    }
+    return [member.binary for member in members if member.binary and member.is_host_code]
+
+
+def _debugging_aids(variants: Sequence[Variant]) -> list[str]:
+    aids = []
     jobs = (job for variant in variants for job in variant.jobs)
-    is_debug = any(job.defines.get("CMAKE_BUILD_TYPE", "").lower() == "debug" for job in jobs)
-    sanitizers = sorted({name for binary in binaries for name in binary.sanitizers})
-    aids = [*["debug"] * is_debug, *(f"{name} sanitizer" for name in sanitizers)]
-    if aids:
-        record["not_a_release"] = ", ".join(aids)
-    return record
+    if any(job.defines.get("CMAKE_BUILD_TYPE", "").lower() == "debug" for job in jobs):
+        aids.append("debug")
+    sanitizers = {name for binary in _host_code(variants) for name in binary.sanitizers}
+    return aids + [f"{name} sanitizer" for name in sorted(sanitizers)]
 
 
-def _known_soc(soc: Soc) -> dict[str, Any]:
+def _known_soc(soc: Soc) -> KnownSoc:
     return {"name": soc.name, "arch": soc.arch, "family": soc.family, "chips": list(soc.chips)}
 
 
-def _soc_record(variant: Variant, needs: Needs, home: str) -> dict[str, Any]:
+def _soc_record(variant: Variant, needs: Needs, home: str) -> SocRecord:
     vendors = {
         found[0] for member in variant.members if (found := _VENDOR_TREE.match(f"/{member.name}"))
     }
@@ -135,7 +157,7 @@ def _soc_record(variant: Variant, needs: Needs, home: str) -> dict[str, Any]:
     if not environment:  # there is no choice to make, and the tag keeps other Pythons away
         exactly.pop("python", None)
         at_least.pop("python", None)
-    record: dict[str, Any] = {
+    record: SocRecord = {
         "name": variant.soc.name,
         "arch": variant.soc.arch,
         "folder": posixpath.relpath(f"/{variant.folder}", f"/{home}"),

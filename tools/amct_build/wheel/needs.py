@@ -14,6 +14,7 @@ from .loader import TORCH_LIBRARY
 from .symbols import PYTHON_SYMBOL, TORCH_CPP_SYMBOL
 
 LINKS = {"torch": TORCH_LIBRARY, "torch_npu": re.compile(r"libtorch_npu\.so")}
+# libpython3.11.so or _a.cpython-311-x86_64-linux-gnu.so
 _FOR_ONE_PYTHON = re.compile(r"libpython3\.|libtorch_python\.|\.cpython-\d+")
 
 

@@ -11,6 +11,7 @@ from ..model import Finding, Member, Python
 from .loader import is_well_known
 
 _LIBRARY = re.compile(rb"""["'/](lib[\w+-]+\.so(?:\.\d+)*)["']""")  # "libsvd_quant.so"
+# os.path.dirname(__file__)
 _LOOKS_BESIDE_ITSELF = re.compile(rb"__file__|__path__|importlib.resources|\bfiles\(")
 # An extension module's endings, in the order that Python tries them.
 _ENDINGS = (".cpython-{version}-{machine}-linux-gnu.so", ".abi3.so", ".so")

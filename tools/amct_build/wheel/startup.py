@@ -10,10 +10,9 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from ..errors import TreeError
-from ..model import MANIFEST, PROJECT_RUNTIME, RUNTIME, Member, Tree, Variant
+from ..model import MANIFEST, PROJECT_RUNTIME, RUNTIME, Manifest, Member, Tree, Variant
 
 _TREE_HOOK = b"from ._start import MANIFEST as _MANIFEST"
 _PROJECT_HOOK = f"from .{PROJECT_RUNTIME}._start import MANIFEST as _MANIFEST".encode()
@@ -59,9 +58,7 @@ _spec.loader.exec_module(sys.modules[__name__])
 '''
 
 
-def with_startup(
-    tree: Tree, variants: Sequence[Variant], manifest: Mapping[str, Any]
-) -> list[Member]:
+def with_startup(tree: Tree, variants: Sequence[Variant], manifest: Manifest) -> list[Member]:
     """All of the wheel's members outside its .dist-info folder."""
     members: dict[str, Member] = {}
     for member in (member for variant in variants for member in variant.members):

@@ -61,13 +61,15 @@ def compiles_against_torch(build_dir: Path, compiler: str) -> Iterator[Compile]:
 
 
 def _parse(words: list[str], compiler: str, folder: str, build_dir: Path) -> Compile | None:
-    if words[:1] != [compiler] or len(words) < 5 or (words[-4], words[-2]) != ("-o", "-c"):
+    """`words` are as in `c++ FLAG... -o OBJECT -c SOURCE`."""
+    if words[:1] != [compiler] or words[-4::2] != ["-o", "-c"]:
         return None
-    output = os.path.relpath(os.path.realpath(f"{folder}/{words[-3]}"), build_dir.resolve())
+    _, *given, _, object_file, _, source = words
+    output = os.path.relpath(os.path.realpath(f"{folder}/{object_file}"), build_dir.resolve())
     searched: dict[str, list[str]] = {flag: [] for flag in _SEARCH_FLAGS}
     flags = []
     definitions = set()
-    rest = iter(words[1:-4])
+    rest = iter(given)
     for word in rest:
         if search_flag := next(filter(word.startswith, _SEARCH_FLAGS), None):
             path = word.removeprefix(search_flag) or next(rest, "")
@@ -87,7 +89,7 @@ def _parse(words: list[str], compiler: str, folder: str, build_dir: Path) -> Com
     others = tuple(path for path in search_path if not _is_torchs(path) and not _is_pythons(path))
     for flag, paths in searched.items():
         flags += [f"{flag}{path}" for path in paths if path not in others]
-    source = os.path.join(folder, words[-1])
+    source = os.path.join(folder, source)
     return Compile(source, output, tuple(flags), search_path, others, frozenset(definitions))
 
 

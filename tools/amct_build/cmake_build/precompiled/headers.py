@@ -26,7 +26,7 @@ from .includes import Includes
 _TEXT = "first.h"
 _BINARY = "first.h.gch"
 _NAMES = "names.json"
-_ERROR_IN_CODE = re.compile(rb":\d+: error: ")
+_ERROR_IN_CODE = re.compile(rb":\d+: error: ")  # a.h:3:7: error: ...
 _PROBES = {"-I": "first", "-isystem": "last"}
 _VARIABLES = (
     "CPATH",
@@ -78,7 +78,8 @@ class Header(NamedTuple):
         real = os.path.realpath(folder)
         for name in self.names:
             top = f"{real}/{name.partition('/')[0]}"
-            yield f"{real}/{name}" if os.path.isdir(top) and not os.path.islink(top) else top
+            is_plain_folder = os.path.isdir(top) and not os.path.islink(top)
+            yield f"{real}/{name}" if is_plain_folder else top
 
 
 def find_entry(recipe: Recipe, space: Workspace, runner: Runner) -> Entry | None:

@@ -28,6 +28,7 @@ _LINE = re.compile(
 _TORCH_HEADER = re.compile(r"(ATen|c10|torch)/[\w/]+\.h")  # ATen/core/Tensor.h
 _TORCH_GUARD = re.compile(r"(AT|C10|CAFFE2|TORCH)_")  # one of torch's headers may define it
 _STANDARD_HEADER = re.compile(r"[a-z_]+")  # vector
+# #pragma once, or a guard such as C10_UTIL_EXCEPTION_H_
 _IS_INCLUDED_ONCE = re.compile(r"^#pragma once|^#ifndef (\w+_H_?)\n#define \1$", re.MULTILINE)
 
 

@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..configure import NINJA
-from ..rules import edit, escape
+from ..rules import NINJA_LAUNCHER, edit, escape
 
 # ccache adds a flag to a compile that has a precompiled header, and debug information records it.
 _NO_CCACHE = "CCACHE_DISABLE=1"
 # What stands before the compiler in a rule that has no launcher but ccache.
 _START = r"((LD_PRELOAD|CCACHE_BASEDIR)=(\S+|'[^']*') )*(\S*/ccache )?"
+# FIRST_HEADER = $ -include /a/b.h
 _OUR_NINJA_LINE = re.compile(rf"^  (FIRST_HEADER = .*|LAUNCHER = {_NO_CCACHE} )\n", re.MULTILINE)
-_NINJA_LAUNCHER = re.compile(r"^  (LAUNCHER|CODE_CHECK) = ", re.MULTILINE)
 _NINJA_FLAGS = re.compile(r"(?<= \$FLAGS)(?= -MD )")  # in the command of a rule
 
 
@@ -39,7 +39,7 @@ def has_plain_rules(build_dir: Path, generator: str, compiler: str, output: str)
         rule = rf"^\t(cd .+? && )?{command}.* -MT {re.escape(output)} "
         return bool(re.search(rule, _read(_makefile_of(build_dir, output)), re.MULTILINE))
     statement = _ninja_statement(output).search(_read(build_dir / "build.ninja"))
-    if not statement or _NINJA_LAUNCHER.search(_OUR_NINJA_LINE.sub("", statement[0])):
+    if not statement or NINJA_LAUNCHER.search(_OUR_NINJA_LINE.sub("", statement[0])):
         return False
     name = re.escape(statement["rule"])
     rule = rf"^rule {name}\n(  .*\n)*?  command = \$\{{LAUNCHER\}}\$\{{CODE_CHECK\}}{command}"
