@@ -11,6 +11,7 @@
 #include "cpu.h"
 #include "npu.h"
 
+using amct::Wide;
 using namespace amct::hifloat8;
 
 template <typename In, typename Out>

@@ -73,3 +73,21 @@ def test_npu_tensors_get_the_same_results_as_cpu_tensors(run_with_wheel):
             encode_to_hifloat8(torch.empty(3, device="npu"))
     """
     run_with_wheel(script, STANDIN_DEVICES="2", STANDIN_CHIP="Ascend950PR_9599")
+
+
+def test_a_failed_launch_raises_and_an_older_error_does_not(run_with_wheel):
+    script = """
+        import ctypes, os
+        values = torch.ones(64, dtype=torch.float16).npu()
+        for operator, argument in (
+            (encode_to_hifloat8, values),
+            (decode_from_hifloat8, encode_to_hifloat8(values)),
+        ):
+            os.environ["STANDIN_LAUNCH_ERROR"] = "507035"
+            with pytest.raises(RuntimeError, match=f"{operator.__name__}: .* ACL error 507035"):
+                operator(argument)
+            del os.environ["STANDIN_LAUNCH_ERROR"]
+            ctypes.CDLL("libascendcl.so").standin_set_last_error(207001)
+            assert torch.equal(operator(argument).cpu(), operator(argument.cpu()))
+    """
+    run_with_wheel(script, STANDIN_DEVICES="1", STANDIN_CHIP="Ascend950PR_9599")

@@ -10,7 +10,7 @@ import standin
 pytestmark = pytest.mark.slow
 
 CHECK = """
-import torch, torch_npu
+import ctypes, os, pytest, torch, torch_npu
 from amct_ops.my_op import my_op
 
 torch.manual_seed(0)
@@ -20,10 +20,19 @@ for count in (0, 1, 9, 4095, 4096, 4097, 3 * 4096, 3 * 4096 + 1, 10 * 4096 - 1):
     result = my_op(x.npu(), y.npu())
     assert result.is_npu
     assert torch.equal(result.cpu(), (x - y) * (x - y)), count
+
+x, y = x.npu(), y.npu()
+os.environ["STANDIN_LAUNCH_ERROR"] = "507035"
+with pytest.raises(RuntimeError, match="my_op: the kernel launch failed with ACL error 507035"):
+    my_op(x, y)
+del os.environ["STANDIN_LAUNCH_ERROR"]
+# What an earlier call left behind is no failure of the launch.
+ctypes.CDLL("libascendcl.so").standin_set_last_error(207001)
+assert torch.equal(my_op(x, y).cpu(), result.cpu())
 """
 
 
-def test_the_new_operators_ascend_c_kernel_computes_the_right_values(tmp_path):
+def test_the_new_operators_ascend_c_kernel_computes_the_right_values_or_raises(tmp_path):
     home = standin.make_toolkit(tmp_path / "Ascend")
     standin.add_libraries(home)
     tree = tmp_path / "tree"

@@ -14,6 +14,9 @@ Variables that it reads at run time:
     STANDIN_LOG        a file to which `bisheng` appends its command line at each call
     STANDIN_CORES      vector cores, instead of the arch's
     STANDIN_UB_BYTES   size of each core's unified buffer, instead of the arch's
+    STANDIN_LAUNCH_ERROR
+                       an ACL error code. While it is set, a `<<<>>>` launch runs nothing, and
+                       leaves that code for `aclrtGetLastError`.
 """
 
 import os

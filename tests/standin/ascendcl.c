@@ -8,6 +8,7 @@
 enum { kSuccess = 0, kInternalError = 500000 };
 
 static _Thread_local int32_t current_device = 0;
+static _Thread_local int last_error = kSuccess;
 
 static uint32_t Devices(void) {
   const char* count = getenv("STANDIN_DEVICES");
@@ -27,6 +28,15 @@ static int NewHandle(void** handle) {
 const char* aclrtGetSocName(void) { return getenv("STANDIN_CHIP"); }
 
 const char* aclGetRecentErrMsg(void) { return "this is the stand-in toolkit"; }
+
+// The stand-in's own, for a launch that fails.
+void standin_set_last_error(int error) { last_error = error; }
+
+int aclrtGetLastError(int level) {
+  const int error = last_error;
+  last_error = kSuccess;
+  return error;
+}
 
 int aclrtGetDeviceCount(uint32_t* count) {
   *count = Devices();

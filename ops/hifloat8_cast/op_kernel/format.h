@@ -3,10 +3,9 @@
 
 #include <cstdint>
 
-namespace amct::hifloat8 {
+#include "wide.h"
 
-// The 16-bit type on the other side of a cast. Its values travel as bit patterns.
-enum class Wide { kFloat16, kBfloat16 };
+namespace amct::hifloat8 {
 
 constexpr uint8_t kSign = 0x80;
 constexpr uint8_t kNan = 0x80;
@@ -15,10 +14,6 @@ constexpr uint8_t kInfinity = 0x6F;
 constexpr int kMaxExponent = 15;
 // Below -kMaxExponent, code c is the power of two 2^(c - kDenormalBias).
 constexpr int kDenormalBias = 23;
-
-constexpr int FractionBits(Wide wide) { return wide == Wide::kFloat16 ? 10 : 7; }
-constexpr int Bias(Wide wide) { return wide == Wide::kFloat16 ? 15 : 127; }
-constexpr int InfinityBits(Wide wide) { return (2 * Bias(wide) + 1) << FractionBits(wide); }
 
 // The further a value's exponent is from 0, the fewer mantissa bits it has.
 constexpr int MantissaBits(int exponent) {

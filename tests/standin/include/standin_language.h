@@ -36,6 +36,9 @@ asm(R"(
 )");
 #endif
 
+// In libascendcl.so. It is weak, because a program that only runs kernels links no library.
+extern "C" __attribute__((weak, visibility("default"))) void standin_set_last_error(int error);
+
 namespace standin {
 
 inline void Require(bool condition, const char* rule) {
@@ -81,6 +84,11 @@ class Launch {
 template <typename... Params, typename Call>
 void operator*(void (*kernel)(Params...), const BoundLaunch<Call>& launch) {
   Require(launch.blocks >= 1 && launch.blocks <= 65535, "a launch has 1 to 65535 blocks");
+  if (const uint32_t error = Setting("STANDIN_LAUNCH_ERROR", 0)) {
+    Require(standin_set_last_error != nullptr, "a launch can fail only beside libascendcl.so");
+    standin_set_last_error(error);
+    return;
+  }
   block_count = launch.blocks;
   // Last to first, so that a block that writes past its end spoils a finished neighbour.
   for (block_index = block_count - 1; block_index >= 0; --block_index) launch.call(kernel);

@@ -2,6 +2,7 @@
 #include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
+#include "acl/acl.h"
 #include "binding.h"
 #include "kernels.h"
 #include "torch_npu/csrc/core/npu/NPUFormat.h"
@@ -24,8 +25,13 @@ static at::Tensor Npu(const at::Tensor& x, const at::Tensor& y) {
   const at::Tensor dense_x = Dense(x), dense_y = Dense(y);
   // `true` drains torch_npu's task queue, which the launch would otherwise overtake.
   void* stream = c10_npu::getCurrentNPUStream().stream(true);
+  // `<<<>>>` returns nothing, and leaves its status as the thread's last error. Reading that error
+  // clears it, so an earlier call's failure is not taken for this one's.
+  aclrtGetLastError(ACL_RT_THREAD_LEVEL);
   LaunchOnNpu(stream, dense_x.const_data_ptr<float>(), dense_y.const_data_ptr<float>(),
               out.mutable_data_ptr<float>(), out.numel());
+  const aclError status = aclrtGetLastError(ACL_RT_THREAD_LEVEL);
+  TORCH_CHECK(status == ACL_SUCCESS, "my_op: the kernel launch failed with ACL error ", status);
   return out;
 }
 
