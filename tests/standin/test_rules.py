@@ -13,6 +13,12 @@ MISTAKES = {
     "Add(out[1], in, in, 8);": "a UB address is a multiple of 32",
     "Add(in[8], in, in, 16);": "operands overlap wholly or not at all",
     "DataCopyPad(global, out, {1, 32, 0, 0, 0});": "through a queue",
+    "Add(out, in, in, 8); Add(out, out, in, 8);": "a barrier follows a write",
+    "Add(out, in, in, 8); PipeBarrier<PIPE_V>(); Add(out, out, in, 8);": None,
+    "Div(out.ReinterpretCast<float>(), zeros, zeros, 8);": "a floating-point number is finite",
+    "outputs.EnQue(out); DataCopyPad(global, outputs.DeQue<int32_t>(), {2, 32, 0, 200, 0});": (
+        "a copy stays in its global tensor"
+    ),
     "outputs.AllocTensor<int32_t>();": "AllocTensor has a free buffer",
     "inputs.FreeTensor(in); Add(out, in, in, 8);": "a tensor is held while in use",
     "Gather(out, in, out.ReinterpretCast<uint32_t>(), 0, 16384);": "at most 255 repeats",
@@ -38,6 +44,7 @@ __global__ __vector__ void kernel(__gm__ int32_t* data, int mistake) {
   DataCopyPad(in, global, {1, 256, 0, 0, 0}, {false, 0, 0, 0});
   inputs.EnQue(in);
   in = inputs.DeQue<int32_t>();
+  const LocalTensor<float> zeros = in.ReinterpretCast<float>();
   switch (mistake) { CASES }
 }
 

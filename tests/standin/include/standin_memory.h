@@ -1,6 +1,7 @@
 // Tensors, queues and copies between global memory and a core's unified buffer (UB).
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <deque>
@@ -27,6 +28,21 @@ struct Buffer {
   pipe_t owner = PIPE_ALL;
 };
 
+// Bytes that a vector instruction has written since the last barrier. On dav-2201 a later vector
+// instruction may run before they are there.
+struct Written {
+  const Buffer* buffer;
+  uint64_t begin;
+  uint64_t end;
+};
+inline thread_local std::vector<Written> in_flight;
+
+// A queue waits for the writes to a buffer that passes through it.
+inline void FinishWrites(const Buffer* buffer) {
+  const auto is_its = [=](const Written& written) { return written.buffer == buffer; };
+  in_flight.erase(std::remove_if(in_flight.begin(), in_flight.end(), is_its), in_flight.end());
+}
+
 }  // namespace standin
 
 namespace AscendC {
@@ -34,7 +50,9 @@ namespace AscendC {
 enum class TPosition { VECIN, VECOUT, VECCALC };
 
 template <pipe_t pipe>
-void PipeBarrier() {}
+void PipeBarrier() {
+  if (pipe == PIPE_V || pipe == PIPE_ALL) standin::in_flight.clear();
+}
 
 template <typename T>
 class LocalTensor {
@@ -59,8 +77,15 @@ class LocalTensor {
     Require(offset_ + count * sizeof(T) <= buffer_->bytes.size(), "an access stays in its buffer");
     Require(buffer_->owner == PIPE_ALL || buffer_->owner == pipe,
             "a buffer passes from one pipe to another through a queue");
+    for (const standin::Written& written : standin::in_flight) {
+      const bool apart = written.end <= offset_ || offset_ + count * sizeof(T) <= written.begin;
+      Require(written.buffer != buffer_ || apart, "a barrier follows a write whose result is used");
+    }
     buffer_->owner = pipe;
     return reinterpret_cast<T*>(buffer_->bytes.data() + offset_);
+  }
+  void MarkWritten(uint64_t count) const {
+    standin::in_flight.push_back({buffer_, offset_, offset_ + count * sizeof(T)});
   }
   standin::Buffer* buffer() const { return buffer_; }
 
@@ -113,6 +138,7 @@ class TQue {
   template <typename T>
   bool EnQue(const LocalTensor<T>& tensor) {
     standin::Require(queue_.size() < depth, "a queue holds no more than its depth");
+    standin::FinishWrites(tensor.buffer());
     tensor.buffer()->queued = true;
     queue_.push_back(tensor.buffer());
     return true;
@@ -128,6 +154,7 @@ class TQue {
   }
   template <typename T>
   void FreeTensor(LocalTensor<T>& tensor) {
+    standin::FinishWrites(tensor.buffer());
     tensor.buffer()->allocated = false;
   }
 
@@ -153,6 +180,8 @@ class TBuf {
 
 class TPipe {
  public:
+  TPipe() { standin::in_flight.clear(); }
+
   template <TPosition position, int32_t depth>
   bool InitBuffer(TQue<position, depth>& queue, uint8_t count, uint32_t bytes) {
     for (int i = 0; i < count; ++i) queue.buffers_.push_back(Take(bytes));
@@ -191,30 +220,56 @@ struct DataCopyPadExtParams {
   T paddingValue;
 };
 
+// The stand-in's own: a copy's runs. The gap after a run is given in bytes for global memory. For
+// the UB it is in blocks, and there a run fills whole blocks.
 template <typename T>
-uint32_t CopiedBytes(const DataCopyExtParams& params) {
-  standin::Require(params.blockCount == 1, "the stand-in copies one run at a time");
-  standin::Require(params.blockLen >= 1 && params.blockLen < (1 << 21), "blockLen is in range");
-  standin::Require(params.blockLen % sizeof(T) == 0, "blockLen is in bytes, of whole elements");
-  return params.blockLen;
-}
+struct Runs {
+  Runs(const DataCopyExtParams& params, uint64_t global_gap, uint64_t local_gap)
+      : count(params.blockCount),
+        bytes(params.blockLen),
+        global_pitch(bytes + global_gap),
+        local_pitch(standin::WholeBlocks(bytes) + local_gap * standin::kBlockBytes) {
+    standin::Require(count >= 1 && count <= 4095, "blockCount is in range");
+    standin::Require(bytes >= 1 && bytes < (1 << 21), "blockLen is in range");
+    standin::Require(bytes % sizeof(T) == 0, "blockLen is in bytes, of whole elements");
+  }
+  uint8_t* In(const GlobalTensor<T>& tensor) const {
+    return reinterpret_cast<uint8_t*>(tensor.Access((count - 1) * global_pitch + bytes));
+  }
+  uint8_t* In(const LocalTensor<T>& tensor, pipe_t pipe) const {
+    const uint64_t extent = (count - 1) * local_pitch + standin::WholeBlocks(bytes);
+    return reinterpret_cast<uint8_t*>(tensor.Access(pipe, extent / sizeof(T)));
+  }
+
+  uint64_t count;
+  uint64_t bytes;
+  uint64_t global_pitch;
+  uint64_t local_pitch;
+};
 
 template <typename T>
 void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src,
                  const DataCopyExtParams& params, const DataCopyPadExtParams<T>& pad) {
   standin::Require(!pad.isPad && !pad.leftPadding && !pad.rightPadding,
                    "the stand-in takes no padding");
-  const uint32_t bytes = CopiedBytes<T>(params);
-  void* to = dst.Access(PIPE_MTE2, standin::WholeBlocks(bytes) / sizeof(T));
-  std::memset(to, standin::kJunk, standin::WholeBlocks(bytes));
-  std::memcpy(to, src.Access(bytes), bytes);
+  const Runs<T> runs(params, params.srcStride, params.dstStride);
+  uint8_t* to = runs.In(dst, PIPE_MTE2);
+  const uint8_t* from = runs.In(src);
+  for (uint64_t i = 0; i < runs.count; ++i) {
+    std::memset(to + i * runs.local_pitch, standin::kJunk, standin::WholeBlocks(runs.bytes));
+    std::memcpy(to + i * runs.local_pitch, from + i * runs.global_pitch, runs.bytes);
+  }
 }
 
 template <typename T>
 void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src,
                  const DataCopyExtParams& params) {
-  const uint32_t bytes = CopiedBytes<T>(params);
-  std::memcpy(dst.Access(bytes), src.Access(PIPE_MTE3, bytes / sizeof(T)), bytes);
+  const Runs<T> runs(params, params.dstStride, params.srcStride);
+  uint8_t* to = runs.In(dst);
+  const uint8_t* from = runs.In(src, PIPE_MTE3);
+  for (uint64_t i = 0; i < runs.count; ++i) {
+    std::memcpy(to + i * runs.global_pitch, from + i * runs.local_pitch, runs.bytes);
+  }
 }
 
 }  // namespace AscendC

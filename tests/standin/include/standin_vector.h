@@ -1,28 +1,48 @@
 // Vector instructions, in the form that takes the first `count` elements.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <type_traits>
 
 #include "standin_memory.h"
 
-// Only for whole numbers that float16 holds exactly, which is all that our kernels put in one.
-class half {
+namespace standin {
+
+// A 16-bit floating-point number. It is always finite: chips differ in what a conversion does on
+// overflow, and Huawei reports that NaN in one can stop a core.
+template <int fraction_bits>
+class Float16 {
  public:
-  explicit half(float value) {
-    standin::Require(value >= 0 && value <= 2048, "the stand-in's half holds 0 to 2048");
-    int exponent = 0;
-    const int significand = static_cast<int>(std::frexp(value, &exponent) * 2048);
-    bits_ = value == 0 ? 0 : ((exponent + 13) << 10) + significand;
+  // Rounds to nearest, with ties to even.
+  explicit Float16(float value) {
+    const double magnitude = std::fabs(value);
+    const int exponent = std::max(std::ilogb(magnitude), 1 - kBias);
+    const int significand = std::nearbyint(std::ldexp(magnitude, fraction_bits - exponent));
+    const int code = (exponent + kBias - 1) * kOne + significand;
+    Require(code < kInfinity, "a floating-point number is finite");
+    bits_ = code | std::signbit(value) << 15;
   }
   operator float() const {
-    return bits_ == 0 ? 0 : std::ldexp(1024.0f + (bits_ & 1023), (bits_ >> 10) - 25);
+    const int code = bits_ & 0x7FFF;
+    Require(code < kInfinity, "a floating-point number is finite");
+    const int field = std::max(code / kOne, 1);
+    const float magnitude = std::ldexp(code - (field - 1) * kOne, field - kBias - fraction_bits);
+    return bits_ == code ? magnitude : -magnitude;
   }
 
  private:
+  static constexpr int kOne = 1 << fraction_bits;
+  static constexpr int kBias = (1 << (14 - fraction_bits)) - 1;
+  static constexpr int kInfinity = (2 * kBias + 1) * kOne;
   uint16_t bits_;
 };
+
+}  // namespace standin
+
+using half = standin::Float16<10>;
+using bfloat16_t = standin::Float16<7>;
 
 namespace standin {
 
@@ -33,8 +53,9 @@ template <typename T, typename U, typename Function>
 void Map(const AscendC::LocalTensor<T>& dst, const AscendC::LocalTensor<U>& src, int64_t count,
          Function function) {
   Require(count > 0, "count is positive");
-  T* to = dst.Access(PIPE_V, count);
   const U* from = src.Access(PIPE_V, count);
+  T* to = dst.Access(PIPE_V, count);
+  dst.MarkWritten(count);
   const auto a = reinterpret_cast<uintptr_t>(to), b = reinterpret_cast<uintptr_t>(from);
   const bool apart = a + count * sizeof(T) <= b || b + count * sizeof(U) <= a;
   Require(apart || (a == b && sizeof(T) == sizeof(U)), "operands overlap wholly or not at all");
@@ -59,11 +80,18 @@ void Arithmetic(const AscendC::LocalTensor<T>& dst, const AscendC::LocalTensor<T
   Map(dst, left, count, [=](double x, int64_t i) { return Narrow<T>(function(x, others[i])); });
 }
 
+template <typename T, typename Function>
+void WithScalar(const AscendC::LocalTensor<T>& dst, const AscendC::LocalTensor<T>& src,
+                int32_t count, Function function) {
+  static_assert(kOneOf<T, int16_t, int32_t, float>);
+  Map(dst, src, count, [=](double x, int64_t) { return Narrow<T>(function(x)); });
+}
+
 }  // namespace standin
 
 namespace AscendC {
 
-enum class RoundMode { CAST_NONE, CAST_RINT };
+enum class RoundMode { CAST_NONE, CAST_RINT, CAST_FLOOR };
 
 template <typename T>
 void Add(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b,
@@ -84,10 +112,47 @@ void Mul(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T
 }
 
 template <typename T>
+void Max(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b,
+         const int32_t& count) {
+  standin::Arithmetic(dst, a, b, count, [](double x, double y) { return std::max(x, y); });
+}
+
+// A chip's quotient may be off in its last bit, so this one always is.
+inline void Div(const LocalTensor<float>& dst, const LocalTensor<float>& a,
+                const LocalTensor<float>& b, const int32_t& count) {
+  standin::Arithmetic(dst, a, b, count, [](float x, float y) {
+    standin::Require(std::isfinite(x / y), "a floating-point number is finite");
+    return std::nextafter(x / y, 0.0f);
+  });
+}
+
+template <typename T>
+void Adds(const LocalTensor<T>& dst, const LocalTensor<T>& src, const T& term,
+          const int32_t& count) {
+  standin::WithScalar(dst, src, count, [=](double x) { return x + term; });
+}
+
+template <typename T>
+void Muls(const LocalTensor<T>& dst, const LocalTensor<T>& src, const T& factor,
+          const int32_t& count) {
+  standin::WithScalar(dst, src, count, [=](double x) { return x * factor; });
+}
+
+template <typename T>
 void Mins(const LocalTensor<T>& dst, const LocalTensor<T>& src, const T& limit,
           const int32_t& count) {
-  static_assert(standin::kOneOf<T, int16_t, int32_t, float>);
-  standin::Map(dst, src, count, [=](T x, int64_t) { return x < limit ? x : limit; });
+  standin::WithScalar(dst, src, count, [=](double x) { return std::min<double>(x, limit); });
+}
+
+template <typename T>
+void Maxs(const LocalTensor<T>& dst, const LocalTensor<T>& src, const T& limit,
+          const int32_t& count) {
+  standin::WithScalar(dst, src, count, [=](double x) { return std::max<double>(x, limit); });
+}
+
+template <typename T>
+void Duplicate(const LocalTensor<T>& dst, const T& value, const int32_t& count) {
+  standin::WithScalar(dst, dst, count, [=](double) { return value; });
 }
 
 // Signed types are left out: a chip shifts them left in a way that C++ does not.
@@ -111,16 +176,21 @@ template <typename T, typename U>
 void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, const RoundMode& mode,
           const uint32_t count) {
   using standin::kOneOf;
-  constexpr bool exact =
-      (kOneOf<U, uint8_t> && kOneOf<T, half>) || (kOneOf<U, int16_t> && kOneOf<T, float>);
-  constexpr bool rounded = (kOneOf<U, half> && kOneOf<T, uint8_t, int16_t, int32_t>) ||
-                           (kOneOf<U, int16_t> && kOneOf<T, half>) ||
-                           (kOneOf<U, float> && kOneOf<T, int16_t, int32_t>);
-  static_assert(exact || rounded, "the stand-in knows no such Cast on both archs");
-  standin::Require(mode == (exact ? RoundMode::CAST_NONE : RoundMode::CAST_RINT),
+  constexpr bool exact = (kOneOf<U, uint8_t> && kOneOf<T, half>) ||
+                         (kOneOf<U, int16_t, half, bfloat16_t> && kOneOf<T, float>);
+  constexpr bool to_whole = (kOneOf<U, half> && kOneOf<T, uint8_t, int16_t, int32_t>) ||
+                            (kOneOf<U, float> && kOneOf<T, int16_t, int32_t, float>);
+  constexpr bool to_narrow =
+      (kOneOf<U, int16_t> && kOneOf<T, half>) || (kOneOf<U, float> && kOneOf<T, half, bfloat16_t>);
+  static_assert(exact || to_whole || to_narrow, "the stand-in knows no such Cast on both archs");
+  const bool down = to_whole && mode == RoundMode::CAST_FLOOR;
+  standin::Require(down || mode == (exact ? RoundMode::CAST_NONE : RoundMode::CAST_RINT),
                    "a Cast has a rounding mode that both archs take");
-  standin::Map(dst, src, count, [](U x, int64_t) {
-    return standin::Narrow<T>(std::nearbyint(static_cast<float>(x)));
+  standin::Map(dst, src, count, [=](U x, int64_t) {
+    float value = x;
+    standin::Require(std::isfinite(value), "a floating-point number is finite");
+    if (to_whole) value = down ? std::floor(value) : std::nearbyint(value);
+    return standin::Narrow<T>(value);
   });
 }
 
