@@ -1,8 +1,5 @@
 """hifloat8_cast's kernels without torch: NEON under qemu, and the Ascend C logic on the host."""
 
-import os
-import platform
-import subprocess
 from pathlib import Path
 
 import en_dtypes
@@ -10,15 +7,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-import standin
+from operators.kernel_drivers import Driver, run_on
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("aarch64-linux-gnu-g++", "qemu-aarch64")]
 
-OPS = Path(__file__).parents[2] / "ops"
-KERNELS = OPS / "hifloat8_cast/op_kernel"
-SOURCES = [Path(__file__).with_name("test_hifloat8_driver.cpp"), *sorted(KERNELS.glob("*.cpp"))]
-FLAGS = ["-std=c++17", "-Wall", "-Wextra", "-Werror", f"-I{KERNELS}", f"-I{OPS / 'common'}"]
-SANITIZE = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+DRIVER = Driver("hifloat8_cast", Path(__file__).with_name("test_hifloat8_driver.cpp"))
 DTYPES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 
 each_cast = pytest.mark.parametrize("cast", ["encode", "decode"])
@@ -45,10 +38,7 @@ def some_inputs(cast, count):
 
 
 def run(command, cast, dtype, data, **variables):
-    # The leak checker needs ptrace, which containers often forbid.
-    environment = {**os.environ, "ASAN_OPTIONS": "detect_leaks=0", **variables}
-    arguments = [*command, cast, dtype]
-    return subprocess.run(arguments, input=data.tobytes(), capture_output=True, env=environment)
+    return run_on(data, [*command, cast, dtype], **variables)
 
 
 def assert_matches_oracle(command, cast, dtype, data, **variables):
@@ -60,29 +50,17 @@ def assert_matches_oracle(command, cast, dtype, data, **variables):
 
 @pytest.fixture(scope="module")
 def on_arm(tmp_path_factory):
-    program = tmp_path_factory.mktemp("arm") / "driver"
-    compiler = ["aarch64-linux-gnu-g++", *FLAGS, "-O3", "-static"]
-    subprocess.run([*compiler, *SOURCES, "-o", program], check=True)
-    return [program] if platform.machine() == "aarch64" else ["qemu-aarch64", program]
+    return DRIVER.for_arm(tmp_path_factory.mktemp("arm"))
 
 
 @pytest.fixture(scope="module")
 def objects(tmp_path_factory):
-    """The CPU kernels and their tables, with sanitizers."""
-    folder = tmp_path_factory.mktemp("objects")
-    subprocess.run(["g++", *FLAGS, *SANITIZE, "-c", *SOURCES[1:]], cwd=folder, check=True)
-    return sorted(folder.glob("*.o"))
+    return DRIVER.sanitized_objects(tmp_path_factory.mktemp("objects"))
 
 
 @pytest.fixture(scope="module", params=["dav-2201", "dav-3510"])
 def on_npu(request, tmp_path_factory, objects):
-    folder = tmp_path_factory.mktemp(request.param)
-    bisheng = [standin.bisheng(standin.make_toolkit(folder)), *FLAGS, *SANITIZE]
-    kernel = [f"--npu-arch={request.param}", "-c", KERNELS / "npu.asc", "-o", "npu.o"]
-    subprocess.run([*bisheng, *kernel], cwd=folder, check=True)
-    link = ["-DON_NPU", SOURCES[0], "npu.o", *objects, "-o", "driver"]
-    subprocess.run([*bisheng, *link], cwd=folder, check=True)
-    return [folder / "driver"]
+    return DRIVER.for_npu(tmp_path_factory.mktemp(request.param), objects, request.param)
 
 
 @each_cast
@@ -100,19 +78,16 @@ def test_arm_refuses_avx2(on_arm):
 
 
 def test_an_x86_without_avx2_takes_the_portable_path(tmp_path):
-    compiler = ["x86_64-linux-gnu-g++", *FLAGS, "-O3", "-static"]
-    subprocess.run([*compiler, *SOURCES, "-o", tmp_path / "driver"], check=True)
-    old = ["qemu-x86_64", "-cpu", "Nehalem", tmp_path / "driver"]
+    old = DRIVER.for_x86_without_avx2(tmp_path)
     assert_matches_oracle(old, "encode", "float16", every_input("encode"), AMCT_OPS_CPU="")
     assert_matches_oracle(old, "decode", "float16", every_input("decode"), AMCT_OPS_CPU="")
 
 
 def test_cpu_kernels_stay_inside_their_buffers(objects, tmp_path):
-    program = tmp_path / "driver"
-    subprocess.run(["g++", *FLAGS, *SANITIZE, SOURCES[0], *objects, "-o", program], check=True)
+    on_host = DRIVER.for_host(tmp_path, objects)
     for cast in ("encode", "decode"):
         for count in (1, 31, 32, 33, 8191, 8192, 8225, 20_001):
-            assert_matches_oracle([program], cast, "float16", some_inputs(cast, count))
+            assert_matches_oracle(on_host, cast, "float16", some_inputs(cast, count))
 
 
 @each_cast

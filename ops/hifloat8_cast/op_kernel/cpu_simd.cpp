@@ -18,19 +18,19 @@ constexpr Table Tabulate(Entry entry) {
 }
 
 template <typename Vector>
-HIFLOAT8_INLINE Vector Min(Vector a, Vector b) {
+AMCT_SIMD_INLINE Vector Min(Vector a, Vector b) {
   return a < b ? a : b;
 }
 
 template <typename Vector>
-HIFLOAT8_INLINE Vector Max(Vector a, Vector b) {
+AMCT_SIMD_INLINE Vector Max(Vector a, Vector b) {
   return a > b ? a : b;
 }
 
 // (bytes << left >> right) & mask, where the mask drops whatever crosses from the next byte.
 // AVX2 shifts nothing narrower than 16 bits.
 template <int left, int right, uint8_t mask>
-HIFLOAT8_INLINE Bytes Shift(Bytes bytes) {
+AMCT_SIMD_INLINE Bytes Shift(Bytes bytes) {
   return Bytes(Words(bytes) << left >> right) & All(mask);
 }
 
@@ -51,7 +51,7 @@ struct Fields {
 };
 
 template <Wide wide>
-HIFLOAT8_INLINE Fields FieldsOf(Halves value) {
+AMCT_SIMD_INLINE Fields FieldsOf(Halves value) {
   if constexpr (wide == Wide::kBfloat16) {
     const Bytes exponent = value.high + value.high - Bytes(SignedBytes(value.low) < 0);
     return {exponent, Shift<0, 3, 15>(value.low)};
@@ -60,16 +60,16 @@ HIFLOAT8_INLINE Fields FieldsOf(Halves value) {
   }
 }
 
-HIFLOAT8_INLINE Bytes Abs(SignedBytes bytes) { return Bytes(bytes < 0 ? -bytes : bytes); }
+AMCT_SIMD_INLINE Bytes Abs(SignedBytes bytes) { return Bytes(bytes < 0 ? -bytes : bytes); }
 
-HIFLOAT8_INLINE Bytes Mantissa(Bytes rounded, Bytes half_step) {
+AMCT_SIMD_INLINE Bytes Mantissa(Bytes rounded, Bytes half_step) {
   return Lookup(kMantissa, (rounded & (All(16) - half_step)) | half_step);
 }
 
 // Encodes zeros and magnitudes from 2^-14 to below 2^15, which is nearly all real data, in far
 // fewer instructions than EncodeAny. Returns false if it met another value.
 template <Wide wide>
-HIFLOAT8_INLINE bool EncodeCommon(const uint16_t* values, uint8_t* codes) {
+AMCT_SIMD_INLINE bool EncodeCommon(const uint16_t* values, uint8_t* codes) {
   const Halves value = LoadValues(values);
   const Fields fields = FieldsOf<wide>(value);
   // bfloat16's subnormals all round to zero; float16's do not.
@@ -88,7 +88,7 @@ HIFLOAT8_INLINE bool EncodeCommon(const uint16_t* values, uint8_t* codes) {
 }
 
 template <Wide wide>
-HIFLOAT8_INLINE void EncodeAny(const uint16_t* values, uint8_t* codes) {
+AMCT_SIMD_INLINE void EncodeAny(const uint16_t* values, uint8_t* codes) {
   // The conversion normalises subnormals, and the bits that it drops do not matter.
   const Halves value = wide == Wide::kBfloat16 ? LoadValues(values) : LoadAsBfloat16(values);
   const Fields fields = FieldsOf<Wide::kBfloat16>(value);
@@ -152,7 +152,7 @@ constexpr int Correction(Wide wide, int slot) {
 }
 
 template <Wide wide>
-HIFLOAT8_INLINE Halves DecodeVector(Bytes code) {
+AMCT_SIMD_INLINE Halves DecodeVector(Bytes code) {
   static constexpr Table kLow = Tabulate([](int slot) { return Correction(wide, slot); });
   static constexpr Table kHigh = Tabulate([](int slot) { return Correction(wide, slot) >> 8; });
 
@@ -172,15 +172,8 @@ HIFLOAT8_INLINE Halves DecodeVector(Bytes code) {
           ((high ^ Lookup(kHigh, slot)) | nan) ^ (code & All(kSign))};
 }
 
-// The loops are too long for the processor to run far ahead of a cache miss by itself.
-template <typename T>
-HIFLOAT8_INLINE void Prefetch(const T* now) {
-  __builtin_prefetch(
-      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(now) + 2048 * sizeof(T)));
-}
-
 template <Wide wide>
-HIFLOAT8_TARGET int64_t Run(const uint16_t* values, uint8_t* codes, int64_t count) {
+AMCT_SIMD_TARGET int64_t Run(const uint16_t* values, uint8_t* codes, int64_t count) {
   const int64_t whole = count - count % kLanes;
   // Vectors to do again are listed, as a branch on each would often be mispredicted.
   constexpr int kBatch = 256;
@@ -199,7 +192,7 @@ HIFLOAT8_TARGET int64_t Run(const uint16_t* values, uint8_t* codes, int64_t coun
 }
 
 template <Wide wide>
-HIFLOAT8_TARGET int64_t Run(const uint8_t* codes, uint16_t* values, int64_t count) {
+AMCT_SIMD_TARGET int64_t Run(const uint8_t* codes, uint16_t* values, int64_t count) {
   const int64_t whole = count - count % kLanes;
   for (int64_t i = 0; i < whole; i += kLanes) {
     Prefetch(codes + i);

@@ -1,4 +1,4 @@
-"""hifloat8_cast's ascend950 wheel, with the real torch_npu on the stand-in toolkit."""
+"""The ascend950 wheel of both cast operators, with the real torch_npu on the stand-in toolkit."""
 
 import shutil
 import subprocess
@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slow
 OPS = Path(__file__).parents[2] / "ops"
 PRELUDE = """
 import pytest, torch, torch_npu
+from amct_ops.hifloat4_cast import hifloat4_fake_quant
 from amct_ops.hifloat8_cast import decode_from_hifloat8, encode_to_hifloat8
 """
 
@@ -28,7 +29,7 @@ def run_with_wheel(tmp_path_factory):
     environment = standin.npu_environment(home)
     shutil.copytree(OPS, folder / "ops")
     build = [sys.executable, "-m", "amct_build", "-C", "ops", "--cache-dir", folder / "cache"]
-    arguments = ["--soc", "ascend950", "hifloat8_cast"]
+    arguments = ["--soc", "ascend950", "hifloat8_cast", "hifloat4_cast"]
     subprocess.run([*build, *arguments], cwd=folder, env=environment, check=True)
     (wheel,) = folder.glob("dist/*.whl")
     with zipfile.ZipFile(wheel) as archive:
@@ -44,15 +45,15 @@ def run_with_wheel(tmp_path_factory):
 
 def test_with_no_device_the_wheel_imports_and_has_every_kernel(run_with_wheel):
     run_with_wheel("""
-        for name in ("amct::encode_to_hifloat8", "amct::decode_from_hifloat8"):
-            assert torch._C._dispatch_has_kernel_for_dispatch_key(name, "PrivateUse1")
+        for name in ("encode_to_hifloat8", "decode_from_hifloat8", "hifloat4_fake_quant"):
+            assert torch._C._dispatch_has_kernel_for_dispatch_key(f"amct::{name}", "PrivateUse1")
         values = torch.tensor([1.0, -1.0, 240.0], dtype=torch.float16)
         assert encode_to_hifloat8(values).tolist() == [0x08, 0x88, 0x60]
         assert encode_to_hifloat8(values.to("meta")).dtype == torch.uint8
     """)
 
 
-def test_npu_tensors_get_the_same_results_as_cpu_tensors(run_with_wheel):
+def test_hifloat8_gives_npu_tensors_the_same_results_as_cpu_tensors(run_with_wheel):
     script = """
         for device in ("npu:0", "npu:1"):
             for dtype in (torch.float16, torch.bfloat16):
@@ -75,11 +76,34 @@ def test_npu_tensors_get_the_same_results_as_cpu_tensors(run_with_wheel):
     run_with_wheel(script, STANDIN_DEVICES="2", STANDIN_CHIP="Ascend950PR_9599")
 
 
+def test_hifloat4_gives_npu_tensors_the_same_results_as_cpu_tensors(run_with_wheel):
+    script = """
+        torch.manual_seed(0)
+        cases = [((5, 192), -1), ((128, 100), 0), ((4, 64, 3, 3), 1), ((0, 64), 1)]
+        for device in ("npu:0", "npu:1"):
+            for dtype in (torch.float16, torch.bfloat16):
+                for shape, qdim in cases:
+                    values = torch.randn(shape).to(dtype)
+                    result = hifloat4_fake_quant(values.to(device), qdim)
+                    assert str(result.device) == device
+                    assert torch.equal(result.cpu(), hifloat4_fake_quant(values, qdim))
+        assert torch.npu.current_device() == 0
+
+        values = torch.randn(65).half()
+        result = hifloat4_fake_quant(values.npu()[1:])
+        assert torch.equal(result.cpu(), hifloat4_fake_quant(values[1:]))
+        with pytest.raises(RuntimeError, match="multiple of 64, got 65"):
+            hifloat4_fake_quant(values.npu())
+    """
+    run_with_wheel(script, STANDIN_DEVICES="2", STANDIN_CHIP="Ascend950PR_9599")
+
+
 def test_a_failed_launch_raises_and_an_older_error_does_not(run_with_wheel):
     script = """
         import ctypes, os
         values = torch.ones(64, dtype=torch.float16).npu()
         for operator, argument in (
+            (hifloat4_fake_quant, values),
             (encode_to_hifloat8, values),
             (decode_from_hifloat8, encode_to_hifloat8(values)),
         ):
