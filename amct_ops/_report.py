@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import Any
 
 from . import _runtime, _versions
@@ -31,8 +32,17 @@ def report(manifest: dict[str, Any]) -> int:
     lines = [f"{manifest['name']} {manifest['version']} in {os.path.dirname(__file__)}"]
     for title, rows in (("The wheel", held), ("This machine", seen)):
         lines += ["", title, *(f"  {label:<13} {text}" for label, text in rows.items())]
-    print("\n".join(lines))
+    _print_to_any_reader("\n".join(lines))
     return int("problem" in seen)
+
+
+def _print_to_any_reader(text: str) -> None:
+    """A reader that stops early, as `head` does, is no error."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        # Python flushes again at exit, and would then report the same error.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _name_of(soc: dict[str, Any]) -> str:
