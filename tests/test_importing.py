@@ -1,8 +1,14 @@
 """What `import amct_ops` checks and chooses, with a stand-in libascendcl.so for the chip."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
-from trees import members, run
+from trees import REPOSITORY, members, run
+
+OUR_INIT = (REPOSITORY / "ops/ops_init.py").read_text()
 
 
 @pytest.fixture
@@ -145,10 +151,11 @@ def test_only_what_is_linked_is_required(linked):
 
 
 def test_checks_import_next_to_nothing(linked, on):
+    linked.write("ops_init.py", OUR_INIT)
     linked.build("a")
     code = "import os, sys; old = set(sys.modules); import amct_ops; print(*set(sys.modules) - old)"
     added = linked.python("-S", "-c", code, env=on("Ascend910B3")).stdout.split()
-    assert not {"torch", "json", "re", "typing", "subprocess", "pathlib"} & set(added)
+    assert not {"torch", "json", "re", "typing", "subprocess", "pathlib", "pkgutil"} & set(added)
 
 
 def test_module_reports_the_wheel_and_the_machine(tree, on):
@@ -163,3 +170,42 @@ def test_module_reports_the_wheel_and_the_machine(tree, on):
     tree.write("b/python/b/__main__.py", "print('mine')")
     tree.build("b")
     assert tree.python("-m", "amct_ops.b").stdout == "mine\n"
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_report_is_quiet_when_its_reader_has_gone(solo, unbuffered):
+    solo.build("--soc", "cpu")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        done = subprocess.run(
+            [sys.executable, "-m", "amct_ops"],
+            cwd=solo / "staging",
+            env=solo.env | {"PYTHONUNBUFFERED": unbuffered},
+            stdout=pipe,
+            stderr=subprocess.PIPE,
+        )
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_our_package_lists_its_operators_without_importing_them(tree, on):
+    tree.write("ops_init.py", OUR_INIT)
+    tree.write("b/op.toml", 'socs = ["ascend950"]')
+    code = """if True:
+        import sys, amct_ops
+        print(*(name for name in dir(amct_ops) if not name.startswith("_")))
+        print("amct_ops.a" in sys.modules)
+    """
+    tree.build("--soc", "ascend950")
+    assert tree.python("-c", code).stdout == "a b\nFalse\n"
+    tree.build("--soc", "ascend950,ascend910b")
+    assert tree.python("-c", code, env=on("Ascend950PR_1")).stdout == "a b\nFalse\n"
+    assert tree.python("-c", code, env=on("Ascend910B3")).stdout == "a\nFalse\n"
+
+
+def test_our_package_has_the_wheels_version(solo):
+    solo.write("ops_init.py", OUR_INIT)
+    solo.write("pyproject.toml", "[project]\nname = 'amct_ops'\nversion = '2.5'")
+    solo.build("--soc", "cpu")
+    assert solo.wheel.name.startswith("amct_ops-2.5+cpu-")
+    assert solo.python("-c", "import amct_ops; print(amct_ops.__version__)").stdout == "2.5+cpu\n"

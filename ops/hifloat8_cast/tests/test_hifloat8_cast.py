@@ -2,6 +2,7 @@ import hashlib
 import platform
 from pathlib import Path
 
+import amct_ops.hifloat8_cast
 import en_dtypes
 import numpy as np
 import pytest
@@ -146,6 +147,11 @@ def test_any_shape_and_strides_and_the_input_is_untouched(dtype, view):
     assert_both_casts_are_right(view(values), view(codes))
     assert torch.equal(values.view(torch.int16), before[0])
     assert torch.equal(codes, before[1])
+
+
+def test_functions_are_also_in_the_submodule_ops():
+    assert amct_ops.hifloat8_cast.ops.encode_to_hifloat8 is encode_to_hifloat8
+    assert amct_ops.hifloat8_cast.ops.decode_from_hifloat8 is decode_from_hifloat8
 
 
 def test_decoding_defaults_to_bfloat16():
