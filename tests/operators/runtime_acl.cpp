@@ -23,6 +23,7 @@ struct Block {
 std::mutex mutex;
 std::map<const void*, Block> blocks;
 std::map<std::string, int> calls_until_failure;
+bool initialized = false;
 int contexts[kDevices] = {0, 1};
 thread_local int* context = nullptr;
 
@@ -54,6 +55,14 @@ int standin_blocks(int device) {
 
 int standin_current_device() { return context ? *context : -1; }
 
+aclError aclInit(const char*) {
+  const std::lock_guard lock(mutex);
+  if (Fails(__func__)) return kInjected;
+  if (initialized) return ACL_ERROR_REPEAT_INITIALIZE;
+  initialized = true;
+  return ACL_SUCCESS;
+}
+
 aclError aclrtGetDeviceCount(uint32_t* count) {
   const std::lock_guard lock(mutex);
   if (Fails(__func__)) return kInjected;
@@ -64,6 +73,7 @@ aclError aclrtGetDeviceCount(uint32_t* count) {
 aclError aclrtSetDevice(int32_t device) {
   const std::lock_guard lock(mutex);
   if (Fails(__func__)) return kInjected;
+  if (!initialized) return ACL_ERROR_UNINITIALIZE;
   if (device < 0 || device >= kDevices) return ACL_ERROR_INVALID_PARAM;
   context = &contexts[device];
   return ACL_SUCCESS;

@@ -1,8 +1,10 @@
 """What test_tensor_npu.py runs under AddressSanitizer, with runtime_acl.cpp as libascendcl.so."""
 
+import copy
 import ctypes
 import gc
 import itertools
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -14,6 +16,7 @@ from amct_ops.graph_session import GraphSession
 from amct_ops.tensor import DataType, Tensor, TensorDesc
 
 acl = ctypes.CDLL("libascendcl.so")
+acl.aclInit(None)  # as torch_npu would, before the first Tensor
 ARRAY = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
@@ -64,14 +67,14 @@ def test_each_tensor_holds_one_block_until_it_dies():
     start = np.array(blocks())
     first = Tensor(ARRAY).to("npu:1")
     clone, other = Tensor(first), first.to("npu:0")
-    copy = first.numpy(copy=True)
+    array = first.numpy(copy=True)
     assert (blocks() - start).tolist() == [1, 2]
     del first, other
     assert (blocks() - start).tolist() == [0, 1]
     assert str(clone) == str(Tensor(ARRAY))
     del clone
     assert (blocks() - start).tolist() == [0, 0]
-    assert np.array_equal(copy, ARRAY)
+    assert np.array_equal(array, ARRAY)
 
 
 @pytest.mark.usefixtures("no_leak")
@@ -83,6 +86,17 @@ def test_device_memory_is_never_viewed():
             tensor.numpy()
         with pytest.raises(BufferError, match=r"to\('cpu'\)"):
             tensor.__dlpack__()
+
+
+@pytest.mark.usefixtures("no_leak")
+def test_numpy_pickle_and_copy_take_a_device_tensor():
+    tensor = Tensor(ARRAY.astype(ml_dtypes.bfloat16)).to("npu:1")
+    assert np.array_equal(np.asarray(tensor), ARRAY)
+    with pytest.raises(ValueError, match="copy=False"):
+        Tensor(ARRAY).to("npu:1").__array__(copy=False)
+    for twin in pickle.loads(pickle.dumps(tensor)), copy.deepcopy(tensor):
+        assert (twin.device, twin.tensor_desc) == ("npu:1", tensor.tensor_desc)
+        assert np.array_equal(twin.numpy(copy=True), ARRAY)
 
 
 @pytest.mark.parametrize("array", [ARRAY, ARRAY[:0]])

@@ -24,17 +24,26 @@ def toolkit(tmp_path):
     return home
 
 
-def test_npu_wheel_builds_with_torch_npus_header(toolkit, tmp_path):
+def test_npu_wheel_builds_with_torch_npus_header_and_initialises_acl(toolkit, tmp_path):
     env = npu_environment(toolkit)
     ops_build(tmp_path, "--soc", "ascend950", "--only", "tensor", env=env)
     script = """if True:
-        import sys, numpy
+        import ctypes, sys, numpy
         from amct_ops.tensor import Tensor
-        tensor = Tensor(numpy.arange(3)).to("npu:1")
+        ctypes.CDLL("libascendcl.so").standin_fail(b"aclInit", 1)
+        host = Tensor(numpy.arange(3))
+        try:
+            host.to("npu:1")
+        except RuntimeError as error:
+            print(error)
+        tensor = host.to("npu:1")
         print(tensor.device, tensor.numpy(copy=True), "torch" in sys.modules)
     """
     output = run(sys.executable, "-c", script, cwd=tmp_path / "staging", env=env)
-    assert output == "npu:1 [0 1 2] False\n"
+    assert output.splitlines() == [
+        "aclInit failed on npu:1 with ACL error 507899",
+        "npu:1 [0 1 2] False",
+    ]
 
 
 def test_every_tensor_test_passes_under_address_sanitizer(toolkit, tmp_path):

@@ -55,9 +55,13 @@ Tensor ParseTensor(nb::handle data, nb::handle desc) {
   if (nb::isinstance<Tensor>(data))
     return Tensor::FromTensor(nb::cast<const Tensor&>(data), wanted);
   const nb::object numpy = nb::module_::import_("numpy");
-  Require(nb::isinstance(data, numpy.attr("ndarray")), "data must be an ndarray or a Tensor", data);
-  // A subclass may redefine the attributes that say how much memory there is.
-  return Tensor::FromArray(numpy.attr("asarray")(data), wanted);
+  if (nb::isinstance(data, numpy.attr("ndarray"))) {
+    // A subclass may redefine the attributes that say how much memory there is.
+    return Tensor::FromArray(numpy.attr("asarray")(data), wanted);
+  }
+  Require(nb::hasattr(data, "__dlpack__"), "data must be an ndarray or a Tensor, or support DLPack",
+          data);
+  return Tensor::FromDlpack(data, wanted);
 }
 
 int ParseDevice(nb::handle device) {
@@ -79,6 +83,39 @@ std::string DeviceName(const Tensor& tensor) {
 nb::object Numpy(const Tensor& tensor, nb::handle copy) {
   Require(PyBool_Check(copy.ptr()), "copy must be a bool", copy);
   return tensor.ToNumpy(copy.is(Py_True));
+}
+
+// NumPy's protocol: copy=None copies only if it must, and copy=False raises ValueError then.
+nb::object AsArray(const Tensor& tensor, nb::handle dtype, std::optional<bool> copy) {
+  const bool view_only = copy == false;
+  if (view_only && !tensor.IsViewable()) {
+    throw nb::value_error(("copy=False, but NumPy cannot view a Tensor of " +
+                           std::string(tensor.desc().info->name) + " on " + DeviceName(tensor))
+                              .c_str());
+  }
+  const nb::object array = tensor.ToNumpy(copy == true || !tensor.IsViewable());
+  const nb::object converted = nb::module_::import_("numpy").attr("asarray")(array, dtype);
+  if (view_only && !array.attr("dtype").equal(converted.attr("dtype"))) {
+    RejectValue("copy=False, but dtype {} needs a copy", converted.attr("dtype"));
+  }
+  return converted;
+}
+
+// For pickle and copy. The state includes a subclass's attributes.
+nb::tuple Reduce(nb::pointer_and_handle<Tensor> self) {
+  const Tensor& tensor = *self.p;
+  const nb::object attributes = nb::getattr(self.h, "__dict__", nb::dict());
+  const nb::tuple state = nb::make_tuple(tensor.ToExactArray(), TensorDesc(tensor.desc()),
+                                         DeviceName(tensor), attributes);
+  const nb::object make_empty = nb::module_::import_("copyreg").attr("__newobj__");
+  return nb::make_tuple(make_empty, nb::make_tuple(self.h.type()), state);
+}
+
+void SetState(nb::pointer_and_handle<Tensor> self, nb::tuple state) {
+  const Tensor on_host = ParseTensor(state[0], state[1]);
+  const int device = ParseDevice(state[2]);
+  for (const auto [name, value] : nb::cast<nb::dict>(state[3])) nb::setattr(self.h, name, value);
+  new (self.p) Tensor(device == kHost ? on_host : on_host.CopyTo(device));
 }
 
 nb::object Dlpack(const Tensor& tensor, nb::handle stream, nb::handle max_version,
@@ -120,9 +157,14 @@ NB_MODULE(_tensor, module) {
       .def_prop_ro("shape", [](const TensorDesc& desc) { return desc.shape; })
       .def("__eq__", &TensorDesc::operator==, nb::is_operator())
       .def("__hash__", [](const TensorDesc& desc) { return nb::hash(nb::cast(desc.ToString())); })
+      .def("__reduce__",
+           [](nb::pointer_and_handle<TensorDesc> self) {
+             return nb::make_tuple(self.h.type(),
+                                   nb::make_tuple(self.p->info->type, self.p->shape));
+           })
       .def("__repr__", &TensorDesc::ToString);
 
-  nb::class_<Tensor>(module, "Tensor", "A copy of an ndarray or a Tensor, in storage of its own.")
+  nb::class_<Tensor>(module, "Tensor", "A copy of an array or a tensor, in storage of its own.")
       .def(
           "__init__",
           [](Tensor* self, nb::handle data, nb::handle desc) {
@@ -137,6 +179,9 @@ NB_MODULE(_tensor, module) {
           "to",
           [](const Tensor& self, nb::handle device) { return self.CopyTo(ParseDevice(device)); },
           "device"_a.none(), "Return a copy on 'cpu' or 'npu:N'.")
+      .def("__array__", AsArray, "dtype"_a = nb::none(), "copy"_a = nb::none())
+      .def("__reduce__", Reduce)
+      .def("__setstate__", SetState, "state"_a)
       .def("__dlpack__", Dlpack, nb::kw_only(), "stream"_a = nb::none(),
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", DlpackDevice)

@@ -59,6 +59,39 @@ const TypeInfo* TypeOf(nb::handle dtype) {
   throw std::runtime_error(std::string("a Tensor cannot hold dtype ") + nb::str(dtype).c_str());
 }
 
+nb::dlpack::dtype DlpackTypeOf(const TypeInfo& info) {
+  return {static_cast<uint8_t>(info.code), static_cast<uint8_t>(8 * info.bytes), 1};
+}
+
+const TypeInfo* TypeOf(nb::dlpack::dtype dtype) {
+  for (const TypeInfo& info : kTypes) {
+    if (info.type != DataType::kString && dtype == DlpackTypeOf(info)) return &info;
+  }
+  throw std::runtime_error("a Tensor cannot hold the DLPack dtype with code " +
+                           std::to_string(dtype.code) + " and " + std::to_string(dtype.bits) +
+                           " bits");
+}
+
+// Only the newer capsules can hold read-only data, and only newer producers know the keyword.
+nb::object CapsuleOf(nb::handle producer) {
+  try {
+    return producer.attr("__dlpack__")(nb::arg("max_version") = nb::make_tuple(1, 0));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError)) throw;
+  }
+  return producer.attr("__dlpack__")();
+}
+
+bool IsContiguous(const nb::ndarray<nb::ro>& array) {
+  if (array.size() == 0) return true;
+  int64_t stride = 1;
+  for (size_t axis = array.ndim(); axis-- > 0;) {
+    if (array.shape(axis) != 1 && array.stride(axis) != stride) return false;
+    stride *= array.shape(axis);
+  }
+  return true;
+}
+
 TensorDesc Reconcile(const TensorDesc& found, const TensorDesc* wanted) {
   if (!wanted) return found;
   const bool bits = found.Is(DataType::kUint16) && wanted->Is(DataType::kBfloat16);
@@ -122,8 +155,29 @@ Tensor Tensor::FromArray(nb::handle array, const TensorDesc* wanted) {
   return {desc, Copy(buffer.buf, kHost, buffer.len, kHost)};
 }
 
+Tensor Tensor::FromDlpack(nb::handle producer, const TensorDesc* wanted) {
+  nb::ndarray<nb::ro> array;
+  if (!nb::try_cast(CapsuleOf(producer), array, /*convert=*/false) || !array.is_valid()) {
+    throw nb::type_error("data.__dlpack__() gave no DLPack capsule that can be read");
+  }
+  if (array.device_type() != nb::device::cpu::value) {
+    throw std::runtime_error("data is not in host memory; pass data.cpu()");
+  }
+  const TensorDesc found{TypeOf(array.dtype()),
+                         {array.shape_ptr(), array.shape_ptr() + array.ndim()}};
+  const TensorDesc desc = Reconcile(found, wanted);
+  if (!IsContiguous(array)) {
+    throw std::runtime_error("data is not C-contiguous; pass data.contiguous()");
+  }
+  return {desc, Copy(array.data(), kHost, array.nbytes(), kHost)};
+}
+
 Tensor Tensor::FromTensor(const Tensor& other, const TensorDesc* wanted) {
   return Tensor(Reconcile(other.desc_, wanted), other.storage_).CopyTo(other.device());
+}
+
+bool Tensor::IsViewable() const {
+  return device() == kHost && !desc_.Is(DataType::kString) && !desc_.Is(DataType::kBfloat16);
 }
 
 Tensor Tensor::CopyTo(int target) const {
@@ -154,11 +208,17 @@ nb::object Tensor::ToNumpy(bool copy) const {
   return bytes.attr("view")(desc_.info->numpy_name).attr("reshape")(desc_.shape);
 }
 
+nb::object Tensor::ToExactArray() const {
+  if (desc_.Is(DataType::kBfloat16)) {
+    return Tensor({&InfoOf(DataType::kUint16), desc_.shape}, storage_).ToExactArray();
+  }
+  return ToNumpy(/*copy=*/!IsViewable());
+}
+
 nb::object Tensor::ToDlpackProducer() const {
   if (desc_.Is(DataType::kString)) throw nb::buffer_error("DLPack has no type for DT_STRING");
   if (device() != kHost) throw nb::buffer_error("DLPack needs a host Tensor; call to('cpu') first");
-  const nb::dlpack::dtype dtype{static_cast<uint8_t>(desc_.info->code),
-                                static_cast<uint8_t>(8 * desc_.info->bytes), 1};
+  const nb::dlpack::dtype dtype = DlpackTypeOf(*desc_.info);
   return nb::ndarray<nb::array_api>(storage_->data(), desc_.shape.size(), desc_.shape.data(),
                                     Owner(), nullptr, dtype, nb::device::cpu::value)
       .cast();

@@ -12,15 +12,21 @@ namespace amct {
 
 class Tensor {
  public:
-  // Both copy. `wanted` may be null.
+  // All three copy. `wanted` may be null.
   static Tensor FromArray(nanobind::handle array, const TensorDesc* wanted);
+  static Tensor FromDlpack(nanobind::handle producer, const TensorDesc* wanted);
   static Tensor FromTensor(const Tensor& other, const TensorDesc* wanted);
 
   const TensorDesc& desc() const { return desc_; }
   int device() const { return storage_->device(); }
 
+  // Whether ToNumpy can do without a copy.
+  bool IsViewable() const;
+
   Tensor CopyTo(int device) const;
   nanobind::object ToNumpy(bool copy) const;
+  // An array from which FromArray makes an equal Tensor, if it is given the descriptor.
+  nanobind::object ToExactArray() const;
   // An object that shares the storage, and whose __dlpack__ makes the capsule.
   nanobind::object ToDlpackProducer() const;
 

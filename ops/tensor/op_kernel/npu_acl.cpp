@@ -1,8 +1,8 @@
-// npu.h over AscendCL. aclInit is left to others: it works once in a process, and some releases
-// of torch_npu and ONNX Runtime fail if they are not the one to call it.
+// npu.h over AscendCL.
 #include <acl/acl.h>
 
 #include <cstdio>
+#include <mutex>
 #include <stdexcept>
 #include <string>
 
@@ -16,6 +16,18 @@ void Check(aclError status, const char* call, int device) {
     throw std::runtime_error(std::string(call) + " failed on npu:" + std::to_string(device) +
                              " with ACL error " + std::to_string(status));
   }
+}
+
+// ACL must be initialised once in a process, and torch_npu or the application may have done so.
+// There is no aclFinalize, because they may still use ACL after the last Tensor has gone.
+void Initialize(int device) {
+  static std::mutex mutex;
+  static bool done = false;
+  const std::lock_guard lock(mutex);
+  if (done) return;
+  const aclError status = aclInit(nullptr);
+  if (status != ACL_ERROR_REPEAT_INITIALIZE) Check(status, "aclInit", device);
+  done = true;
 }
 
 // Makes a device current for a scope. torch_npu remembers which device it gave each thread, so a
@@ -38,6 +50,7 @@ class OnDevice {
 }  // namespace
 
 void* Allocate(int device, size_t bytes) {
+  Initialize(device);
   const OnDevice scope(device);
   void* data = nullptr;
   if (bytes) Check(aclrtMalloc(&data, bytes, ACL_MEM_MALLOC_HUGE_FIRST), "aclrtMalloc", device);

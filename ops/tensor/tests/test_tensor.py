@@ -1,4 +1,6 @@
+import copy
 import gc
+import pickle
 import re
 import subprocess
 import sys
@@ -247,6 +249,93 @@ def test_dlpack_keywords():
     for refused in {"dl_device": (2, 0)}, {"stream": 1}:
         with pytest.raises(BufferError):
             tensor.__dlpack__(**refused)
+
+
+def test_numpy_takes_a_tensor_as_an_array():
+    array = np.arange(6, dtype=np.float32).reshape(2, 3)
+    tensor = Tensor(array)
+    assert identical(np.asarray(tensor), array)
+    assert identical(np.asarray(tensor, np.int8), array.astype(np.int8))
+    assert identical(np.asarray(Tensor(array.astype(ml_dtypes.bfloat16))), array)
+    assert identical(np.asarray(Tensor(np.array(["a", "é"]))), np.array(["a", "é"]))
+    assert np.sum(tensor) == 15
+    for view in np.asarray(tensor), tensor.__array__(np.float32, copy=False):
+        assert np.shares_memory(view, tensor.numpy())
+    assert not np.shares_memory(np.array(tensor), tensor.numpy())
+
+
+@pytest.mark.parametrize(
+    ("array", "dtype", "message"),
+    [
+        (np.ones(2), np.int8, "dtype int8 needs a copy"),
+        (np.ones(2, ml_dtypes.bfloat16), None, "DT_BF16 on cpu"),
+        (np.array(["a"]), None, "DT_STRING on cpu"),
+    ],
+)
+def test_numpy_is_told_when_a_copy_cannot_be_avoided(array, dtype, message):
+    with pytest.raises(ValueError, match=f"copy=False, but .*{message}"):
+        Tensor(array).__array__(dtype, copy=False)
+
+
+class Producer:
+    """Has DLPack, and is no ndarray."""
+
+    def __init__(self, array):
+        self.__dlpack__ = array.__dlpack__
+
+
+@pytest.mark.parametrize("dtype", NUMERIC)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_dlpack_data_is_copied(dtype, shape):
+    array = random_bits(dtype, shape)
+    tensor = Tensor(Producer(array))
+    assert tensor.tensor_desc == TensorDesc(NUMERIC[dtype], shape)
+    assert identical(tensor.numpy(), array)
+    assert not np.shares_memory(tensor.numpy(), array)
+
+
+def test_old_and_broken_dlpack_producers():
+    producer = Producer(np.arange(3))
+    producer.__dlpack__ = lambda: np.arange(3).__dlpack__()
+    assert Tensor(producer).numpy().tolist() == [0, 1, 2]
+    for junk in None, 7:
+        producer.__dlpack__ = lambda junk=junk: junk
+        with pytest.raises(TypeError, match=r"data.__dlpack__\(\) gave no DLPack capsule"):
+            Tensor(producer)
+
+
+def pickled(protocol):
+    return lambda value: pickle.loads(pickle.dumps(value, protocol))
+
+
+each_way_to_copy = pytest.mark.parametrize(
+    "twin_of", [copy.copy, copy.deepcopy, pickled(0), pickled(2), pickled(pickle.HIGHEST_PROTOCOL)]
+)
+
+
+@each_way_to_copy
+def test_pickle_and_copy_keep_every_bit(twin_of):
+    arrays = [random_bits(dtype, shape) for dtype in NUMERIC for shape in SHAPES]
+    arrays += [np.arange(2**16, dtype=np.uint16).view(ml_dtypes.bfloat16), np.array([["", "昇腾"]])]
+    for tensor in map(Tensor, arrays):
+        twin = twin_of(tensor)
+        assert twin.tensor_desc == twin_of(tensor.tensor_desc) == tensor.tensor_desc
+        assert identical(twin.numpy(copy=True), tensor.numpy(copy=True))
+    assert twin_of(DataType.DT_BF16) is DataType.DT_BF16
+
+
+class Named(Tensor):
+    def __init__(self, name):
+        super().__init__(np.zeros(2))
+        self.name = name
+
+
+@each_way_to_copy
+def test_a_twin_keeps_its_class_and_has_its_own_storage(twin_of):
+    tensor = Named("weights")
+    twin = twin_of(tensor)
+    tensor.numpy()[:] = 1
+    assert (type(twin), twin.name, twin.numpy().tolist()) == (Named, "weights", [0, 0])
 
 
 def test_process_exits_cleanly_while_daemon_threads_copy():

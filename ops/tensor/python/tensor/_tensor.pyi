@@ -1,11 +1,15 @@
 import enum
-from typing import Any, type_check_only
+from typing import Any, Protocol, type_check_only
 
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from typing_extensions import disjoint_base
 
 @type_check_only
 class _NativeType(type): ...
+
+@type_check_only
+class _SupportsDLPack(Protocol):
+    def __dlpack__(self) -> Any: ...
 
 class DataType(enum.Enum):
     DT_FLOAT = 0
@@ -36,7 +40,7 @@ class TensorDesc(metaclass=_NativeType):
 @disjoint_base
 class Tensor(metaclass=_NativeType):
     def __init__(
-        self, data: NDArray[Any] | Tensor, tensor_desc: TensorDesc | None = None
+        self, data: NDArray[Any] | Tensor | _SupportsDLPack, tensor_desc: TensorDesc | None = None
     ) -> None: ...
     @property
     def tensor_desc(self) -> TensorDesc: ...
@@ -44,6 +48,10 @@ class Tensor(metaclass=_NativeType):
     def device(self) -> str: ...
     def numpy(self, copy: bool = False) -> NDArray[Any]: ...
     def to(self, device: str) -> Tensor: ...
+    def __array__(
+        self, dtype: DTypeLike | None = None, copy: bool | None = None
+    ) -> NDArray[Any]: ...
+    def __setstate__(self, state: tuple[Any, ...]) -> None: ...
     def __dlpack__(
         self,
         *,
