@@ -156,12 +156,18 @@ Tensor Tensor::FromArray(nb::handle array, const TensorDesc* wanted) {
 }
 
 Tensor Tensor::FromDlpack(nb::handle producer, const TensorDesc* wanted) {
+  // torch may keep a negation pending, and its capsule would then hold the wrong signs.
+  const nb::object resolved =
+      nb::hasattr(producer, "resolve_neg") ? producer.attr("resolve_neg")() : nb::borrow(producer);
   nb::ndarray<nb::ro> array;
-  if (!nb::try_cast(CapsuleOf(producer), array, /*convert=*/false) || !array.is_valid()) {
+  if (!nb::try_cast(CapsuleOf(resolved), array, /*convert=*/false) || !array.is_valid()) {
     throw nb::type_error("data.__dlpack__() gave no DLPack capsule that can be read");
   }
   if (array.device_type() != nb::device::cpu::value) {
     throw std::runtime_error("data is not in host memory; pass data.cpu()");
+  }
+  if (array.data() == nullptr && array.size() != 0) {
+    throw std::runtime_error("data has a shape but no memory");
   }
   const TensorDesc found{TypeOf(array.dtype()),
                          {array.shape_ptr(), array.shape_ptr() + array.ndim()}};

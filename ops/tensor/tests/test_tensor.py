@@ -1,4 +1,5 @@
 import copy
+import ctypes
 import gc
 import pickle
 import re
@@ -302,6 +303,18 @@ def test_old_and_broken_dlpack_producers():
         producer.__dlpack__ = lambda junk=junk: junk
         with pytest.raises(TypeError, match=r"data.__dlpack__\(\) gave no DLPack capsule"):
             Tensor(producer)
+
+
+def test_dlpack_data_on_a_device_is_refused():
+    capsule = np.arange(3).__dlpack__()
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    # In a DLTensor, the device's type follows the pointer to the data. An NPU's is 12.
+    ctypes.c_int32.from_address(address + ctypes.sizeof(ctypes.c_void_p)).value = 12
+    producer = Producer(np.arange(3))
+    producer.__dlpack__ = lambda: capsule
+    with pytest.raises(RuntimeError, match="not in host memory"):
+        Tensor(producer)
 
 
 def pickled(protocol):

@@ -42,6 +42,10 @@ def test_a_torch_tensor_is_copied(dtype, shape):
     assert torch.equal(torch.from_dlpack(tensor), torch.ones_like(source))
 
 
+def test_a_pending_negation_is_applied():
+    assert Tensor(torch.tensor([2j]).conj().imag).numpy().tolist() == [-2]
+
+
 def test_a_contiguous_part_of_a_torch_tensor_is_taken():
     matrix = torch.arange(12).view(3, 4)
     assert Tensor(matrix[1:]).numpy().tolist() == matrix[1:].tolist()
@@ -55,6 +59,7 @@ def test_a_contiguous_part_of_a_torch_tensor_is_taken():
         (torch.ones(1).expand(4), None, RuntimeError, "not C-contiguous"),
         (torch.ones(2, dtype=torch.complex64), None, RuntimeError, "DLPack dtype with code 5"),
         (torch.ones(2), TensorDesc(DataType.DT_INT32, [2]), RuntimeError, "dtype mismatch"),
+        (torch._efficientzerotensor(2), None, RuntimeError, "no memory"),
         (torch.ones(2, requires_grad=True), None, BufferError, "detach"),
     ],
 )
