@@ -1,5 +1,5 @@
-// The round trip for AVX2 and NEON. A batch of blocks takes three short passes, which run faster
-// than one long one: find the largest magnitudes, compute the scales, and round the elements.
+// The round trip for AVX2 and NEON. A batch of blocks takes three steps: find the largest
+// magnitudes, compute the scales, and round the elements.
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
@@ -47,6 +47,7 @@ AMCT_SIMD_INLINE Floats RoundTo(Floats values) {
 }
 
 // An element's code is its value times `to_code`, rounded. Its result is the code times `step`.
+// A code counts quarters of the format's scale, hence the factors of 4 below.
 struct Scale {
   Floats to_code;
   Floats step;
@@ -198,8 +199,9 @@ AMCT_SIMD_INLINE void QuantizePanel(const uint16_t* input, uint16_t* output, int
   PairScale block_scales[kPanel / kWordLanes];
   for (int vector = 0; vector < vectors; ++vector) {
     Words largest{};
-    for (int quad = 0; quad < kQuadsInBlock; ++quad)
+    for (int quad = 0; quad < kQuadsInBlock; ++quad) {
       largest = Max(largest, Magnitudes(quad_largest[vector][quad]));
+    }
     uint16_t words[kWordLanes];
     Put(words, largest);
     const Pair values = LoadPair<wide>(words);

@@ -19,9 +19,9 @@ constexpr int kTileQuads = kTile / kQuad;
 constexpr int kQuadMaxima = kTile - 2 * kTileQuads;
 constexpr int kGroupMaxima = kTile - 2 * kTileGroups;
 constexpr int kBlockMaxima = kTile - 2 * kTileBlocks;
-constexpr int kMaxima = kTile - kTileBlocks;
+constexpr int kEndOfMaxima = kTile - kTileBlocks;
 
-// What TileRounder's constructor takes.
+// The sum of the parts that TileRounder's constructor takes from its scratch buffer.
 constexpr uint32_t kScratchBytes =
     (3 * kTile + kTileQuads) * sizeof(int16_t) + (kTile + 3 * kTileQuads) * sizeof(float);
 
@@ -158,7 +158,7 @@ class TileRounder {
 
   __aicore__ inline void FindBlockScales() {
     const LocalTensor<int16_t> bits = maxima_[kBlockMaxima];
-    const LocalTensor<int16_t> odd = maxima_[kMaxima];
+    const LocalTensor<int16_t> odd = maxima_[kEndOfMaxima];
     Widen(scale_, bits, kTileBlocks);
     Multiply(scale_, kOneSeventh, kTileBlocks);
     // Both limits are bfloat16 values, so it does not matter that they come before the rounding.
