@@ -9,7 +9,8 @@ import subprocess
 import pytest
 
 from amct_build import __version__
-from trees import OPS_BUILD, REPOSITORY, run, script
+from amct_build.system.logs import Tail
+from trees import OPS_BUILD, REPOSITORY, run, script, wait_for
 
 
 def in_terminal(tree, *args, **variables):
@@ -54,6 +55,69 @@ def test_compiler_warnings_are_counted_and_shown_on_request(tree):
     assert "look here" in tree.run("-v", "--clean").stderr
 
 
+def test_verbose_shows_labelled_lines_while_the_builds_still_run(tree, tmp_path):
+    go = tmp_path / "go"
+    for name in "ab":
+        body = f"printf '{name} waits'; until test -e {go}; do sleep 0.05; done; printf '\\nlast'"
+        tree.add(name, f"add_custom_target(w ALL COMMAND {script(tree / f'{name}.sh', body)})")
+    shown = tmp_path / "shown"
+    with shown.open("w") as errors:
+        command = [*OPS_BUILD, "-v", "-j4"]
+        started = subprocess.Popen(command, cwd=tree.root, env=tree.env, stderr=errors)
+    try:
+        for name in "ab":
+            wait_for(lambda name=name: re.search(f"(?m)^{name} . .*waits", shown.read_text()))
+    finally:
+        go.touch()
+        assert started.wait() == 0
+    lines = shown.read_text().splitlines()
+    for name in "ab":
+        labelled = [line[4:] for line in lines if line.startswith(f"{name} | ")]
+        log = (tree / f"build/ascend910b/{name}/build.log").read_text()
+        assert "".join(labelled) == log.replace("\n", "")
+
+
+def test_verbose_ends_with_the_error_and_shows_no_earlier_log(solo):
+    solo.append("a/a.c", '#warning "of old"')
+    solo.build()
+    solo.write("a/a.c", "int broken = ;")
+    live, _, error = solo.fails("-v").partition("\nerror: a failed to build")
+    assert re.search(r"(?m)^a \| .*a\.c:1:\d+: error", live)
+    assert "of old" not in live
+    assert "a.c:1:" in error
+    assert "\na | " not in error
+    assert "a | " in in_terminal(solo, "-v", NO_COLOR="1")
+
+
+def test_log_is_followed_through_a_retry_and_a_change_of_folder(tmp_path):
+    log = tmp_path / "a/build.log"
+    tail = Tail(log)
+    assert tail.new_lines() == []
+    log.parent.mkdir()
+    log.write_text("first\n")
+    assert tail.new_lines() == ["first"]
+    log.write_text("# Building afresh\n")  # already longer than what was read
+    assert tail.new_lines() == ["# Building afresh"]
+    log.parent.rename(tmp_path / "aside")
+    log.parent.mkdir()
+    log.write_text("new\nunfinished")
+    assert tail.new_lines() == ["new"]
+    assert tail.new_lines(is_complete=True) == ["unfinished"]
+
+
+@pytest.mark.slow
+def test_verbose_holds_no_long_log_in_memory(solo):
+    noise = script(solo / "noise", "head -c 120000000 /dev/zero | tr '\\0' x")
+    solo.add("a", f"add_custom_target(noise ALL COMMAND {noise} DEPENDS a)")
+    started = solo.start("-v")
+    shown = sum(map(len, started.stderr))
+    _, status, usage = os.wait4(started.pid, 0)
+    (solo / "build/ascend910b/a/build.log").unlink()
+    assert status == 0
+    assert shown > 120_000_000
+    assert usage.ru_maxrss < 100_000  # kB
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", ["true", "echo error: at last; false"])
 def test_long_log_is_not_held_in_memory(solo, ending):
@@ -68,11 +132,12 @@ def test_long_log_is_not_held_in_memory(solo, ending):
     assert usage.ru_maxrss < 100_000  # kB
 
 
-def test_github_gets_folded_logs_and_annotations(tree):
+@pytest.mark.parametrize("flags", [[], ["-v"]])
+def test_github_gets_folded_logs_and_annotations(tree, flags):
     tree.write("a/a.c", "\nint broken = ;")
     tree.append("b/CMakeLists.txt", 'message("::add-mask::x")\nmessage(FATAL_ERROR "100% wrong")')
     env = {"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": str(tree.root.parent)}
-    lines = tree.fails("--keep-going", env=env).splitlines()
+    lines = tree.fails("--keep-going", *flags, env=env).splitlines()
     commands = [line.strip() for line in lines if line.strip().startswith("::")]
     assert sorted(line.split("::")[1] for line in commands) == [
         *["endgroup"] * 2,

@@ -12,6 +12,7 @@ from ..system import logs
 from .stream import Part, Stream, on_github, short
 
 if TYPE_CHECKING:
+    from .follow import Follower
     from .live import Board
 
 _LOOKS = {
@@ -30,11 +31,12 @@ class Console:
         self.as_json = False
         self.verbosity = 0  # -1 for -q, 1 for -v
         self._board: Board | None = None
+        self._follower: Follower | None = None
         self._several_socs = False
         self._width = 0
         self._to_build = 0
         self._started: set[str] = set()
-        self._turn = threading.Lock()
+        self._turn = threading.RLock()
 
     def report(self, event: Note | Planned | Progress) -> None:
         with self._turn:
@@ -59,6 +61,10 @@ class Console:
             self.err.say(("note: ", "cyan"), text)
 
     def stop_drawing(self) -> None:
+        if self._follower:
+            with self._turn:
+                self._follower.close()
+            self._follower = None
         if self._board:
             self._board.close()
             self._board = None
@@ -108,9 +114,17 @@ class Console:
         label = self.label(job)
         if self.verbosity < 0:
             return
-        if label not in self._started and (self.verbosity > 0 or not self.err.is_terminal):
-            self.err.say(f"{label}: building", f", as {job.reason}" * (self.verbosity > 0))
-        self._started.add(label)
+        if label not in self._started:
+            self._started.add(label)
+            if self.verbosity > 0:
+                self.err.say(f"{label}: building", f", as {job.reason}")
+            elif not self.err.is_terminal:
+                self.err.say(f"{label}: building")
+        if self.verbosity > 0:
+            from .follow import Follower
+
+            self._follower = self._follower or Follower(self.err, self._turn, self._width)
+            self._follower.follow(label, job.log)
         if self.err.is_terminal:
             from .live import Board
 
@@ -121,6 +135,8 @@ class Console:
         label = self.label(job)
         if self._board:
             self._board.hide(label)
+        if self._follower:
+            self._follower.finish(label)
         if self.verbosity < 0:
             return
         detail = f"({job.reason})" if job.status == "skipped" else ""
@@ -129,7 +145,10 @@ class Console:
         if label in self._started and job.log.is_file():
             if warnings := logs.count(job.log, b": warning: "):
                 detail += f", {warnings} warning{'s' * (warnings > 1)} in {short(job.log)}"
-            self._show_log(label, logs.lines(job.log))
+            if on_github():
+                from .github import fold
+
+                fold(self.err, f"{label}: build log", logs.lines(job.log))
         mark, colour = _LOOKS[job.status]
         status = "left out" if job.status == "skipped" else job.status
         if self.err.is_terminal:
@@ -139,11 +158,3 @@ class Console:
             )
         else:
             self.err.say(f"{label}: {status} {detail}".rstrip())
-
-    def _show_log(self, label: str, lines: Iterable[str]) -> None:
-        if on_github():
-            from .github import fold
-
-            fold(self.err, f"{label}: build log", lines)
-        elif self.verbosity > 0:
-            self.err.block(lines, "dim")

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 Part = str | tuple[str, str]  # text, or text and its style
 
+_CONTROL_CHARACTER = r"[\0-\x08\x0a-\x1f\x7f-\x9f]"  # any but the tab, such as the escape \x1b
+_WORKFLOW_COMMAND = r"^(\s*):(?=:)"  # the first colon of ::add-mask::x
+
 
 def _keep_or_escape(error: UnicodeError) -> tuple[str | bytes, int]:
     assert isinstance(error, UnicodeEncodeError)
@@ -54,8 +57,20 @@ class Stream:
         """Other programs' output, or lines that may quote it."""
         for line in (part for text in lines for part in text.splitlines() or [""]):
             # GitHub Actions takes such a line for a command, wherever it came from.
-            quoted = re.sub(r"^(\s*):(?=:)", r"\1: ", line) if on_github() else line
+            quoted = re.sub(_WORKFLOW_COMMAND, r"\1: ", line) if on_github() else line
             self.say((quoted, style))
+
+    def labelled(self, label: str, lines: Iterable[str]) -> None:
+        """Another program's lines, each after the label. One write serves them all, for speed."""
+        label = harmless(label)
+        if self.is_terminal:
+            from rich.text import Text
+
+            rows = (Text.assemble((label, "cyan"), (harmless(line), "dim")) for line in lines)
+            self.rich.print(Text("\n").join(rows))
+        else:
+            self.file.write("".join(f"{label}{harmless(line)}\n" for line in lines))
+            self.file.flush()
 
 
 def _wrapped(pairs: list[tuple[str, str]], width: int) -> list[tuple[str, str]]:
@@ -72,7 +87,7 @@ def _wrapped(pairs: list[tuple[str, str]], width: int) -> list[tuple[str, str]]:
 
 def harmless(text: str) -> str:
     """Text whose control characters cannot steer a terminal."""
-    return re.sub(r"[\0-\x08\x0a-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
+    return re.sub(_CONTROL_CHARACTER, lambda found: ascii(found[0])[1:-1], text)
 
 
 def on_github() -> bool:

@@ -1,6 +1,7 @@
 """Reading a build's log a piece at a time. It can be far larger than memory."""
 
 import re
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from .process import Logged, decode
 
 _OVERLAP = 4096  # the longest match that is sure to be found
 _LONGEST_LINE = 1 << 16
+_HEAD = 256  # bytes that tell one log from the next
+_PATIENCE_SECONDS = 1.0  # with a line that has no end yet
 
 
 def search(done: Logged, pattern: re.Pattern[bytes]) -> tuple[int, re.Match[bytes]] | None:
@@ -48,3 +51,49 @@ def lines(log: Path) -> Iterator[str]:
     with log.open("rb") as stream:
         while line := stream.readline(_LONGEST_LINE):
             yield decode(line)
+
+
+class Tail:
+    """Reads what is added to a log. It starts again when the log is replaced.
+
+    A retry empties the log, which may have grown past our place by the time that we look. So a new
+    log is known by its first bytes, where a retry gives its reason.
+    """
+
+    def __init__(self, log: Path) -> None:
+        self._log = log
+        self._head = b""
+        self._offset = 0
+        self._last_line_time = time.monotonic()
+
+    def new_lines(self, *, is_complete: bool = False) -> list[str]:
+        """The next piece's lines; none if there is nothing new. A complete log grows no more."""
+        piece = self._read()
+        has_waited = time.monotonic() - self._last_line_time > _PATIENCE_SECONDS
+        end = piece.rfind(b"\n") + 1
+        if not end and (is_complete or has_waited or len(piece) == _LONGEST_LINE):
+            end = len(piece)
+        if end or not piece:
+            self._last_line_time = time.monotonic()
+        if not end:
+            return []
+
+        self._offset += end
+        return [decode(line) for line in piece[:end].splitlines()]
+
+    def _read(self) -> bytes:
+        try:
+            # By its name each time, because its folder may have been replaced.
+            with self._log.open("rb", buffering=0) as stream:
+                stream.seek(self._offset)
+                piece = stream.read(_LONGEST_LINE)
+                stream.seek(0)
+                head = stream.read(_HEAD)  # last, so that it vouches for the piece
+        except OSError:
+            return b""
+        is_same_log = head.startswith(self._head)
+        self._head = head
+        if is_same_log:
+            return piece
+        self._offset = 0
+        return self._read()
