@@ -1,10 +1,11 @@
 """`ops_build new` and `ops_build test`. The tutorial's test builds what `new` writes."""
 
+import json
 import sys
 
 import pytest
 
-from trees import run, snapshot
+from trees import returning, run, snapshot
 
 TEST = """
     import amct_ops.{0}, helper_{0}
@@ -64,3 +65,34 @@ def test_what_is_missing_for_a_test_is_named(tree, tmp_path):
     assert "no tests to run" in tree.fails("test")
     run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"])
     assert "pip install pytest" in tree.fails("test", "--python", tmp_path / "bare/bin/python")
+
+
+@pytest.mark.parametrize(
+    ("fault", "told"),
+    [
+        ("*(volatile int *)0 = 1", "was killed by SIGSEGV (Segmentation fault)"),
+        ("abort()", "was killed by SIGABRT (Aborted)"),
+        ("exit(0)", "ended early, with status 0,"),
+    ],
+)
+def test_crash_names_the_signal_and_the_test(solo, fault, told):
+    solo.write("a/a.c", returning(f'({fault}, "")', "#include <stdlib.h>"))
+    tests = """
+        from amct_ops import a
+        def test_before(): pass
+        def test_value(): a.value()
+    """
+    solo.write("a/tests/test_a.py", tests)
+    done = solo.run("test", "--soc", "cpu", "--json", check=False)
+    message = f"the interpreter {told} in a/tests/test_a.py::test_value"
+    assert done.returncode == 1
+    assert f"\nerror: {message}" in done.stderr
+    assert json.loads(done.stdout)["error"].startswith(message)
+
+
+def test_crash_outside_a_test_is_not_blamed_on_one(solo):
+    solo.write("a/tests/test_a.py", "import os; os.abort()")
+    error = solo.json("test", "--soc", "cpu", check=False)["error"]
+    assert "SIGABRT (Aborted) while importing a/tests/test_a.py" in error
+    solo.write("a/tests/test_a.py", "import atexit, os\ndef test_a(): atexit.register(os.abort)")
+    assert "or after the last" in solo.json("test", "--soc", "cpu", check=False)["error"]

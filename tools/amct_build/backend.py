@@ -14,17 +14,18 @@ from pathlib import Path
 from . import pipeline
 from .console import Console
 from .errors import Error, Interrupted, SettingsError, TreeError, file_errors
-from .model import TOOL, Finding, Member, Tree, Wheel
+from .model import TOOL, Finding, Member, Outcome, Tree, Wheel
 from .pipeline import Request
 from .settings import Settings
 from .system import signals
+from .wheel import editable
 from .wheel.zip import write_wheel
 
 __all__ = ["build_editable", "build_sdist", "build_wheel"]
 
 ConfigSettings = Mapping[str, str | list[str]] | None
 
-_VERSION = re.compile(r"^Version: *(\S+)", re.MULTILINE)
+_VERSION = re.compile(r"^Version: *(\S+)", re.MULTILINE)  # Version: 1.0.0
 _ORIGIN = "the config settings"
 _FRONT_END_DECIDES = {
     "python": "run pip, uv or build with the interpreter that you want",
@@ -38,7 +39,7 @@ def build_wheel(
     metadata_directory: str | None = None,
 ) -> str:
     with _hook(config_settings) as (request, console):
-        return _make_wheel(request, Path(wheel_directory), console).path.name
+        return _wheel_of(_build(request, Path(wheel_directory), console)).path.name
 
 
 def build_editable(
@@ -46,11 +47,13 @@ def build_editable(
     config_settings: ConfigSettings = None,
     metadata_directory: str | None = None,
 ) -> str:
-    """A wheel that imports staging/, with Python files taken from the tree as they are now."""
+    """A wheel that imports built files from staging/, and Python files from the tree."""
     with _hook(config_settings) as (request, console), tempfile.TemporaryDirectory() as scratch:
-        contents = _make_wheel(request, Path(scratch), console).contents
+        outcome = _build(request._replace(is_editable=True), Path(scratch), console)
+        contents = _wheel_of(outcome).contents
+        arguments = _editable_arguments(request.tree, outcome)
         module = f"_{request.tree.package}_editable"
-        line = f"import {module}; {module}.install(*{_editable_arguments(request.tree)!a})\n"
+        line = f"import {module}; {module}.install(*{arguments!a})\n"
         members = [
             Member.of(f"{module}.py", (TOOL / "resources/scripts/editable.py").read_bytes()),
             Member.of(f"{module}.pth", line.encode()),
@@ -90,10 +93,13 @@ def _hook(config: ConfigSettings) -> Iterator[tuple[Request, Console]]:
         console.stop_drawing()
 
 
-def _editable_arguments(tree: Tree) -> tuple[str, str, str, dict[str, str]]:
+def _editable_arguments(tree: Tree, outcome: Outcome) -> tuple[object, ...]:
+    """For `install` in resources/scripts/editable.py."""
     packages = tree.operators[0].packages if tree.is_root_project else {}
     folders = {name: str(folder) for name, folder in packages.items()}
-    return str(tree.root), str(tree.staging), tree.package, folders
+    own_folder = editable.folder_for(tree, outcome.jobs)
+    socs = ",".join(soc.name for soc in outcome.socs)
+    return str(tree.root), str(own_folder), str(tree.staging), tree.package, folders, socs
 
 
 def _unused(config: Mapping[str, object]) -> Iterator[Finding]:
@@ -115,8 +121,13 @@ def _for_an_sdist(settings: Settings, tree: Tree) -> Settings:
     )
 
 
-def _make_wheel(request: Request, folder: Path, console: Console) -> Wheel:
+def _build(request: Request, folder: Path, console: Console) -> Outcome:
     settings = _for_an_sdist(request.settings._replace(out=folder.absolute()), request.tree)
     outcome = pipeline.make_wheel(request._replace(settings=settings), console.report)
     console.conclude(outcome)
+    return outcome
+
+
+def _wheel_of(outcome: Outcome) -> Wheel:
+    """If there is none, the errors have been shown."""
     return outcome.wheel or sys.exit(1)

@@ -12,6 +12,7 @@ from .cache.plan import leave_out_unfit, plan, warnings_about
 from .cache.restore import restore
 from .errors import SettingsError, ToolchainError, file_errors
 from .model import (
+    Contents,
     Finding,
     Job,
     Note,
@@ -35,7 +36,7 @@ from .toolchain.programs import find_toolchain
 from .toolchain.python import find_pythons, find_socs
 from .wheel.audit import audit, errors_of
 from .wheel.manifest import describe
-from .wheel.pack import pack, write_compile_commands
+from .wheel.pack import EDITABLE, pack, pack_aside, write_compile_commands
 from .wheel.stage import stage
 
 
@@ -46,6 +47,7 @@ class Request(NamedTuple):
     only: bool = False
     clean: bool = False
     warnings: tuple[Finding, ...] = ()  # about the settings
+    is_editable: bool = False  # whether it is for a new editable install
 
 
 def open_tree(
@@ -207,12 +209,28 @@ def _ship(request: Request, built: Outcome, caches: Caches, started_ns: int) -> 
     if errors := errors_of(findings):
         return built._replace(findings=findings, errors=errors)
     contents = describe(tree, variants, metadata, settings, digests)
-    write_compile_commands(tree, variants[0], digests)
-    wheel = pack(contents, tree, settings.out, digests, clean=request.clean)
+    if settings.sanitizer:
+        wheel = pack_aside(contents, tree, settings.out, digests)
+        # It needs the sanitizer's runtime, and never leaves this machine.
+        findings = tuple(found for found in findings if found.code != "system-library")
+    else:
+        write_compile_commands(tree, variants[0], digests)
+        wheel = pack(contents, tree, settings.out, digests, clean=request.clean)
+        _serve_editable_installs(request, built.jobs, contents)
     findings += contents.warnings
     if not settings.portable:
         findings += tuple(unused_options(tree))
     return built._replace(findings=findings, wheel=wheel)
+
+
+def _serve_editable_installs(request: Request, jobs: Sequence[Job], contents: Contents) -> None:
+    tree = request.tree
+    if request.is_editable or (tree.staging / EDITABLE).is_dir():
+        from .wheel import editable
+
+        if request.is_editable:
+            editable.create(tree, jobs, contents)
+        editable.refresh(tree, jobs, contents)
 
 
 def _tell_of_removed_wheels(wheel: Wheel, report: Report) -> None:

@@ -97,17 +97,29 @@ def new(session: Session, name: str, folder: Path | None, package: str | None) -
 
 
 def test(session: Session, options: Options, arguments: Sequence[str]) -> int:
-    from ..commands.test import run_tests, verdict
+    from ..commands import sanitizing
+    from ..commands.test import run_tests
 
     console = session.console
     session.blank = {**views.build_data(Outcome()), "pytest": None}
     request = session.request(options)
     session.blank |= session.build_data(Outcome())
-    outcome, status = session.make_wheel(request), None
+    if options["sanitize"]:
+        request = sanitizing.with_sanitizer(request, options["sanitize"], options["out"])
+    outcome = session.make_wheel(request)
+    status = None
     if outcome.wheel:
+        warnings = tuple(sanitizing.unchecked_operators(request.settings.sanitizer, outcome))
+        console.findings(warnings)
+        outcome = outcome._replace(findings=outcome.findings + warnings)
         session.blank |= session.build_data(outcome)
-        status = run_tests(request, outcome, arguments, console.report, to_stderr=console.as_json)
-        outcome = outcome._replace(errors=verdict(status))
+        status, error = run_tests(
+            request, outcome, arguments, console.report, to_stderr=console.as_json
+        )
+        if error:
+            console.err.say()  # a crash leaves pytest's last line open
+            console.problem(error)
+            outcome = outcome._replace(errors=(error,))
     console.result({**session.build_data(outcome), "pytest": status})
     return 1 if outcome.errors else 0
 

@@ -117,6 +117,7 @@ def new(session: Session, name: str, folder: Path | None, package: str | None) -
 
 @commands.command(cls=_PassesOn)
 @options.build_options
+@options.sanitize_option
 @click.pass_context
 def test(ctx: click.Context, /, **given: Any) -> int:
     """Build, then run the operators' tests against the wheel.

@@ -93,6 +93,11 @@ folder_option = _single(
     help="Start from DIR, not the current folder.",
 )
 python_option = _single("--python", metavar="EXE", help="The interpreter whose torch to judge by.")
+sanitize_option = _single(
+    "--sanitize",
+    type=click.Choice(["address", "undefined"]),
+    help="Build and test the host code with this sanitizer.",
+)
 operators_argument = click.argument(
     "operators", nargs=-1, metavar="[OP]...", shell_complete=complete_operators
 )
@@ -138,7 +143,7 @@ build_options = _together(
     *(
         click.option(*names, is_flag=True, expose_value=False, callback=_set_verbosity, help=text)
         for *names, text in (
-            ("-v", "--verbose", "Say why operators are built, and show their logs."),
+            ("-v", "--verbose", "Say why operators are built, and show output live."),
             ("-q", "--quiet", "Print only problems and the wheel's path."),
         )
     ),

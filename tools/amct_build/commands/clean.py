@@ -11,6 +11,7 @@ from ..system import files
 from ..system.lock import locked
 from ..toolchain.cann import find_toolkit
 from ..toolchain.python import find_socs
+from ..wheel import editable
 from ..wheel.pack import staged_names
 
 
@@ -24,7 +25,8 @@ def clean(request: Request, report: Report, *, every_soc: bool) -> list[Path]:
         GeneratedFiles(tree).recover()
         marks = [*tree.build.glob("[!.]*/*/build.log"), *tree.build.glob("[!.]*/*/.result")]
         folders = {mark.parent for mark in marks if socs is None or _soc_of(mark) in socs}
-        staged = (tree.staging / name for name in sorted({*tree.import_names, *staged_names(tree)}))
+        staged = [tree.staging / name for name in sorted({*tree.import_names, *staged_names(tree)})]
+        staged += editable.built_paths(tree)
         shared = [tree.build / COMPILE_COMMANDS, *staged] if socs is None else []
         removed = [*sorted(folders), *filter(Path.exists, shared)]
         for path in removed:

@@ -1,4 +1,7 @@
-"""`ops_build test`: run operators' tests against the wheel, as its users will have it."""
+"""`ops_build test`: run operators' tests against the wheel, as its users will have it.
+
+The wheel is unpacked into a temporary folder, so the tests see no file that it does not ship.
+"""
 
 import os
 import sys
@@ -6,13 +9,17 @@ import tempfile
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import Error, ToolchainError, TreeError
-from ..model import Note, Outcome, Report, Toolchain
+from ..model import Job, Note, Outcome, Report, Toolchain, Tree, Wheel
 from ..pipeline import Request
 from ..project.discover import find_operator
 from ..system import process
+from ..wheel.pack import is_sanitized
+from . import crashes, sanitizing
 
+_FIND_PYTEST = "import importlib.util as u; u.find_spec('pytest').name"
 _RUN_PYTEST = """
 import sys
 sys.path[:] = filter(None, sys.path)
@@ -21,73 +28,99 @@ sys.exit(pytest.main())
 """
 
 
+class Verdict(NamedTuple):
+    status: int  # pytest's; a signal that killed it is negative
+    error: Error | None
+
+
 def run_tests(
     request: Request, outcome: Outcome, arguments: Sequence[str], report: Report, *, to_stderr: bool
-) -> int:
-    """pytest's exit status, on the named operators or on all that the wheel holds.
+) -> Verdict:
+    """Test the named operators, or all that the wheel holds.
 
-    It runs in each environment, until it fails in one.
+    pytest runs in each environment, until it fails in one.
     """
-    environments: dict[str, Toolchain] = {}
+    wheel = outcome.wheel
+    assert wheel
+    sanitizer = request.settings.sanitizer
+    has_sanitizer = bool(sanitizer) or is_sanitized(wheel.contents)  # a project may use one itself
+    environments: dict[str, list[Job]] = {}
     for job in outcome.jobs:
-        environments.setdefault(job.toolchain.python.environment, job.toolchain)
-    for name, toolchain in environments.items():
+        environments.setdefault(job.toolchain.python.environment, []).append(job)
+    for name, jobs in environments.items():
         if name:
             report(Note(f"testing in {name}"))
-        if status := _run_in(toolchain, request, outcome, arguments, report, to_stderr=to_stderr):
-            return status
-    return 0
+        env = _environment(jobs[0].toolchain)
+        folders = _test_folders(request, outcome, report)
+        command = [*_pytest(request.tree, jobs[0].toolchain), *folders, *arguments]
+        if sanitizer:
+            env |= sanitizing.preload_variables(sanitizer, jobs, wheel.contents.members, env)
+        env["PYTHONPATH"] = ":".join(filter(None, [env.get("PYTHONPATH"), *folders]))
+        verdict = _run(command, env, wheel, has_sanitizer=has_sanitizer, to_stderr=to_stderr)
+        if verdict.error:
+            return verdict
+    return Verdict(0, None)
 
 
-def _run_in(
-    toolchain: Toolchain,
-    request: Request,
-    outcome: Outcome,
-    arguments: Sequence[str],
-    report: Report,
-    *,
-    to_stderr: bool,
-) -> int:
-    assert outcome.wheel
-    tree = request.tree
+def _environment(toolchain: Toolchain) -> dict[str, str]:
     python = toolchain.python.executable
     env = dict(toolchain.toolkit.env if toolchain.toolkit else os.environ)
-    if process.capture(
-        [python, "-c", "import importlib.util as u; u.find_spec('pytest').name"], env
-    ).code:
+    if process.capture([python, "-c", _FIND_PYTEST], env).code:
         raise ToolchainError("pytest is not installed", fix=f"{python} -m pip install pytest")
     if not toolchain.toolkit:
         # A CPU test must not need the driver that an installed torch_npu would.
-        env = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "AMCT_OPS_SOC": "cpu", **env}
+        env.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
+        env.setdefault("AMCT_OPS_SOC", "cpu")
+    return env
 
+
+def _test_folders(request: Request, outcome: Outcome, report: Report) -> list[str]:
+    tree = request.tree
+    named = [find_operator(tree, word) for word in request.operators]
     shipped = {job.operator.name: job.operator for job in outcome.jobs if job.status != "skipped"}
     folders = []
-    for operator in [find_operator(tree, word) for word in request.operators] or shipped.values():
+    for operator in named or shipped.values():
         if (operator.folder / "tests").is_dir():
             folders.append(str(operator.folder / "tests"))
         else:
             report(Note(f"{operator.name} has no tests/ folder"))
     if not folders:
         raise TreeError("there are no tests to run", where=tree.root, fix="put them in <op>/tests/")
+    return list(dict.fromkeys(folders))
 
-    with tempfile.TemporaryDirectory(prefix="ops_build-") as site:
-        _unpack(outcome.wheel.path, Path(site))
-        # In importlib mode two operators may each have a test_basic.py. Helpers need the path.
-        env["PYTHONPATH"] = ":".join(filter(None, [site, env.get("PYTHONPATH"), *folders]))
-        # `-m` puts the current folder first on the path, where a root project has its sources.
-        pytest = ["-c", _RUN_PYTEST] if tree.is_root_project else ["-m", "pytest"]
-        command = [python, *pytest, "--import-mode=importlib", "--rootdir", str(tree.root)]
+
+def _pytest(tree: Tree, toolchain: Toolchain) -> list[str]:
+    # `-m` puts the current folder first on the path, where a root project has its sources.
+    start = ["-c", _RUN_PYTEST] if tree.is_root_project else ["-m", "pytest"]
+    # In importlib mode two operators may each have a test_basic.py. Helpers then need PYTHONPATH.
+    options = ["--import-mode=importlib", "--rootdir", str(tree.root), "-p", crashes.PLUGIN]
+    return [toolchain.python.executable, *start, *options]
+
+
+def _run(
+    command: Sequence[str],
+    env: dict[str, str],
+    wheel: Wheel,
+    *,
+    has_sanitizer: bool,
+    to_stderr: bool,
+) -> Verdict:
+    with tempfile.TemporaryDirectory(prefix="ops_build-") as scratch:
+        site = Path(scratch, "site")
+        notes = Path(scratch, "notes")
+        _unpack(wheel.path, site)
+        crashes.install_plugin(notes)
+        env = env | {"PYTHONPATH": f"{site}:{env['PYTHONPATH']}:{notes}"}
+        if has_sanitizer:
+            env |= sanitizing.report_variables(env, notes / crashes.REPORT)
         stdout = sys.stderr.fileno() if to_stderr else None
-        return process.run_attached(
-            [*command, *dict.fromkeys(folders), *arguments], env, stdout=stdout
-        )
-
-
-def verdict(status: int) -> tuple[Error, ...]:
-    return (Error(f"the tests did not pass: pytest ended with status {status}"),) if status else ()
+        status = process.run_attached(command, env, stdout=stdout)
+        return Verdict(status, crashes.explain(status, notes, has_sanitizer=has_sanitizer))
 
 
 def _unpack(wheel: Path, site: Path) -> None:
     with zipfile.ZipFile(wheel) as archive:
         for member in archive.infolist():
-            os.chmod(archive.extract(member, site), member.external_attr >> 16 & 0o777)
+            path = archive.extract(member, site)
+            mode = member.external_attr >> 16
+            os.chmod(path, mode & 0o777)

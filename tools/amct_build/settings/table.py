@@ -72,6 +72,7 @@ class Settings(NamedTuple):
     package: str | None = None
     project: ProjectSettings | None = None
     keeps_version: bool = False  # no key: the front end has been promised a version with no label
+    sanitizer: str = ""  # no key: only `ops_build test` takes one
 
 
 def _socs(value: object) -> tuple[Soc, ...]:

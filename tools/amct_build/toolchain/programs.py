@@ -24,7 +24,7 @@ _VARIABLES = """
     CPLUS_INCLUDE_PATH LIBRARY_PATH LD_RUN_PATH LD_LIBRARY_PATH LD_PRELOAD GCC_EXEC_PREFIX
     COMPILER_PATH CCC_OVERRIDE_OPTIONS PKG_CONFIG_PATH PKG_CONFIG_LIBDIR PKG_CONFIG_SYSROOT_DIR
     PYTHONPATH PYTHONHOME PYTHONOPTIMIZE GIT_DIR GIT_WORK_TREE SOURCE_DATE_EPOCH
-    AR ARFLAGS AS ASFLAGS CPP LD LDLIBS MAKEFILES
+    AR ARFLAGS AS ASFLAGS CPP LD LDLIBS MAKEFILES AMCT_SANITIZER_FLAGS
 """.split()  # noqa: SIM905
 # Each would take a nested build out of the job budget, or send files elsewhere.
 _DROPPED = ("CMAKE_BUILD_PARALLEL_LEVEL", "MAKEFLAGS", "MFLAGS", "MAKELEVEL", "DESTDIR")
@@ -40,6 +40,8 @@ def find_toolchain(
     env.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
     env["SOURCE_DATE_EPOCH"] = str(timestamp())  # fixes __DATE__ too
     programs = _find_programs(env, use_ccache=settings.ccache)
+    if settings.sanitizer:
+        env |= _with_sanitizer(settings.sanitizer, programs, env, toolkit)
     digests = caches.digests
     banners = {
         name: _banner(compiler_command(name, programs, env), env, digests) for name in _COMPILERS
@@ -67,6 +69,18 @@ def find_toolchain(
     if toolkit:
         identity["tool:the toolkit"] = f"{toolkit.version} {digests.digest(toolkit.compiler or '')}"
     return toolchain._replace(identity=identity)
+
+
+def _with_sanitizer(
+    name: str, programs: Mapping[str, str], env: Mapping[str, str], toolkit: Toolkit | None
+) -> dict[str, str]:
+    from . import sanitizer
+
+    # A missing runtime is told now. Later it would show as a compiler that CMake calls broken.
+    for language in _COMPILERS:
+        if command := compiler_command(language, programs, env):
+            sanitizer.find_runtime(name, command, env)
+    return sanitizer.build_variables(name, env, has_toolkit=bool(toolkit))
 
 
 def _roots(tree: Tree, python: Python, toolkit: Toolkit | None) -> Roots:

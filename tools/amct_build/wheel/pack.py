@@ -1,7 +1,6 @@
 """Write the wheel and staging/, and put both in place only once both are whole."""
 
 import contextlib
-import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,7 +15,41 @@ from ..system.clock import timestamp
 from .zip import Span, write_wheel
 
 Drafts = dict[Path, Path]  # by the path that each is to take
+EDITABLE = ".editable"  # in staging/; see editable.py
 _DEBUG_ENDING = ".debug.tar.gz"
+
+
+class Staging:
+    """A folder that is to hold a wheel's files, unpacked. Only what has changed is written."""
+
+    def __init__(self, folder: Path, members: Sequence[Member], marks: Mapping[str, str]) -> None:
+        """`marks` are what `marks()` gave after the last build."""
+        self._folder = folder
+        self._last_marks = marks
+        self._by_top: dict[str, list[Member]] = {}
+        for member in members:
+            top = member.name.partition("/")[0]
+            if not top.endswith(".dist-info"):
+                self._by_top.setdefault(top, []).append(member)
+
+    def draft(self, scratch: Path) -> Drafts:
+        drafts: Drafts = {}
+        for top, members in self._by_top.items():
+            drafts |= _draft_staging(top, members, self._folder, self._last_marks, scratch)
+        return drafts
+
+    def tidy(self, drafts: Drafts) -> None:
+        """Once the drafts are in place, remove what is out of date."""
+        for target in drafts:
+            if target.suffix == ".py":
+                files.remove(target.parent / "__pycache__")  # Python misses an edit within a second
+        last_tops = {name.partition("/")[0] for name in self._last_marks}
+        for top in last_tops - self._by_top.keys():
+            files.remove(self._folder / top)
+
+    def marks(self) -> dict[str, str]:
+        members = (member for members in self._by_top.values() for member in members)
+        return {member.name: _mark(member, self._folder) for member in members}
 
 
 def pack(
@@ -31,16 +64,10 @@ def pack(
     wheel = folder / contents.file_name
     record, scratch = tree.private / "packed", tree.scratch
     last: dict[str, Any] = (not clean and files.read_record(record)) or {}
-    staged: dict[str, list[Member]] = {}
-    for member in contents.members:
-        top = member.name.partition("/")[0]
-        if not top.endswith(".dist-info"):
-            staged.setdefault(top, []).append(member)
-    marks: Mapping[str, str] = last.get("staged", {})
+    staging = Staging(tree.staging, contents.members, last.get("staged", {}))
     try:
         drafts, packed = _draft_wheel(contents.members, wheel, last, scratch / "wheel", digests)
-        for top, members in staged.items():
-            drafts |= _draft_staging(top, members, tree.staging, marks, scratch / "staging")
+        drafts |= staging.draft(scratch / "staging")
         for name, path in contents.installers.items():
             if digests.digest(folder / name) != digests.digest(path):
                 drafts[folder / name] = scratch / "installers" / name
@@ -50,26 +77,35 @@ def pack(
             drafts |= _draft_debug_archive(contents.debug_parts, archive, scratch, digests)
         with signals.held():
             put_in_place(drafts)
-            for target in (target for target in drafts if target.suffix == ".py"):
-                files.remove(target.parent / "__pycache__")  # Python misses an edit within a second
-            for top in {name.partition("/")[0] for name in marks} - staged.keys():
-                files.remove(tree.staging / top)
+            staging.tidy(drafts)
             removed = _remove_older(wheel, archive, contents.name) if folder == tree.dist else ()
     finally:
         files.remove(scratch)
 
     if drafts:
         digests.note(wheel, packed["sha256"])
-        marks = {
-            member.name: _mark(member, tree.staging)
-            for members in staged.values()
-            for member in members
-        }
         with contextlib.suppress(OSError):  # the wheel is made; this only speeds up the next one
-            files.write_record(record, {**packed, "staged": marks})
+            files.write_record(record, {**packed, "staged": staging.marks()})
     installers = tuple(folder / name for name in contents.installers)
     size = wheel.stat().st_size
     return Wheel(wheel, packed["sha256"], size, contents, installers, archive, removed)
+
+
+def pack_aside(contents: Contents, tree: Tree, out: Path | None, digests: DigestCache) -> Wheel:
+    """Write a wheel that is only for a test. dist/ and staging/ stay as they are."""
+    folder = out or files.fresh_folder(tree.private / "sanitized")
+    wheel = folder / contents.file_name
+    try:
+        drafts, packed = _draft_wheel(contents.members, wheel, {}, tree.scratch / "wheel", digests)
+        with signals.held():
+            put_in_place(drafts)
+    finally:
+        files.remove(tree.scratch)
+    return Wheel(wheel, packed["sha256"], wheel.stat().st_size, contents, ())
+
+
+def is_sanitized(contents: Contents) -> bool:
+    return "sanitizer" in contents.manifest.get("not_a_release", "")
 
 
 def staged_names(tree: Tree) -> set[str]:
@@ -84,19 +120,14 @@ def write_compile_commands(tree: Tree, variant: Variant, digests: DigestCache) -
     roots = variant.toolchain.roots
     path = tree.build / COMPILE_COMMANDS
     record = tree.private / "compile_commands"
-    sources = files.hash_value([roots, *(entry.digests[COMPILE_COMMANDS] for entry in entries)])
+    databases = [entry.digests[COMPILE_COMMANDS] for entry in entries]
+    tool = variant.toolchain.identity["tool:ops_build"]
+    sources = files.hash_value([roots, tool, variant.soc.arch, databases])
     if files.read_record(record) == [sources, digests.digest(path)]:
         return
-    lines = []
-    for entry in entries:
-        for command in json.loads(entry.path(COMPILE_COMMANDS).read_bytes()):
-            local = {
-                "directory": roots.expand_text(command["directory"]),
-                "file": roots.expand_text(command["file"]),
-                "arguments": list(map(roots.expand_text, command["arguments"])),
-            }
-            lines.append(json.dumps(local, ensure_ascii=False))
-    files.write_atomically(path, os.fsencode("[" + ",\n ".join(lines) + "]"))
+    from .clangd import write_database
+
+    write_database(path, tree, variant)
     files.write_record(record, [sources, digests.digest(path, ours=True)])
 
 

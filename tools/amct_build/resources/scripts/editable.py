@@ -35,7 +35,10 @@ class _Loader(SourceFileLoader):
 
 
 class _Finder:
-    def __init__(self, tree: str, staging: str, package: str, folders: dict[str, str]) -> None:
+    def __init__(
+        self, tree: str, staging: str, package: str, folders: dict[str, str], socs: str
+    ) -> None:
+        self._socs = socs
         self._tree = tree
         self._staging = staging
         self._package = package
@@ -69,7 +72,8 @@ class _Finder:
         found = PathFinder.find_spec(name, [self._staging])
         if not found or not (found.origin or self._folders):
             problem = f"{name} is installed from {self._tree}, which is not built"
-            raise ModuleNotFoundError(f"{problem}: run ops_build there", name=name)
+            fix = f"run ops_build there, with --soc {self._socs}"
+            raise ModuleNotFoundError(f"{problem}: {fix}", name=name)
         if found.origin and os.path.isfile(own):
             checks = f"{name}._ops_build._start" if self._folders else f"{name}._start"
             found.loader = _Loader(name, own, staged, checks)
@@ -97,7 +101,12 @@ class _Finder:
         return None
 
 
-def install(tree: str, staging: str, package: str, folders: dict[str, str]) -> None:
+def install(
+    tree: str, own_folder: str, staging: str, package: str, folders: dict[str, str], socs: str
+) -> None:
+    # If someone has removed all of staging/, builds no longer know of this install's own folder.
+    if os.path.isdir(own_folder):
+        staging = own_folder
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         sys.path.append(staging)
-        sys.meta_path.insert(0, _Finder(tree, staging, package, folders))
+        sys.meta_path.insert(0, _Finder(tree, staging, package, folders, socs))

@@ -1,0 +1,93 @@
+"""Write the tree's compilation database, which clangd reads.
+
+Host code keeps its true command. clangd cannot use bisheng's: it knows neither the flags nor the
+language, and bisheng finds the toolkit's headers with no flag. So Ascend C gets a command for Clang
+that means nearly the same. That command is for editors only, and cannot build a kernel.
+"""
+
+import itertools
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..model import COMPILE_COMMANDS, TOOL, Tree, Variant
+from ..system import files
+
+_BUILT_INS = TOOL / "resources/scripts/ascend_c.h"
+# -xasc, --asc-aicore-lang, --npu-arch=dav-2201 or --cce-aicore-arch=dav-c220
+_ASCEND_C_FLAG = re.compile(r"-x(asc|cce)$|--(asc-aicore-lang|cce-aicore-|npu-arch|npu-soc)")
+# The flags that change what a source means: -DTILE=8, -Iinclude, -std=c++20
+_MEANINGFUL_FLAG = re.compile(r"-[DUI]|-i(system|quote|dirafter|nclude|macros)|-std=|--sysroot")
+_FLAGS_WITH_VALUE = (
+    *("-D", "-U", "-I", "-isystem", "-iquote", "-idirafter", "-include", "-imacros", "--sysroot"),
+)
+_AS_CUDA = (
+    *("-x", "cuda", "--cuda-host-only", "-nocudainc", "-nocudalib"),
+    *("-Xclang", "-fcuda-allow-variadic-functions"),
+    "-ferror-limit=0",  # else Clang gives up in the toolkit's headers
+    "-std=c++17",
+)
+# In the toolkit's folder for this host. The headers of releases before 8.5 are in tikcpp/.
+_HEADER_FOLDERS = (
+    *("asc", "asc/include", "asc/include/*", "asc/include/basic_api/reg_compute"),
+    *("asc/include/adv_api/matmul", "asc/impl/*", "asc/impl/basic_api/reg_compute"),
+    *("tikcpp/tikcfw", "tikcpp/tikcfw/interface", "tikcpp/tikcfw/impl"),
+    *("include", "include/ascendc/highlevel_api", "include/ascendc/host_api"),
+)
+
+
+def write_database(path: Path, tree: Tree, variant: Variant) -> None:
+    expand = variant.toolchain.roots.expand_text
+    for_ascend_c: list[str] = []
+    lines = []
+    for entry in (job.entry for job in variant.jobs if job.entry):
+        for command in json.loads(entry.path(COMPILE_COMMANDS).read_bytes()):
+            source = expand(command["file"])
+            arguments = [expand(word) for word in command["arguments"]]
+            if _is_ascend_c(source, arguments):
+                for_ascend_c = for_ascend_c or _flags_for_ascend_c(tree, variant)
+                arguments = ["clang++", *for_ascend_c, *_meaningful(arguments), "-c", source]
+            local = {
+                "directory": expand(command["directory"]),
+                "file": source,
+                "arguments": arguments,
+            }
+            lines.append(json.dumps(local, ensure_ascii=False))
+    files.write_atomically(path, os.fsencode("[" + ",\n ".join(lines) + "]"))
+
+
+def _is_ascend_c(source: str, arguments: Sequence[str]) -> bool:
+    """A kernel may be a .cpp file too. Then only a flag tells."""
+    # "-x asc" is the same as "-xasc".
+    words = [*arguments, *map("".join, itertools.pairwise(arguments))]
+    return source.endswith((".asc", ".cce")) or any(map(_ASCEND_C_FLAG.match, words))
+
+
+def _meaningful(arguments: Sequence[str]) -> Iterator[str]:
+    """The macros, the include folders and the standard. Any other flag may be bisheng's own."""
+    words = iter(arguments)
+    for word in words:
+        if word in _FLAGS_WITH_VALUE:
+            yield word
+            yield next(words, "")
+        elif _MEANINGFUL_FLAG.match(word):
+            yield word
+
+
+def _flags_for_ascend_c(tree: Tree, variant: Variant) -> list[str]:
+    # A copy, because pip may run the tool from an environment that it then removes.
+    built_ins = tree.private / _BUILT_INS.name
+    files.write_atomically(built_ins, _BUILT_INS.read_bytes())
+    flags = [*_AS_CUDA, "-include", str(built_ins)]
+
+    arch_number = variant.soc.arch.removeprefix("dav-")
+    if arch_number.isdigit():
+        flags.append(f"-D__NPU_ARCH__={arch_number}")
+    if toolkit := variant.toolchain.toolkit:
+        top = toolkit.home / variant.toolchain.arch_dir
+        folders = (path for pattern in _HEADER_FOLDERS for path in sorted(top.glob(pattern)))
+        # Searched last, so that they hide no header of the operator's or the system's.
+        flags += [f"-idirafter{folder}" for folder in folders if folder.is_dir()]
+    return flags

@@ -1,0 +1,114 @@
+"""Keep the libraries of editable installs up to date.
+
+An install reads a folder of its own, such as staging/.editable/cpu-cp311-torch2.13/, because every
+build rewrites the rest of staging/. A build refreshes that folder only if the install can use what
+was built. The folder holds a record of what it is for, so it outlives `rm -rf build`.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..model import Contents, Job, Member, Python, Tree
+from ..system import files, signals
+from ..system.atomic import put_in_place
+from .pack import EDITABLE, Staging, is_sanitized
+
+_RECORD = ".record"
+
+
+def folder_for(tree: Tree, jobs: Sequence[Job]) -> Path:
+    """For an install of what these jobs built."""
+    python = jobs[0].toolchain.python
+    versions = [f"{name}{found.minor}" for name, found in python.frameworks.items()]
+    words = ["+".join(_socs(jobs)), python.tag.split("-")[1], *versions]
+    return tree.staging / EDITABLE / "-".join(words)
+
+
+def create(tree: Tree, jobs: Sequence[Job], contents: Contents) -> None:
+    python = jobs[0].toolchain.python
+    record = {
+        "kind": _kind(tree, jobs, contents),
+        "tag": python.tag,
+        "prefix": python.prefix,
+        "versions": _versions(python),
+        "marks": {},
+        "owners": {},
+    }
+    _fill(folder_for(tree, jobs), record, tree, contents.members)
+
+
+def refresh(tree: Tree, jobs: Sequence[Job], contents: Contents) -> None:
+    """Put a new wheel's files in the folder of each install that they suit."""
+    for folder in _folders(tree):
+        record = files.read_record(folder / _RECORD)
+        if not record or record["kind"] != _kind(tree, jobs, contents):
+            continue
+        if any(_can_load(record, job.toolchain.python, contents) for job in jobs):
+            members = [*contents.members, *_left_out(folder, record, jobs, contents)]
+            _fill(folder, record, tree, members)
+
+
+def built_paths(tree: Tree) -> list[Path]:
+    """What `clean` removes. The records stay, so that the next build fills the folders again."""
+    paths = (path for folder in _folders(tree) for path in sorted(folder.iterdir()))
+    return [path for path in paths if path.name != _RECORD]
+
+
+def _folders(tree: Tree) -> list[Path]:
+    return sorted(record.parent for record in (tree.staging / EDITABLE).glob(f"*/{_RECORD}"))
+
+
+def _socs(jobs: Sequence[Job]) -> list[str]:
+    return list(dict.fromkeys(job.soc.name for job in jobs))
+
+
+def _versions(python: Python) -> dict[str, str]:
+    return {name: found.minor for name, found in python.frameworks.items()}
+
+
+def _kind(tree: Tree, jobs: Sequence[Job], contents: Contents) -> dict[str, object]:
+    """What a build must share with the install. `--bundled` builds another tree into staging/."""
+    return {
+        "tree": os.path.relpath(tree.root, tree.home),
+        "socs": _socs(jobs),
+        "is_sanitized": is_sanitized(contents),
+    }
+
+
+def _can_load(record: dict[str, Any], python: Python, contents: Contents) -> bool:
+    """Whether the install's interpreter can load what was built for `python`."""
+    if python.tag != record["tag"]:
+        return False
+    if python.prefix == record["prefix"]:  # the same environment, perhaps with a newer torch
+        return True
+    linked = {name: minor for name, minor in _versions(python).items() if contents.manifest[name]}
+    return all(record["versions"].get(name) == minor for name, minor in linked.items())
+
+
+def _left_out(
+    folder: Path, record: dict[str, Any], jobs: Sequence[Job], contents: Contents
+) -> Iterator[Member]:
+    """The files of operators that this build left out, as under --only. The install keeps them."""
+    skipped = {job.operator.name for job in jobs if job.status == "skipped"}
+    skipped -= {member.operator for member in contents.members}
+    shipped = {member.name for member in contents.members}
+    for name, (operator, digest, executable) in record["owners"].items():
+        path = folder / name
+        if operator in skipped and name not in shipped and path.is_file():
+            yield Member(name, path, digest, path.stat().st_size, executable, operator=operator)
+
+
+def _fill(folder: Path, record: dict[str, Any], tree: Tree, members: Sequence[Member]) -> None:
+    staging = Staging(folder, members, record["marks"])
+    try:
+        drafts = staging.draft(tree.scratch / "editable")
+        with signals.held():
+            put_in_place(drafts)
+            staging.tidy(drafts)
+    finally:
+        files.remove(tree.scratch)
+    if drafts:
+        owners = {m.name: (m.operator, m.digest, m.executable) for m in members if m.operator}
+        files.write_record(folder / _RECORD, record | {"marks": staging.marks(), "owners": owners})
