@@ -155,6 +155,30 @@ def test_editable_install_follows_python_at_once_and_libraries_after_a_build(
     assert "run ops_build there" in project.use(SHOW, check=False).stderr
 
 
+def test_editable_install_outlives_builds_that_it_cannot_use(project):
+    show_both = "from amct_ops import a, b; print(a.value(), b.value())"
+    install(project, "uv", "-e", ".", "-C", "soc=cpu")
+    project.write("a/a.c", returning('"second " ARCH'))
+    project.run("--soc", "ascend950")
+    project.run("--soc", "cpu", env={"CFLAGS": "-fsanitize=address"})
+    assert project.use(show_both).stdout == "cpu cpu\n"
+
+    shutil.rmtree(project / "build")
+    project.run("--soc", "cpu", "--only", "a")
+    assert project.files == {"a/__init__.py", "a/liba.so"}
+    assert project.use(show_both).stdout == "second cpu cpu\n"
+
+    project.run("clean")
+    assert not list((project / "staging").rglob("*.so"))
+    project.run("--soc", "cpu")
+    project.run("--soc", "ascend950")
+    assert project.use(show_both).stdout == "second cpu cpu\n"
+
+    shutil.rmtree(project / "staging")
+    project.run("--soc", "cpu")
+    assert project.use(show_both).stdout == "second cpu cpu\n"
+
+
 @pytest.mark.parametrize("metadata", ["project", "setup.py"])
 def test_sdist_builds_the_same_wheel(project, metadata):
     if metadata == "setup.py":
@@ -202,6 +226,7 @@ def test_our_own_operators_build_from_their_sdist(repository, tmp_path, env):
     built.python("-c", f"from amct_ops import {', '.join(operators)}")
 
 
+@pytest.mark.needs("gdb")
 def test_tutorial_from_an_empty_folder_to_an_installed_wheel(empty, repository, runtime):
     page = (REPOSITORY / "docs/tutorial.md").read_text()
     blocks = re.findall(r"^```(sh|text)\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
@@ -211,8 +236,8 @@ def test_tutorial_from_an_empty_folder_to_an_installed_wheel(empty, repository, 
         "ASCEND_HOME_PATH": str(runtime),
         "PATH": f"{Path(sys.base_prefix, 'bin')}:{os.defpath}",
     }
-    shown = run(["bash", "-euc", commands], cwd=empty.root, env=env).stdout
+    shown = run(["bash", "-euc", f"exec 2>&1\n{commands}"], cwd=empty.root, env=env).stdout
     for output in (text for kind, text in blocks if kind == "text"):
-        assert output in shown
+        assert re.search(".*".join(map(re.escape, output.split("..."))), shown), output
     (wheel,) = empty.root.glob("*/dist/*.whl")
     assert empty.json("inspect", wheel)["archs"] == ["dav-2201", "dav-3510"]
