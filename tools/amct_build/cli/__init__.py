@@ -1,4 +1,8 @@
-"""The `ops_build` command."""
+"""The `ops_build` command.
+
+Every expected failure ends here, as one message and an exit status. With --json it also ends as one
+object that has the command's usual keys, so that scripts need no second way to read it.
+"""
 
 import contextlib
 import os
@@ -18,7 +22,8 @@ def run(args: list[str], fallback: Path | None = None) -> int:
     """Run a command line. `fallback` is where to look for a tree if there is none here."""
     session = Session(fallback)
     console = session.console
-    console.as_json = "--json" in (args[: args.index("--")] if "--" in args else args)
+    own_args = args[: args.index("--")] if "--" in args else args  # the rest are for pytest
+    console.as_json = "--json" in own_args
     status = 1
     try:
         with signals.raised(), file_errors():
@@ -46,10 +51,13 @@ def plain_build(args: list[str]) -> dict[str, Any] | None:
 
     That line is typed all day, and importing click to read it would add a quarter to an idle build.
     """
-    soc, names = (args[1], args[2:]) if args[:1] == ["--soc"] and args[1:] else (None, args)
-    if (
-        any(name[:1] == "-" or name in COMMANDS for name in names)
-        or "_OPS_BUILD_COMPLETE" in os.environ
-    ):
+    if "_OPS_BUILD_COMPLETE" in os.environ:
+        return None
+    soc = None
+    names = args
+    if len(args) >= 2 and args[0] == "--soc":
+        soc = args[1]
+        names = args[2:]
+    if any(name.startswith("-") or name in COMMANDS for name in names):
         return None
     return {"soc": soc, "operators": tuple(names)}

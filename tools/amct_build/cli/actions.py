@@ -1,4 +1,8 @@
-"""What each command does with its options. Each gives the exit status."""
+"""What each command does with its options. Each gives the exit status.
+
+Nothing here knows click, so that the everyday build can skip it. Each command imports its own
+module when it runs, because a build must not pay for the others.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path

@@ -1,4 +1,8 @@
-"""The commands, as click reads them."""
+"""The commands, as click reads them.
+
+Each command only hands its options to `actions`. click's own errors become ours, so that they have
+the same form and exit status as any other.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -36,13 +40,15 @@ class _BuildByDefault(click.Group):
     """`ops_build --soc cpu a` is `ops_build build --soc cpu a`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if args[:1] not in (["--help"], ["-h"], ["--version"]) and (
-            args or not ctx.resilient_parsing
-        ):
-            at = self._first_argument(args)
-            named = at is not None and args[at] in self.commands
-            args = [args.pop(at), *args] if at is not None and named else ["build", *args]
-        return super().parse_args(ctx, args)
+        is_for_the_group = args[:1] in (["--help"], ["-h"], ["--version"])
+        is_completing_first_word = ctx.resilient_parsing and not args
+        if is_for_the_group or is_completing_first_word:
+            return super().parse_args(ctx, args)
+        command = "build"
+        at = self._first_argument(args)
+        if at is not None and args[at] in self.commands:
+            command = args.pop(at)
+        return super().parse_args(ctx, [command, *args])
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         build = self.commands["build"]

@@ -1,4 +1,8 @@
-"""The options that commands share, and their completion."""
+"""The options that commands share, and their completion.
+
+An option for a setting has no default and no check here. The table of settings has both, so a flag,
+a variable and a key in a file behave alike.
+"""
 
 import contextlib
 from collections.abc import Callable

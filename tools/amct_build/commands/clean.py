@@ -1,4 +1,7 @@
-"""`ops_build clean`: remove what builds wrote, and nothing of the user's. dist/ stays."""
+"""`ops_build clean`: remove what builds wrote, and nothing of the user's. dist/ stays.
+
+build/ may hold the user's own files, so a folder goes only if it has a log or a result of ours.
+"""
 
 import contextlib
 import os

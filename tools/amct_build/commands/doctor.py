@@ -1,4 +1,7 @@
-"""`ops_build doctor`: what this machine has for building, and how to mend what it lacks."""
+"""`ops_build doctor`: what this machine has for building, and how to mend what it lacks.
+
+A lack is a problem only if this tree needs the thing for the chosen SOC. Otherwise it is a warning.
+"""
 
 import os
 import re
@@ -20,6 +23,7 @@ from ..toolchain.cann import find_toolkit
 from ..toolchain.programs import compiler_command, find_toolchain
 from ..toolchain.python import ask_chip, find_pythons, find_socs
 
+# The words in a CMakeLists.txt that show each need, as in find_package(ASC).
 _NEEDS = {
     "torch": r"(?i)torch",
     "torch_npu": r"torch_npu|(NPU|ASC)_SOURCES",
@@ -27,6 +31,8 @@ _NEEDS = {
     "Python.h": r"Development|nanobind|pybind11",
 }
 
+_CMAKE_COMMENT = re.compile(r"#.*")  # to the end of its line
+_VERSION = re.compile(r"\d+(\.\d+)+")  # 3.26.4
 # g++ (GCC) 7.3.1 20180303 (Red Hat 7.3.1-5), or Debian clang version 14.0.6
 _COMPILER_VERSION = re.compile(r"(?:(?P<clang>clang) version|\)) (?P<version>\d+(\.\d+)+)")
 _CCACHE_FEATURES = re.compile(r"^Features: (.*)", re.MULTILINE)  # Features: file-storage
@@ -97,7 +103,7 @@ def _needs(tree: Tree, socs: Sequence[Soc]) -> set[str]:
         if operator.source
         and any(soc.name in (operator.settings.socs or [soc.name]) for soc in socs)
     )
-    text = re.sub(r"#.*", "", text)
+    text = _CMAKE_COMMENT.sub("", text)
     return {name for name, pattern in _NEEDS.items() if re.search(pattern, text)}
 
 
@@ -135,9 +141,8 @@ def _check_programs(toolchain: Toolchain, needs: set[str]) -> Iterator[Check]:
         if not version:
             yield _lack(name, "not found", fix, needed=needed)
         elif version_order(version) < least:
-            yield _lack(
-                name, f"{version} is older than {'.'.join(map(str, least))}", fix, needed=needed
-            )
+            oldest = ".".join(map(str, least))
+            yield _lack(name, f"{version} is older than {oldest}", fix, needed=needed)
         else:
             yield Check(name, "ok", version)
 
@@ -198,7 +203,7 @@ def _ccache_shortcomings(toolchain: Toolchain, version: str) -> Iterator[tuple[s
 
 def _version(programs: Mapping[str, str], name: str, env: Mapping[str, str]) -> str:
     text = process.capture([programs[name], "--version"], env).text if name in programs else ""
-    found = re.search(r"\d+(\.\d+)+", text)
+    found = _VERSION.search(text)
     return found[0] if found else ""
 
 
@@ -217,9 +222,8 @@ def _check_compiler(name: str, program: str, suffix: str, toolchain: Toolchain) 
     if done.code:
         reason = done.text.partition("\n")[0]
         return Check(name, "problem", f"{command[0]} cannot make a library: {reason}", fix)
-    return Check(
-        name, "ok", process.capture([*command, "--version"], toolchain.env).text.partition("\n")[0]
-    )
+    banner = process.capture([*command, "--version"], toolchain.env).text
+    return Check(name, "ok", banner.partition("\n")[0])
 
 
 def _check_tracer() -> Check:

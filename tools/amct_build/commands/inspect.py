@@ -1,4 +1,7 @@
-"""`ops_build inspect`: the audit's report on any wheel."""
+"""`ops_build inspect`: the audit's report on any wheel.
+
+The wheel may be anyone's. So its sizes are bounded, and no member is unpacked under its own name.
+"""
 
 import csv
 import errno
@@ -33,6 +36,8 @@ from ..wheel.zip import record_hash
 MOST_MEMBERS = 100_000
 MOST_BYTES = 32 << 30  # unpacked
 _MOST_TEXT_BYTES = 64 << 20  # of the RECORD, the manifest and the list of members
+_PLATFORM = re.compile(r"linux\w*?_(x86_64|aarch64|i686)")  # manylinux_2_28_aarch64
+_RECORD = re.compile(r"[^/]+\.dist-info/RECORD")  # amct_ops-1.0.0.dist-info/RECORD
 _FIX = "download or build the wheel again"
 
 
@@ -59,7 +64,7 @@ def inspect(path: Path, interpreter: str | None) -> Inspection:
     with tempfile.TemporaryDirectory(prefix="ops_build-") as scratch:
         members, package, manifest = _read(path, Path(scratch))
         socs = _socs_of(manifest, path)
-        platform = re.search(r"linux\w*?_(x86_64|aarch64|i686)", path.name.rpartition("-")[2])
+        platform = _PLATFORM.search(path.name.rpartition("-")[2])
         folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
         folders.append(python.site)
         if home := os.environ.get("ASCEND_HOME_PATH"):
@@ -119,7 +124,8 @@ def _read(path: Path, scratch: Path) -> tuple[list[Member], str, Any]:
     except Exception as error:  # zipfile and its decompressors raise all kinds
         if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.ENOSPC):
             raise
-        problem = f"{path.name} is not a sound wheel: {f'{name}: ' * bool(name)}{error}"
+        cause = f"{name}: {error}" if name else str(error)
+        problem = f"{path.name} is not a sound wheel: {cause}"
         raise DamagedError(problem, where=path, fix=_FIX) from None
 
 
@@ -139,14 +145,15 @@ def _check_directory(path: Path) -> None:
     with path.open("rb") as stream:
         stream.seek(max(0, stream.seek(0, os.SEEK_END) - (1 << 16) - 128))
         tail = stream.read()
-    if (end := tail.rfind(b"PK\6\6")) >= 0 and tail[end + 56 : end + 60] == b"PK\6\7":
-        count, size = struct.unpack_from("<2Q", tail, end + 32)
+    # The record at a zip file's end has the count and the size. Zip64 has a wider one before it.
+    wide_end = tail.rfind(b"PK\6\6")
+    end = tail.rfind(b"PK\5\6")
+    if wide_end >= 0 and tail[wide_end + 56 : wide_end + 60] == b"PK\6\7":
+        count, size = struct.unpack_from("<2Q", tail, wide_end + 32)
+    elif end >= 0:
+        count, size = struct.unpack_from("<HL", tail, end + 10)
     else:
-        count, size = (
-            struct.unpack_from("<HL", tail, end + 10)
-            if (end := tail.rfind(b"PK\5\6")) >= 0
-            else (0, 0)
-        )
+        return  # no zip file, as `zipfile` will say
     _check_limits(path, count, 0)
     if size > _MOST_TEXT_BYTES:
         raise ValueError("its list of members is over the limit of 64 MiB")
@@ -172,7 +179,7 @@ def _text(archive: zipfile.ZipFile, name: str) -> str:
 
 def _record(archive: zipfile.ZipFile) -> dict[str, str]:
     for name in archive.namelist():
-        if re.fullmatch(r"[^/]+\.dist-info/RECORD", name):
+        if _RECORD.fullmatch(name):
             rows = csv.reader(_text(archive, name).splitlines())
             return {
                 row[0]: row[1] for row in rows if len(row) > 1 and row[1] and row[0][-1:] != "/"
@@ -191,11 +198,8 @@ def _unpack(archive: zipfile.ZipFile, info: zipfile.ZipInfo, path: Path, recorde
             for chunk in files.chunks(source):
                 digest.update(chunk)
                 target.write(chunk)
-    seen = record_hash(digest.hexdigest())
-    if recorded.startswith("sha256=") and recorded.rstrip("=") not in (
-        seen,
-        f"sha256={digest.hexdigest()}",
-    ):
+    spellings = (record_hash(digest.hexdigest()), f"sha256={digest.hexdigest()}")
+    if recorded.startswith("sha256=") and recorded.rstrip("=") not in spellings:
         raise ValueError("it does not match its hash in the RECORD")
     binary = elf.read_binary(path, info.filename) if wanted else None
     return Member(

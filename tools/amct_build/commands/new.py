@@ -1,4 +1,7 @@
-"""`ops_build new`: a small, complete operator, and the tree around it if there is none."""
+"""`ops_build new`: a small, complete operator, and the tree around it if there is none.
+
+All texts are made before the first is written, so a refusal leaves no half of an operator behind.
+"""
 
 import os
 import re

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ..errors import Error
 from ..model import Finding, Job, Note, Outcome, Planned, Progress
 from ..system import logs
-from .stream import Part, Stream, on_github, short
+from .stream import Part, Stream, counted, on_github, short
 
 if TYPE_CHECKING:
     from .follow import Follower
@@ -72,9 +72,8 @@ class Console:
     def problem(self, error: Error, severity: str = "error", stream: Stream | None = None) -> None:
         self.stop_drawing()
         stream = stream or self.err
-        stream.say(
-            (f"{severity}: ", "bold red" if severity == "error" else "bold yellow"), error.message
-        )
+        style = "bold red" if severity == "error" else "bold yellow"
+        stream.say((f"{severity}: ", style), error.message)
         stream.block(f"    {short(line)}".rstrip() for line in error.output.splitlines())
         for label, text in (
             ("in", short(error.where)),
@@ -90,9 +89,8 @@ class Console:
 
     def findings(self, findings: Iterable[Finding], stream: Stream | None = None) -> None:
         for found in findings:
-            self.problem(
-                Error(found.message, where=found.where, fix=found.fix), found.severity, stream
-            )
+            error = Error(found.message, where=found.where, fix=found.fix)
+            self.problem(error, found.severity, stream)
 
     def conclude(self, outcome: Outcome) -> None:
         """Show a build's warnings and errors."""
@@ -144,7 +142,7 @@ class Console:
             detail = detail or f"in {job.seconds:.1f} s"
         if label in self._started and job.log.is_file():
             if warnings := logs.count(job.log, b": warning: "):
-                detail += f", {warnings} warning{'s' * (warnings > 1)} in {short(job.log)}"
+                detail += f", {counted(warnings, 'warning')} in {short(job.log)}"
             if on_github():
                 from .github import fold
 

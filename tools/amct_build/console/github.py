@@ -1,4 +1,7 @@
-"""GitHub Actions' workflow commands: folded logs, and annotations."""
+"""GitHub Actions' workflow commands: folded logs, and annotations.
+
+Other programs' output goes through `Stream.block`, so that no line of it is taken for a command.
+"""
 
 import os
 import re
@@ -7,7 +10,9 @@ from collections.abc import Iterable
 from ..errors import Error
 from .stream import Stream
 
+# a/a.c:2:14: error: expected expression
 _LOCATION = re.compile(r"^(/?[^\s:][^:\n]*):(\d+):(?:\d+:)? (?:fatal )?error: (.*)", re.MULTILINE)
+# CMake Error at CMakeLists.txt:7 (message):
 _CMAKE_LOCATION = re.compile(r"^CMake Error at (.+?):(\d+) .*\n\s*(.*)", re.MULTILINE)
 
 

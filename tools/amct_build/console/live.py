@@ -1,4 +1,7 @@
-"""A line for each operator that is being built, redrawn in place."""
+"""A line for each operator that is being built, redrawn in place.
+
+Only a terminal gets this. The progress is read from the end of each log, so builds report nothing.
+"""
 
 import os
 import re
@@ -14,6 +17,10 @@ from rich.text import Text
 from ..model import Job
 from .stream import harmless
 
+# Ninja's "[3/8]" or Make's "[ 37%]"
+_COUNT = re.compile(rb"^\[ *(?P<done>\d+)(?:/(?P<total>[1-9]\d*)|%)\]", re.MULTILINE)
+_LAST_BYTES = 8192
+
 
 class Board:
     def __init__(self, console: Console, waiting: int, width: int) -> None:
@@ -27,8 +34,11 @@ class Board:
         self._live.start()
 
     def show(self, label: str, job: Job, phase: str) -> None:
-        self._waiting -= label not in self._running
-        start = self._running[label][2] if label in self._running else time.monotonic()
+        if label in self._running:
+            _, _, start = self._running[label]
+        else:
+            start = time.monotonic()
+            self._waiting -= 1
         self._running[label] = (job, phase, start)
 
     def hide(self, label: str) -> None:
@@ -53,8 +63,12 @@ def _fraction(job: Job) -> float:
     """How far the build is, by the last count that Ninja or Make logged."""
     try:
         with job.log.open("rb") as log:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - 8192))
-            counts = re.findall(rb"(?m)^\[ *(\d+)(?:/([1-9]\d*)|%)\]", log.read())
+            size = log.seek(0, os.SEEK_END)
+            log.seek(max(0, size - _LAST_BYTES))
+            counts = _COUNT.findall(log.read())
     except OSError:
         return 0.0
-    return int(counts[-1][0]) / int(counts[-1][1] or 100) if counts else 0.0
+    if not counts:
+        return 0.0
+    done, total = counts[-1]
+    return int(done) / int(total or 100)

@@ -1,4 +1,7 @@
-"""Lines of text: styled in a terminal, plain in a pipe, and never read as markup."""
+"""Lines of text: styled in a terminal, plain in a pipe, and never read as markup.
+
+rich is imported only for a terminal, because it would slow an idle build in a script.
+"""
 
 import codecs
 import functools
@@ -99,9 +102,15 @@ def short(path: Path | str) -> str:
     return str(path).removeprefix(f"{os.getcwd()}/") if os.getcwd() != "/" else str(path)
 
 
+def counted(count: int, noun: str) -> str:
+    """As in "1 file" and "2 files"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def size(count: float) -> str:
     for unit in ("B", "kB", "MB"):
         if count < 1000:
-            return f"{count:.{0 if unit == 'B' or count >= 100 else 1}f} {unit}"
+            decimals = 0 if unit == "B" or count >= 100 else 1
+            return f"{count:.{decimals}f} {unit}"
         count /= 1000
     return f"{count:.1f} GB"

@@ -1,4 +1,7 @@
-"""Each command's result, as lines for people and as data for `--json`."""
+"""Each command's result, as lines for people and as data for `--json`.
+
+Nothing here prints. The keys of the data are a promise to users: see docs/json.md.
+"""
 
 import os
 import posixpath
@@ -12,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from ..errors import Error
 from ..model import Job, Member, Outcome, Python, Wheel
 from ..system.elf import is_library_name
-from .stream import Part, short, size
+from .stream import Part, counted, short, size
 
 if TYPE_CHECKING:
     from ..commands.doctor import Diagnosis
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 Lines = Iterator[Sequence[Part]]
 
 _MOST_LIBRARIES = 6
+# Requires-Dist: torch==2.9.0+cpu
 _LABELLED_PIN = re.compile(r"^Requires-Dist: torch *\(?==([\d.]+\+\w+)", re.MULTILINE)
 _COLOURS = {"ok": "green", "current": "green", "cached": "green", "problem": "bold red"}
 
@@ -97,7 +101,8 @@ def _files(members: Sequence[Member]) -> str:
     libraries = [member for member in members if is_library_name(member.name)][:_MOST_LIBRARIES]
     words = [posixpath.basename(member.name) for member in libraries]
     if rest := len(members) - len(libraries):
-        words.append(f"{'+' * bool(words)}{rest} file{'s' * (rest > 1)}")
+        sign = "+" if words else ""
+        words.append(sign + counted(rest, "file"))
     return " ".join(words)
 
 
@@ -154,19 +159,17 @@ def list_data(root: Path, jobs: Sequence[Job]) -> dict[str, Any]:
 
 def listing(jobs: Sequence[Job]) -> Lines:
     for variant in dict.fromkeys(job.variant for job in jobs):
-        rows = [
-            (
-                job.operator.name,
-                ", ".join(job.operator.packages) or "-",
-                state,
-                job.reason * (state in ("stale", "skipped")),
-            )
-            for job in jobs
-            if job.variant == variant and (state := _state(job))
-        ]
+        rows = [_row_of_listing(job) for job in jobs if job.variant == variant]
         header, *body = _table([("operator", "packages", variant, ""), *rows])
         yield [(text, "bold") for text, _ in header]
         yield from body
+
+
+def _row_of_listing(job: Job) -> tuple[str, str, str, str]:
+    packages = ", ".join(job.operator.packages) or "-"
+    state = _state(job)
+    reason = job.reason if state in ("stale", "skipped") else ""
+    return job.operator.name, packages, state, reason
 
 
 def diagnosis_data(found: "Diagnosis") -> dict[str, Any]:
@@ -235,7 +238,7 @@ def inspection(found: "Inspection") -> Lines:
                 if items:
                     yield [(f"  {label}: ", "cyan"), " ".join(items)]
     for arch, count in loose.items():
-        yield [f"{count} loose file{'s' * (count > 1)} of {arch} device code"]
+        yield [f"{counted(count, 'loose file')} of {arch} device code"]
 
 
 def paths(verb: str, found: Sequence[Path]) -> Lines:
@@ -255,5 +258,5 @@ def _table(rows: Sequence[tuple[str, str, str, str]]) -> Iterator[list[tuple[str
         yield [
             (names, ""),
             (state, _COLOURS.get(state, "yellow")),
-            (f": {reason}" * bool(reason), "dim"),
+            (f": {reason}" if reason else "", "dim"),
         ]

@@ -1,4 +1,7 @@
-"""Find the CANN toolkit, and load its environment."""
+"""Find the CANN toolkit, and load its environment.
+
+The environment comes from running the toolkit's own set_env.sh, because it differs in each release.
+"""
 
 import os
 import re

@@ -1,4 +1,8 @@
-"""Find the programs that build, and the facts about them that every result depends on."""
+"""Find the programs that build, and the facts about them that every result depends on.
+
+These facts are part of each cache key. So they hold versions and digests, which are the same on
+another machine, and not the programs' paths.
+"""
 
 import os
 import re
@@ -28,6 +32,7 @@ _VARIABLES = """
 """.split()  # noqa: SIM905
 # Each would take a nested build out of the job budget, or send files elsewhere.
 _DROPPED = ("CMAKE_BUILD_PARALLEL_LEVEL", "MAKEFLAGS", "MFLAGS", "MAKELEVEL", "DESTDIR")
+_GCC_NAME = re.compile(r"(gcc|g\+\+)(-\d+)?$")  # x86_64-linux-gnu-g++-12
 # The parts of the tool that decide what a result holds.
 _OWN_CODE = ("cache", "cmake", "cmake_build", "project", "resources/scripts", "system")
 
@@ -151,5 +156,5 @@ def _banner(command: list[str], env: Mapping[str, str], digests: DigestCache) ->
         return ""
     # The system's own compiler is no wrapper, so its bytes settle the answer.
     real = os.path.realpath(command[0])
-    native = real.startswith("/usr/bin/") and re.search(r"(gcc|g\+\+)(-\d+)?$", real)
+    native = real.startswith("/usr/bin/") and _GCC_NAME.search(real)
     return str(digests.answer([command, digests.digest(real)], ask)) if native else ask()

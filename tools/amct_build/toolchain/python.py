@@ -1,4 +1,7 @@
-"""What the wheel is for: an interpreter, and one or more SOCs."""
+"""What the wheel is for: an interpreter, and one or more SOCs.
+
+The target interpreter need not be ours. Its packages are found by their files, and never imported.
+"""
 
 import json
 import os
@@ -19,6 +22,9 @@ from ..system.versions import version_order
 
 _MACHINES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 _OLDEST_PYTHON = [3, 9]
+# Not compiled here, because many builds use neither.
+_CHIP_LINE = r"^chip=(.*)$"  # chip=Ascend910B3
+_VERSION_LINE = r"""^__version__\b[^=\n]*= *['"]([^'"]+)"""  # __version__ = '2.13.0+cpu'
 
 
 def find_socs(settings: Settings, toolkit: Callable[[], Toolkit]) -> tuple[Soc, ...]:
@@ -40,7 +46,7 @@ def find_socs(settings: Settings, toolkit: Callable[[], Toolkit]) -> tuple[Soc, 
 def ask_chip(toolkit: Toolkit) -> str:
     """The name of this machine's chip, or "". Asked apart, since a broken driver may crash."""
     done = process.capture([sys.executable, "-I", RUNTIME / "_chip.py"], toolkit.env)
-    found = re.search(r"^chip=(.*)$", done.text, re.MULTILINE)
+    found = re.search(_CHIP_LINE, done.text, re.MULTILINE)
     return found[1] if found else ""
 
 
@@ -121,7 +127,7 @@ def _find_package(name: str, search_path: Sequence[str]) -> Distribution | None:
 def _version_of(package: Path) -> str:
     path = package / "version.py"
     text = path.read_text(errors="replace") if path.is_file() else ""
-    found = re.search(r"""^__version__\b[^=\n]*= *['"]([^'"]+)""", text, re.MULTILINE)
+    found = re.search(_VERSION_LINE, text, re.MULTILINE)
     releases = (
         path.stem.partition("-")[2] for path in package.parent.glob(f"{package.name}-*-info")
     )

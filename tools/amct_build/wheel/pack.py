@@ -1,4 +1,8 @@
-"""Write the wheel and staging/, and put both in place only once both are whole."""
+"""Write the wheel and staging/, and put both in place only once both are whole.
+
+A record of the last build says what is there already. With it an idle build writes nothing, and an
+edit compresses only the files that changed.
+"""
 
 import contextlib
 import os
