@@ -1,4 +1,8 @@
-"""The options that commands share, and their completion."""
+"""The options that commands share, and their completion.
+
+An option for a setting has no default and no check here. The table of settings has both, so a flag,
+a variable and a key in a file behave alike.
+"""
 
 import contextlib
 from collections.abc import Callable
@@ -93,6 +97,11 @@ folder_option = _single(
     help="Start from DIR, not the current folder.",
 )
 python_option = _single("--python", metavar="EXE", help="The interpreter whose torch to judge by.")
+sanitize_option = _single(
+    "--sanitize",
+    type=click.Choice(["address", "undefined"]),
+    help="Build and test the host code with this sanitizer.",
+)
 operators_argument = click.argument(
     "operators", nargs=-1, metavar="[OP]...", shell_complete=complete_operators
 )
@@ -138,7 +147,7 @@ build_options = _together(
     *(
         click.option(*names, is_flag=True, expose_value=False, callback=_set_verbosity, help=text)
         for *names, text in (
-            ("-v", "--verbose", "Say why operators are built, and show their logs."),
+            ("-v", "--verbose", "Say why operators are built, and show output live."),
             ("-q", "--quiet", "Print only problems and the wheel's path."),
         )
     ),
