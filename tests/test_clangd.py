@@ -27,7 +27,7 @@ def errors_in(tree, name):
 
 
 @pytest.mark.needs("clangd")
-@pytest.mark.parametrize("generator", ["Ninja"])
+@pytest.mark.parametrize("generator", ["Unix Makefiles", "Ninja"])
 def test_clangd_understands_a_kernel_and_finds_its_mistakes(solo, tmp_path, generator):
     solo.env["CMAKE_GENERATOR"] = generator
     solo.write("a/CMakeLists.txt", CMAKE)

@@ -270,14 +270,20 @@ def _compile_commands(job: Job, build_dir: Path) -> bytes:
     path = build_dir / "compile_commands.json"
     shorten = job.toolchain.roots.shorten_text
     try:
+        entries = json.loads(os.fsdecode(path.read_bytes())) if path.exists() else []
+        if job.operator.source:
+            # Under Make, CMake lists only the languages that it knows itself, and ASC is not one.
+            listed = {entry["file"] for entry in entries}
+            kernels = read_project(build_dir).kernel_commands
+            entries += [entry for entry in kernels if entry["file"] not in listed]
         commands = [
             {
                 "directory": shorten(entry["directory"]),
                 "file": shorten(entry["file"]),
                 "arguments": [shorten(word) for word in shlex.split(entry["command"])],
             }
-            for entry in json.loads(os.fsdecode(path.read_bytes()))
+            for entry in entries
         ]
-    except (OSError, ValueError):  # a project may turn it off or write its own; no wheel needs it
+    except (OSError, ValueError, KeyError, TypeError):  # a project may write its own
         commands = []
     return json.dumps(commands).encode()

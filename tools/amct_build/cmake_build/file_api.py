@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ class Project(NamedTuple):
     compilers: Mapping[str, Compiler]  # by language
     libraries: list[Path]  # that its own shared-library targets make
     limited_apis: Mapping[str, str]  # by a library's name, the oldest Python that it is for
+    kernel_commands: list[dict[str, str]]  # for its ASC sources, as in compile_commands.json
 
 
 def ask(build_dir: Path) -> None:
@@ -56,7 +58,27 @@ def read_project(build_dir: Path) -> Project:
     for toolchain in toolchains:
         fields = (toolchain["compiler"].get(name, "") for name in ("path", "id", "version"))
         compilers[toolchain["language"]] = Compiler(*fields)
-    return Project(compilers, libraries, dict(_limited_apis(targets)))
+    commands = list(_kernel_commands(model["paths"], targets, compilers))
+    return Project(compilers, libraries, dict(_limited_apis(targets)), commands)
+
+
+def _kernel_commands(
+    tops: Mapping[str, str], targets: Sequence[Any], compilers: Mapping[str, Compiler]
+) -> Iterator[dict[str, str]]:
+    compiler = compilers["ASC"].path if "ASC" in compilers else "bisheng"
+    for target in targets:
+        folder = os.path.normpath(os.path.join(tops["build"], target["paths"]["build"]))
+        for group in target.get("compileGroups", ()):
+            if group["language"] != "ASC":
+                continue
+            words = [compiler, "--asc-aicore-lang"]
+            words += [f"-D{item['define']}" for item in group.get("defines", ())]
+            words += [f"-I{item['path']}" for item in group.get("includes", ())]
+            quoted = [item["fragment"] for item in group.get("compileCommandFragments", ())]
+            for index in group["sourceIndexes"]:
+                source = os.path.join(tops["source"], target["sources"][index]["path"])
+                command = " ".join([shlex.join(words), *quoted, "-c", shlex.quote(source)])
+                yield {"directory": folder, "file": source, "command": command}
 
 
 def _libraries(source: str, targets: Sequence[Any], build_dir: Path) -> Iterator[Path]:
