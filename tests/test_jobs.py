@@ -18,7 +18,7 @@ def events(tree, tmp_path):
     None ends before $TOGETHER have started, so a tool that uses less of the budget fails however
     fast the machine is. The pause after that only gives one too many the time to show.
     """
-    log = tmp_path / "events"
+    log = tree.write(tmp_path / "cache/ops_build/events", "")  # where no build is watched
     body = f"""
         case "$*" in *-c*part?.c*)
           echo "+ $PWD" >>{log}

@@ -47,6 +47,12 @@ def test_folder_that_waited_takes_in_the_edits_made_meanwhile(two_files):
     assert two_files.value("a") == "edited"
 
 
+def test_unnamed_operator_stays_in_the_wheel_after_switching_back(tree):
+    tree.build()
+    tree.build("--debug")
+    assert tree.build("a") == {"a": "cached", "b": "cached"}
+
+
 def test_only_the_latest_folders_are_kept_and_clean_removes_them(solo):
     for number in range(6):
         solo.build(f"-DTILE={number}")

@@ -46,7 +46,7 @@ def plan(
             elif only or clean:
                 job = job._replace(reason=f"--{'only' if only else 'clean'} keeps nothing unnamed")
             else:
-                job = _keep_if_current(_with_key(job, tree, settings, observer), observer)
+                job = _keep_if_current(_with_key(job, tree, settings, observer), caches)
             debug.say(f"{job.label}: {job.status}: {job.reason or 'nothing it read has changed'}")
             jobs.append(job)
     return leave_out_unfit(jobs, selection, tree)
@@ -165,10 +165,15 @@ def _decide(job: Job, caches: Caches, *, clean: bool) -> Job:
     return job
 
 
-def _keep_if_current(job: Job, observer: Observer) -> Job:
+def _keep_if_current(job: Job, caches: Caches) -> Job:
+    observer = caches.observer(job.toolchain)
     job = _assess(job, observer)
     if job.status == "current":
         return job
+    # A build in another configuration, such as a test with a sanitizer, has replaced its result.
+    last = load_entry(job.result)
+    if last and last.key != job.key and (entry := caches.store.find(job.key, observer)):
+        return job._replace(status="cached", entry=entry)
     return job._replace(status="skipped", reason=f"not named, and {job.reason}", seconds=0.0)
 
 
