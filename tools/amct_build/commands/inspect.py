@@ -9,7 +9,6 @@ import hashlib
 import json
 import os
 import re
-import struct
 import tempfile
 import zipfile
 from pathlib import Path
@@ -25,6 +24,7 @@ from ..model import (
     Finding,
     Member,
     Python,
+    SocRecord,
 )
 from ..socs import Soc
 from ..system import elf, files
@@ -35,7 +35,7 @@ from ..wheel.zip import record_hash
 
 MOST_MEMBERS = 100_000
 MOST_BYTES = 32 << 30  # unpacked
-_MOST_TEXT_BYTES = 64 << 20  # of the RECORD, the manifest and the list of members
+_MOST_TEXT_BYTES = 64 << 20  # of the RECORD and of the manifest
 _PLATFORM = re.compile(r"linux\w*?_(x86_64|aarch64|i686)")  # manylinux_2_28_aarch64
 _RECORD = re.compile(r"[^/]+\.dist-info/RECORD")  # amct_ops-1.0.0.dist-info/RECORD
 _FIX = "download or build the wheel again"
@@ -45,8 +45,8 @@ class Inspection(NamedTuple):
     path: Path
     members: list[Member]
     findings: list[Finding]
-    manifest: dict[str, Any] | None
-    socs: list[dict[str, Any]]  # of the manifest, if its format is known
+    manifest: dict[str, Any] | None  # as it was read, in any format
+    socs: list[SocRecord]  # of the manifest, if its format is known
 
     @property
     def archs(self) -> list[str]:
@@ -87,7 +87,7 @@ def inspect(path: Path, interpreter: str | None) -> Inspection:
     return Inspection(path.absolute(), members, list(dict.fromkeys(findings)), manifest, socs)
 
 
-def _was_built_with(python: Python, manifest: dict[str, Any], soc: dict[str, Any]) -> bool:
+def _was_built_with(python: Python, manifest: dict[str, Any], soc: SocRecord) -> bool:
     """Another torch than the one it was built against says nothing about its symbols."""
     linked = {name: minor for name, minor in soc["links"].items() if name != "python"}
     for name, minor in linked.items():
@@ -105,7 +105,6 @@ def _read(path: Path, scratch: Path) -> tuple[list[Member], str, Any]:
     """
     name = ""
     try:
-        _check_directory(path)
         with zipfile.ZipFile(path) as archive:
             listed = [info for info in archive.infolist() if not info.is_dir()]
             _check_limits(path, len(listed), sum(info.file_size for info in listed))
@@ -140,25 +139,6 @@ def _find_manifest(names: set[str]) -> str:
     return ""
 
 
-def _check_directory(path: Path) -> None:
-    """Refuse a huge list of members before `zipfile` spends seconds reading it."""
-    with path.open("rb") as stream:
-        stream.seek(max(0, stream.seek(0, os.SEEK_END) - (1 << 16) - 128))
-        tail = stream.read()
-    # The record at a zip file's end has the count and the size. Zip64 has a wider one before it.
-    wide_end = tail.rfind(b"PK\6\6")
-    end = tail.rfind(b"PK\5\6")
-    if wide_end >= 0 and tail[wide_end + 56 : wide_end + 60] == b"PK\6\7":
-        count, size = struct.unpack_from("<2Q", tail, wide_end + 32)
-    elif end >= 0:
-        count, size = struct.unpack_from("<HL", tail, end + 10)
-    else:
-        return  # no zip file, as `zipfile` will say
-    _check_limits(path, count, 0)
-    if size > _MOST_TEXT_BYTES:
-        raise ValueError("its list of members is over the limit of 64 MiB")
-
-
 def _check_limits(path: Path, count: int, size: int) -> None:
     if count > MOST_MEMBERS:
         raise DamagedError(
@@ -181,9 +161,8 @@ def _record(archive: zipfile.ZipFile) -> dict[str, str]:
     for name in archive.namelist():
         if _RECORD.fullmatch(name):
             rows = csv.reader(_text(archive, name).splitlines())
-            return {
-                row[0]: row[1] for row in rows if len(row) > 1 and row[1] and row[0][-1:] != "/"
-            }
+            pairs = (row[:2] for row in rows if len(row) > 1)
+            return {path: digest for path, digest in pairs if digest and not path.endswith("/")}
     raise ValueError("it has no .dist-info/RECORD")
 
 
@@ -207,16 +186,14 @@ def _unpack(archive: zipfile.ZipFile, info: zipfile.ZipInfo, path: Path, recorde
     )
 
 
-def _socs_of(manifest: Any, path: Path) -> list[dict[str, Any]]:
+def _socs_of(manifest: Any, path: Path) -> list[SocRecord]:
     try:
         if manifest is None or manifest["format"] > MANIFEST_FORMAT:
             return []
         socs = list(manifest["socs"])
-        texts = [
-            t
-            for s in socs
-            for t in (s["name"], s["arch"], s["folder"], *s["operators"], *s["links"])
-        ]
+        texts = []
+        for soc in socs:
+            texts += [soc["name"], soc["arch"], soc["folder"], *soc["operators"], *soc["links"]]
         if texts and all(isinstance(text, str) for text in texts):
             return socs
     except (KeyError, TypeError):

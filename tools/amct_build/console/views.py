@@ -8,12 +8,12 @@ import posixpath
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import Error
-from ..model import Job, Member, Outcome, Python, Wheel
+from ..model import Job, Member, Outcome, Python, SocRecord, Wheel
 from ..system.elf import is_library_name
 from .stream import Part, counted, short, size
 
@@ -93,8 +93,8 @@ def _contents(wheel: Wheel) -> Lines:
             yield [f"  {package:{width}}  ", (_files(found), "dim")]
 
 
-def _variant(soc: Mapping[str, Any]) -> str:
-    return f"{soc['name']}-{soc['environment']}" if "environment" in soc else str(soc["name"])
+def _variant(soc: SocRecord) -> str:
+    return f"{soc['name']}-{soc['environment']}" if "environment" in soc else soc["name"]
 
 
 def _files(members: Sequence[Member]) -> str:

@@ -83,7 +83,8 @@ def _can_load(record: dict[str, Any], python: Python, contents: Contents) -> boo
         return False
     if python.prefix == record["prefix"]:  # the same environment, perhaps with a newer torch
         return True
-    linked = {name: minor for name, minor in _versions(python).items() if contents.manifest[name]}
+    versions = _versions(python).items()
+    linked = {name: minor for name, minor in versions if contents.manifest.get(name)}
     return all(record["versions"].get(name) == minor for name, minor in linked.items())
 
 
