@@ -3,6 +3,8 @@
 
 #include <torch/version.h>
 
+#include <algorithm>
+#include <cstring>
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 
 #include "../../common/quant/call.h"
@@ -24,6 +26,7 @@ inline c10::intrusive_ptr<c10d::ProcessGroup> FindGroup(const Call& call) {
 }
 
 // Sends the r-th share of the rows to rank r, and lays the shares that arrive side by side.
+// The tensor must have the same size on all ranks: gloo ends the process if it gets too many bytes.
 inline at::Tensor Exchange(c10d::ProcessGroup& group, const at::Tensor& tensor) {
   const int64_t ranks = group.getSize();
   const int64_t rows = tensor.size(0) / ranks;
@@ -42,6 +45,32 @@ inline at::Tensor Exchange(c10d::ProcessGroup& group, const at::Tensor& tensor) 
       .view({rows, ranks, -1})
       .copy_(received.view({ranks, rows, -1}).transpose(0, 1));
   return joined;
+}
+
+// Raises on every rank unless all have an x1 of one shape and format. That also settles whether
+// x1_scale is exchanged, and its shape.
+inline void RequireSameX1(const Call& call, c10d::ProcessGroup& group, Format format) {
+  struct Description {
+    int64_t rows, columns, format;
+  };
+  const auto text = [](const Description& x1) {
+    return c10::str(Name(static_cast<Format>(x1.format)), " of shape [", x1.rows, ", ", x1.columns,
+                    "]");
+  };
+
+  const at::Tensor x1 = call.Tensor("x1");
+  const Description own{x1.size(0), x1.size(1), static_cast<int64_t>(format)};
+  const int64_t ranks = group.getSize();
+  const at::Tensor sent = x1.new_empty({ranks, sizeof own}, at::kByte);
+  std::fill_n(static_cast<Description*>(sent.data_ptr()), ranks, own);
+  const at::Tensor received = Exchange(group, sent);
+
+  const auto* all = static_cast<const Description*>(received.const_data_ptr());
+  for (int64_t rank = 1; rank < ranks; ++rank) {
+    if (std::memcmp(&all[rank], &all[0], sizeof own) == 0) continue;
+    call.Fail("x1 must have the same shape and dtype on all ranks, but is ", text(all[0]),
+              " on rank 0 of the group and ", text(all[rank]), " on rank ", rank);
+  }
 }
 
 }  // namespace amct::quant

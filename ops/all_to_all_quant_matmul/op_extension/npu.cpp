@@ -1,6 +1,7 @@
 // The NPU kernel of all_to_all_quant_matmul: the chip's own limits, and then torch_npu's operator.
 #include "../../common/quant/npu.h"
 
+#include <c10/util/strides.h>
 #include <torch/library.h>
 
 #include "plan.h"
@@ -40,13 +41,45 @@ void CheckChip(const Call& call, const MatmulPlan& plan, const Chip& chip) {
                a2 ? "'aiv'" : "'ai_cpu' or 'ccu'", ", not '", mode, "'");
 }
 
+// CANN refuses some of the values that have no effect, such as an empty list of axes.
+void ClearUnused(Call& call, MatmulMode mode) {
+  call.Set("all2all_axes", c10::IValue());
+  call.Set("comm_quant_dtype", c10::IValue());
+  if (mode != MatmulMode::kMx) call.Set("group_sizes", c10::IValue());
+  if (mode == MatmulMode::kDynamicFp8) call.Set("x1_scale", c10::IValue());
+}
+
+// A contiguous tensor with the usual strides. torch allows any stride on an axis of length 1, but
+// CANN reads the strides to tell whether a matrix is transposed.
+at::Tensor RowMajor(const at::Tensor& tensor) {
+  return Contiguous(tensor).as_strided(tensor.sizes(), c10::contiguous_strides(tensor.sizes()));
+}
+
+at::Tensor RowMajorOperand(const at::Tensor& operand, Format format) {
+  const at::Tensor dense = RowMajor(operand);
+  if (!IsNibble(format) || dense.storage_offset() == 0) return dense;
+  // torch_npu counts the offset in bytes or int32, and CANN would take it as four-bit elements.
+  return dense.view(at::kByte).clone().view(dense.scalar_type());
+}
+
+// MX needs x2 transposed, dynamic fp8 takes it either way, and the integer modes cannot.
+bool PassesX2Transposed(const at::Tensor& x2, MatmulMode mode) {
+  if (mode == MatmulMode::kDynamicFp8) return !x2.is_contiguous() && x2.t().is_contiguous();
+  return mode == MatmulMode::kMx;
+}
+
 // We take any strides, and the chips do not.
-void SetLayouts(Call& call, const MatmulPlan& plan) {
-  for (const char* name : {"x1", "bias", "x1_scale", "x2_scale"}) {
-    if (call.Has(name)) call.Set(name, Contiguous(call.Tensor(name)));
+void SetLayouts(Call& call, const MatmulFormats& formats) {
+  for (const char* name : {"bias", "x1_scale", "x2_scale"}) {
+    if (call.Has(name)) call.Set(name, RowMajor(call.Tensor(name)));
   }
+  call.Set("x1", RowMajorOperand(call.Tensor("x1"), formats.x1));
   const at::Tensor x2 = call.Tensor("x2");
-  call.Set("x2", plan.formats.mode == MatmulMode::kMx ? Contiguous(x2.t()).t() : Contiguous(x2));
+  if (PassesX2Transposed(x2, formats.mode)) {
+    call.Set("x2", RowMajorOperand(x2.t(), formats.x2).t());
+  } else {
+    call.Set("x2", RowMajorOperand(x2, formats.x2));
+  }
 }
 
 // torch_npu takes fp4 and e8m0 as uint8 with a label.
@@ -71,7 +104,8 @@ Outputs OnNpu(Call& call) {
   const MatmulPlan plan = PlanMatmul(call);
   CheckChip(call, plan, CurrentChip(call));
   const c10::ScalarType storage = call.Tensor("x1").scalar_type();
-  SetLayouts(call, plan);
+  ClearUnused(call, plan.formats.mode);
+  SetLayouts(call, plan.formats);
   SetDtypes(call, plan);
   const auto [y, exchanged] = CallTorchNpu(call);
   if (!WantsExchanged(call)) return {y, NoExchanged(call)};

@@ -25,14 +25,16 @@ inline void CheckSettings(const Call& call) {
        {"common_scale", "x1_offset", "x2_offset", "output_scale_dtype", "comm_scale_dtype"}) {
     call.Require(!call.Has(name), name, " is reserved and must be None");
   }
-  for (const auto& [name, only] : {std::pair{"common_quant_mode", 0}, {"comm_quant_dtype", -1}}) {
-    const int64_t value = call.Int(name, only);
-    call.Require(value == only, name, " must be None or ", only, ", not ", value);
-  }
+  const int64_t common_mode = call.Int("common_quant_mode", 0);
+  call.Require(common_mode == 0, "common_quant_mode must be None or 0, not ", common_mode);
+  // "No dtype" is -1 to ACL, and 28 to Huawei's graph engine.
+  const int64_t comm_dtype = call.Int("comm_quant_dtype", -1);
+  call.Require(comm_dtype == -1 || comm_dtype == 28,
+               "comm_quant_dtype must be None, -1 or 28, not ", comm_dtype);
 
   const std::vector<int64_t> last_two{-2, -1};
   const std::vector<int64_t> axes = call.Get("all2all_axes", last_two);
-  call.Require(axes == last_two, "all2all_axes must be None or [-2, -1], not ",
+  call.Require(axes.empty() || axes == last_two, "all2all_axes must be None, [] or [-2, -1], not ",
                c10::IntArrayRef(axes));
   const std::string comm_mode = call.Get<std::string>("comm_mode", "aiv");
   call.Require(comm_mode == "aiv" || comm_mode == "ai_cpu" || comm_mode == "ccu",
@@ -127,8 +129,7 @@ inline void CheckScales(const Call& call, const MatmulPlan& plan) {
       RequireScale(call, "x1_scale", Format::kFloat32, {batch});
       break;
     case MatmulMode::kDynamicFp8:
-      call.Require(!call.Has("x1_scale"), "x1_scale must be None when x2 is fp8 and x1 is not");
-      break;
+      break;  // Huawei documents that x1_scale has no effect here.
     case MatmulMode::kMx:
       call.Require(hidden % 64 == 0, "H must be divisible by 64 for MX, not ", hidden);
       RequireScale(call, "x1_scale", Format::kE8M0, {batch, hidden / 64, 2});

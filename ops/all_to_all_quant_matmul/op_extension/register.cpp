@@ -23,6 +23,7 @@ Outputs OnMeta(Call& call) {
 // The part of x1_scale that goes with this rank's rows.
 at::Tensor OwnScale(c10d::ProcessGroup& group, MatmulMode mode, const at::Tensor& scale,
                     int64_t rows) {
+  if (mode == MatmulMode::kDynamicFp8) return {};
   if (mode == MatmulMode::kMx) return Exchange(group, scale);
   if (mode != MatmulMode::kStaticInt4) return Contiguous(scale);
   return scale.narrow(0, group.getRank() * rows, rows).contiguous();
@@ -33,10 +34,11 @@ const void* Data(const at::Tensor& tensor) {
 }
 
 Outputs OnCpu(Call& call) {
-  // All that can refuse the call comes before the exchange.
+  // All that this rank can check alone comes before any communication.
   const MatmulPlan plan = PlanMatmul(call);
   const CpuPath path = SelectCpuPath();
   const auto group = FindGroup(call);
+  RequireSameX1(call, *group, plan.formats.x1);
 
   const at::Tensor a = Exchange(*group, call.Tensor("x1"));
   const at::Tensor a_scale =

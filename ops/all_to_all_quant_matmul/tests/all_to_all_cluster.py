@@ -145,3 +145,21 @@ def call_compiled(group, batches):
 
     with torch._dynamo.config.patch(error_on_recompile=True):
         return [_results(layer(to_torch(arguments))) for arguments in batches]
+
+
+def call_compiled_and_use_some(group, calls, backend):
+    """Make the calls in one compiled graph. It returns only the y of the `wanted` ones."""
+    torch.compiler.reset()
+    ranks = group.size()
+    wanted = calls["wanted"]
+
+    @torch.compile(fullgraph=True, backend=backend)
+    def layers(batches):
+        results = [all_to_all_quant_matmul(hcom=group, world_size=ranks, **b)[0] for b in batches]
+        return [results[index] for index in wanted]
+
+    batches = [to_torch(arguments) for arguments in calls["arguments"]]
+    batches[0]["x1"].requires_grad_()
+    # A graph from the disk cache would show what an earlier build did.
+    with torch._functorch.config.patch(enable_autograd_cache=False):
+        return _results(layers(batches))

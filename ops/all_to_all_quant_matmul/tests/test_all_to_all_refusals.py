@@ -49,8 +49,8 @@ REFUSALS = {
         ({"output_scale_dtype": "float32"}, "output_scale_dtype is reserved"),
         ({"comm_scale_dtype": "float32"}, "comm_scale_dtype is reserved"),
         ({"common_quant_mode": 1}, "common_quant_mode must be None or 0, not 1"),
-        ({"comm_quant_dtype": 1}, "comm_quant_dtype must be None or -1, not 1"),
-        ({"all2all_axes": [0, 1]}, "all2all_axes must be None or [-2, -1], not [0, 1]"),
+        ({"comm_quant_dtype": 1}, "comm_quant_dtype must be None, -1 or 28, not 1"),
+        ({"all2all_axes": [0, 1]}, "all2all_axes must be None, [] or [-2, -1], not [0, 1]"),
         ({"group_sizes": [1, 1]}, "three sizes from 0 to 65535, not [1, 1]"),
         ({"group_sizes": [1, 1, 65536]}, "three sizes from 0 to 65535, not [1, 1, 65536]"),
         ({"group_sizes": [-1, 1, 32]}, "three sizes from 0 to 65535, not [-1, 1, 32]"),
@@ -63,7 +63,6 @@ REFUSALS = {
         ({"x1": zeros(6, 4096, dtype=np.int32)}, "W * H must be at most 65535, not 65536"),
     ],
     "fp8-e4m3": [
-        ({"x1_scale": zeros(128, dtype=BF16)}, "x1_scale must be None"),
         ({"x1_quant_dtype": "int8"}, "must be float8_e5m2 or float8_e4m3fn, not int8"),
         ({"bias": zeros(16, dtype=BF16)}, "bias must be float32, not bfloat16"),
     ],
@@ -109,7 +108,47 @@ def refusal_of_one_rank(cluster, arguments, **options):
 
 
 def test_a_good_call_is_seen_to_communicate(cluster):
-    assert cluster.run(ranks.refusal, [good_call()] * 2) == [(None, 1)] * 2
+    # One collective compares the ranks' x1, and one exchanges it.
+    assert cluster.run(ranks.refusal, [good_call()] * 2) == [(None, 2)] * 2
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "described"),
+    [
+        (("int8", 3, 64), ("int8", 5, 64), ["bfloat16 of shape [{}, 64]"] * 2),
+        (
+            ("int8", 3, 64),
+            ("int8", 6, 32),
+            ["bfloat16 of shape [{}, 64]", "bfloat16 of shape [{}, 32]"],
+        ),
+        (
+            ("int8", 3, 64),
+            ("int8-smoothed", 3, 64),
+            ["bfloat16 of shape [{}, 64]", "float16 of shape [{}, 64]"],
+        ),
+        (
+            ("mx-fp8", 3, 64),
+            ("mx-fp4", 3, 128),
+            ["float8_e4m3fn of shape [{}, 64]", "float4_e2m1fn_x2 of shape [{}, 64]"],
+        ),
+    ],
+    ids=["rows", "same size", "dtype", "same bytes"],
+)
+@pytest.mark.parametrize("world_size", [2, 4])
+def test_ranks_that_differ_in_x1_all_raise(cluster, usual, odd, described, world_size):
+    def arguments(mode, m, h):
+        return {**make_case(mode, world_size, m, h, n=16)[0], "world_size": world_size}
+
+    last = world_size - 1
+    case = [arguments(*usual)] * last + [arguments(*odd)]
+    first, second = (text.format(len(own["x1"])) for text, own in zip(described, case[::last]))
+    message = (
+        "all_to_all_quant_matmul: x1 must have the same shape and dtype on all ranks, "
+        f"but is {first} on rank 0 of the group and {second} on rank {last}"
+    )
+    assert cluster.run(ranks.refusal, case) == [(message, 1)] * world_size
+    # The group is still usable.
+    assert cluster.run(ranks.refusal, [case[0]] * world_size)[0][0] is None
 
 
 @every_refusal
@@ -135,7 +174,7 @@ def test_the_group_must_exist_and_have_the_stated_size(cluster):
 
 def test_an_unknown_cpu_path_is_refused_before_any_communication(cluster):
     assert "AMCT_OPS_CPU is 'mmx'" in refusal_of_one_rank(cluster, good_call(), path="mmx")
-    assert cluster.run(ranks.refusal, [good_call()] * 2) == [(None, 1)] * 2
+    assert cluster.run(ranks.refusal, [good_call()] * 2) == [(None, 2)] * 2
 
 
 @pytest.mark.parametrize("hcom", [None, torch.distributed.GroupMember.NON_GROUP_MEMBER])

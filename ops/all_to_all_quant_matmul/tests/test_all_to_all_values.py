@@ -159,6 +159,9 @@ def test_every_fp8_code_and_mx_scale_is_decoded(cluster, path, dtype):
         ("static-int4", {}, {"x1_dtype": torch.quint4x2, "x2_dtype": torch.int32}),
         ("int8", {}, {"x1_dtype": 256 + 27, "x1_quant_dtype": 999, "group_sizes": [7, 0, 65535]}),
         ("int8", {}, {"all2all_axes": [-2, -1], "comm_mode": "ccu", "group_sizes": []}),
+        ("int8", {}, {"all2all_axes": [], "comm_quant_dtype": 28}),
+        ("fp8-default", {}, {"x1_scale": np.full(128, 3, np.float16)}),
+        ("fp8-e4m3", {}, {"x1_scale": np.full((6, 1), np.nan, np.float32)}),
         ("int8", {}, {"common_quant_mode": 0, "comm_quant_dtype": -1, "x1_quant_mode": 7}),
         (
             "mx-fp8",
@@ -185,6 +188,13 @@ def test_other_spellings_give_the_same_result(cluster, mode, views, labels):
     np.testing.assert_equal([y for y, _ in results], check(cluster, case))
 
 
+def test_ranks_may_differ_in_their_weights_and_in_how_they_label_x1(cluster):
+    case = [make_case("mx-fp8", 2, m=3, h=64, n=n)[rank] for rank, n in enumerate([16, 5])]
+    labelled = {**case[1], "x1": case[1]["x1"].view(np.uint8), "x1_dtype": "float8_e4m3fn"}
+    for rank, (y, _) in enumerate(cluster.run(ranks.call, [case[0], labelled])):
+        oracle.check_y(y, case, rank)
+
+
 def test_the_exchanged_matrix_can_be_left_out(cluster):
     case = [{**own, "all2all_out_flag": False} for own in make_case("int8", 2, m=3, h=8, n=5)]
     for rank, (y, exchanged) in enumerate(cluster.run(ranks.call, case)):
@@ -206,3 +216,19 @@ def test_compiles_once_for_all_batch_sizes(cluster, mode):
     by_rank = cluster.run(ranks.call_compiled, list(zip(*cases)))
     for case, results in zip(cases, zip(*by_rank)):
         check_results(results, case)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.parametrize("wanted", [[1], [1, 0], []], ids=["last", "reversed", "none"])
+def test_compiled_ranks_stay_in_step_whichever_results_they_use(cluster, backend, wanted):
+    cases = [make_case("int8", 2, m=3, h=8, n=5, seed=seed) for seed in (1, 2)]
+    wanted_by_rank = [[0, 1], wanted]
+    calls = [
+        {"arguments": arguments, "wanted": indices}
+        for arguments, indices in zip(zip(*cases), wanted_by_rank)
+    ]
+    by_rank = cluster.run(ranks.call_compiled_and_use_some, calls, backend=backend)
+    for rank, results in enumerate(by_rank):
+        assert len(results) == len(wanted_by_rank[rank])
+        for index, y in zip(wanted_by_rank[rank], results):
+            oracle.check_y(y, cases[index], rank)

@@ -7,11 +7,18 @@ from pathlib import Path as _Path
 from typing import Any as _Any
 
 import torch
+from torch._higher_order_ops import effects as _effects
 
 __all__ = ["all_to_all_quant_matmul"]
 
 _LIBRARY = _Path(__file__).parent / "liball_to_all_quant_matmul_ops.so"
 torch.ops.load_library(str(_LIBRARY))  # type: ignore[no-untyped-call]
+
+# The other ranks wait for each call, so torch.compile must neither drop nor reorder one, whatever
+# this rank does with the result. torch 2.7 has no public way to say so.
+_effects._register_effectful_op(
+    torch.ops.amct.all_to_all_quant_matmul.default, _effects._EffectType.ORDERED
+)
 
 
 def all_to_all_quant_matmul(
@@ -57,7 +64,7 @@ def all_to_all_quant_matmul(
         all2all_out_flag: Whether to return A.
         bias: (N,). With dynamic fp8 it is added before the scales are applied.
         x1_scale: Optional smoothing (W*H,) for dynamic integers, row scales (BS,) for static int4,
-            or MX scales (BS, H/64, 2).
+            or MX scales (BS, H/64, 2). Dynamic fp8 ignores it.
         x2_scale: Required. Column scales (N,), or MX scales (N, W*H/64, 2).
         x1_quant_mode, x2_quant_mode: 7 and 2 (the default) quantise A dynamically, to suit x2's
             int8, int4 or fp8. 3 and 2 are static int4, and 6 and 6 are MX.
@@ -74,14 +81,14 @@ def all_to_all_quant_matmul(
 
     Raises:
         RuntimeError: An argument is invalid, or the NPU cannot run this call. Nothing has been
-            sent by then.
+            sent by then. On the CPU, every rank also raises it if the ranks differ in the shape
+            or dtype of `x1`.
     """
     y, exchanged = torch.ops.amct.all_to_all_quant_matmul.default(
         x1,
         x2,
         hcom if isinstance(hcom, str) else _name_of(hcom, world_size, x1.device),
         world_size,
-        all2all_out_flag=all2all_out_flag,
         bias=bias,
         x1_scale=x1_scale,
         x2_scale=x2_scale,
@@ -103,6 +110,9 @@ def all_to_all_quant_matmul(
         comm_scale_dtype=comm_scale_dtype,
         y_dtype=y_dtype,
         comm_mode=comm_mode,
+        # Last, so that torch.compile does not find a graph in its disk cache that was made by
+        # a release without the effect above. The cache's key covers this order, but no effects.
+        all2all_out_flag=all2all_out_flag,
     )
     return y, exchanged if all2all_out_flag else None
 
