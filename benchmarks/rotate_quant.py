@@ -1,4 +1,4 @@
-"""Time rotate_quant beside a bare fp32 matmul and the same steps in eager torch.
+"""Time rotate_quant beside a bare fp32 matmul and the same steps in eager torch, and dequantize.
 
 Run it with a `--soc cpu` wheel importable. Eager MX uses torchao's cast.
 """
@@ -6,7 +6,7 @@ Run it with a `--soc cpu` wheel importable. Eager MX uses torchao's cast.
 from functools import partial
 
 import torch
-from amct_ops.rotate_quant import rotate_quant
+from amct_ops.rotate_quant import dequantize, hadamard, rotate_quant
 from torchao.prototype.mx_formats.mx_tensor import to_mx  # type: ignore[import-untyped]
 
 from timing import best_times, print_table, verdict
@@ -18,6 +18,13 @@ OUTPUTS = {
     "int4": (torch.quint4x2, 1.15),
     "MX fp8": (torch.float8_e4m3fn, 1.3),
     "MX fp4": (torch.float4_e2m1fn_x2, 1.3),
+}
+DEQUANTIZED = {
+    "int8": torch.int8,
+    "int4": torch.quint4x2,
+    "MX e4m3": torch.float8_e4m3fn,
+    "MX e5m2": torch.float8_e5m2,
+    "MX fp4": torch.float4_e2m1fn_x2,
 }
 
 
@@ -45,7 +52,7 @@ def measure(k: int, output: str) -> list[str]:
             "eager": partial(eager, x, rotation, dtype),
             "ours": partial(rotate_quant, x, rotation, dst_dtype=dtype),
         },
-        repeats=200 if k == 128 else 40,
+        repeats=100 if k == 128 else 20,
     )
     ours, theirs = (times[name] / times["matmul"] for name in ("ours", "eager"))
     target, limit = (f"<= {allowance}x", allowance) if k == 128 else ("<= eager", theirs)
@@ -53,14 +60,34 @@ def measure(k: int, output: str) -> list[str]:
     return [*cells, target, verdict(ours, at_most=limit)]
 
 
+def measure_dequantize(output: str) -> list[str]:
+    """Compare with quantising at K = 32, the smallest and so the fastest rotation for all types."""
+    x = torch.randn(M, N).bfloat16()
+    quantise = partial(rotate_quant, x, hadamard(32), dst_dtype=DEQUANTIZED[output])
+    y, scale = quantise()
+    contenders = {
+        str(dtype): partial(dequantize, y, scale, dtype)
+        for dtype in (torch.float32, torch.float16, torch.bfloat16)
+    }
+    times = best_times({"quantise": quantise, **contenders}, repeats=100)
+    ratios = [times[name] / times["quantise"] for name in contenders]
+    cells = [f"{times['quantise'] * 1e3:.2f} ms", *(f"{ratio:.2f}x" for ratio in ratios)]
+    return [*cells, "<= 1x", verdict(max(ratios), at_most=1)]
+
+
 def main() -> None:
     torch.manual_seed(0)
     rows = []
+    inverse_rows = []
     for threads in sorted({1, torch.get_num_threads()}):
         torch.set_num_threads(threads)
         rows += [[threads, k, name, *measure(k, name)] for k in (128, 1024) for name in OUTPUTS]
+        inverse_rows += [[threads, name, *measure_dequantize(name)] for name in DEQUANTIZED]
     print(f"rotate_quant, bfloat16, M={M}, N={N}: time as a multiple of the bare fp32 matmul\n")
     print_table(["Threads", "K", "Output", "Matmul", "Eager", "Ours", "Target", "Result"], rows)
+    print(f"\ndequantize, M={M}, N={N}: time as a multiple of rotate_quant's with K=32\n")
+    to_each_dtype = ["To float32", "To float16", "To bfloat16"]
+    print_table(["Threads", "Type", "Quantise", *to_each_dtype, "Target", "Result"], inverse_rows)
 
 
 if __name__ == "__main__":

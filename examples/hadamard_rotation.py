@@ -9,41 +9,18 @@ the weights alike leaves the layer's output as it was.
 """
 
 import torch
-from amct_ops.rotate_quant import rotate_quant
+from amct_ops.rotate_quant import dequantize, hadamard, rotate_quant
 
 TOKENS, IN_FEATURES, OUT_FEATURES = 256, 1024, 512
 OUTLIER_CHANNELS, OUTLIER_GAIN = 8, 30
 ROTATION_SIZE = 128
 FORMATS = {"int8": torch.int8, "int4": torch.quint4x2, "mxfp4": torch.float4_e2m1fn_x2}
 
-INT4_VALUES = torch.tensor([*range(8), *range(-8, 0)], dtype=torch.float32)
-FP4_VALUES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6])
-
-
-def hadamard(size: int) -> torch.Tensor:
-    """Return Sylvester's orthogonal matrix. `size` is a power of two."""
-    matrix = torch.ones(1, 1)
-    while len(matrix) < size:
-        matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]) / 2**0.5, matrix)
-    return matrix
-
-
-def nibbles(packed: torch.Tensor) -> torch.Tensor:
-    """Unpack four-bit codes, which lie from the low bits up."""
-    octets = packed.view(torch.uint8).long()
-    return torch.stack([octets & 15, octets >> 4], dim=-1).flatten(-2)
-
 
 def round_trip(x: torch.Tensor, rotation: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """Rotate and quantise the rows of `x`, and return the values that the result stands for."""
-    y: torch.Tensor
-    scale: torch.Tensor
-    y, scale = rotate_quant(x, rotation.to(x.dtype), dst_dtype=dtype)
-    if dtype == torch.int8:
-        return y * scale[:, None]
-    if dtype == torch.quint4x2:
-        return INT4_VALUES[nibbles(y)] * scale[:, None]
-    return FP4_VALUES[nibbles(y)] * scale.float().flatten(1).repeat_interleave(32, dim=1)
+    y, scale = rotate_quant(x, rotation, dst_dtype=dtype)
+    return dequantize(y, scale)
 
 
 def main() -> None:
@@ -60,8 +37,8 @@ def main() -> None:
     print("Relative error of the layer's output, with input and weights quantised")
     print(f"{'format':8}{'no rotation':>14}{'Hadamard':>14}")
     for name, dtype in FORMATS.items():
-        plain = error(torch.eye(ROTATION_SIZE), dtype)
-        rotated = error(hadamard(ROTATION_SIZE), dtype)
+        plain = error(torch.eye(ROTATION_SIZE, dtype=x.dtype), dtype)
+        rotated = error(hadamard(ROTATION_SIZE, x.dtype), dtype)
         print(f"{name:8}{plain:14.2%}{rotated:14.2%}")
 
 

@@ -3,11 +3,13 @@
 // It prints the name of its CPU path, then serves jobs from standard input until that ends. A job
 // is a row of doubles, followed by arrays that each start with their size in bytes. Every array has
 // an allocation of exactly that size, so that a sanitizer sees any overrun.
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <vector>
 
 #include "all_to_all_quant_matmul/op_kernel/quant_matmul.h"
+#include "rotate_quant/op_kernel/dequantize.h"
 #include "rotate_quant/op_kernel/rotate_quant.h"
 
 namespace {
@@ -81,10 +83,26 @@ void ServeQuantMatmul(amct::CpuPath path) {
   Write(y);
 }
 
+void ServeDequantize(amct::CpuPath path) {
+  DequantizeJob job;
+  job.input = Choice<Format>();
+  job.output = Choice<Format>();
+  job.rows = Number();
+  job.columns = Number();
+  Bytes values = Output();
+  const Bytes y = Input(), scale = Input();
+  job.y = y.data();
+  job.scale = scale.data();
+  job.values = values.data();
+  Dequantize(job, path, InTwoParts);
+  Write(values);
+}
+
 }  // namespace
 
 int main() {
   const amct::CpuPath path = amct::SelectCpuPath();
   std::puts(amct::CpuPathName(path).data());
-  for (;;) (Number() == 0 ? ServeRotateQuant : ServeQuantMatmul)(path);
+  const std::array servers{ServeRotateQuant, ServeQuantMatmul, ServeDequantize};
+  for (;;) servers.at(Number())(path);
 }

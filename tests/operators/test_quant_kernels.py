@@ -18,6 +18,7 @@ OPS = Path(__file__).parents[2] / "ops"
 SOURCES = [
     Path(__file__).with_name("quant_driver.cpp"),
     OPS / "rotate_quant/op_kernel/rotate_quant.cpp",
+    OPS / "rotate_quant/op_kernel/dequantize.cpp",
     OPS / "all_to_all_quant_matmul/op_kernel/quant_matmul.cpp",
 ]
 rotate = SimpleNamespace(**runpy.run_path(OPS / "rotate_quant/tests/rotate_quant_oracle.py"))
@@ -130,6 +131,24 @@ def test_rotate_quant_matches_the_oracle(serve):
             got = np.frombuffer(results, wanted.dtype, wanted.size, offset).reshape(wanted.shape)
             np.testing.assert_array_equal(got, wanted, err_msg=str(mode))
             offset += wanted.nbytes
+    assert offset == len(results)
+
+
+def test_dequantize_matches_the_oracle(serve):
+    jobs, expected = [], []
+    for dst in (*rotate.INTEGERS, *rotate.ELEMENTS):
+        for dtype, n in [("float32", 96), ("float16", 1056), ("bfloat16", 32)]:
+            y, scale = rotate.every_code_and_scale(np.random.default_rng(0), dst, n)
+            wanted = rotate.dequantize(y, scale, dst, dtype)
+            numbers = [2, FORMATS.index(dst), FORMATS.index(dtype), *wanted.shape, wanted.nbytes]
+            jobs.append(job(numbers, [y, scale]))
+            expected.append(wanted)
+    results = serve(jobs)
+    offset = 0
+    for wanted in expected:
+        got = np.frombuffer(results, wanted.dtype, wanted.size, offset).reshape(wanted.shape)
+        np.testing.assert_array_equal(got.astype(np.float32), wanted.astype(np.float32))
+        offset += wanted.nbytes
     assert offset == len(results)
 
 

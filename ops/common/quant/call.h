@@ -90,16 +90,22 @@ class Call {
   std::vector<c10::IValue> values_;
 };
 
-using Kernel = Outputs (*)(Call&);
-
-template <Kernel kKernel>
-void RunKernel(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  Call call(op.schema(), *stack);
-  Outputs outputs = kKernel(call);
-  torch::jit::push(*stack, std::move(outputs.first), std::move(outputs.second));
+inline void Push(torch::jit::Stack& stack, at::Tensor output) {
+  torch::jit::push(stack, std::move(output));
 }
 
-template <Kernel kKernel>
+inline void Push(torch::jit::Stack& stack, Outputs outputs) {
+  torch::jit::push(stack, std::move(outputs.first), std::move(outputs.second));
+}
+
+// A kernel takes a Call, and returns one tensor or Outputs.
+template <auto kKernel>
+void RunKernel(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  Call call(op.schema(), *stack);
+  Push(*stack, kKernel(call));
+}
+
+template <auto kKernel>
 torch::CppFunction Boxed() {
   return torch::CppFunction::makeFromBoxedFunction<RunKernel<kKernel>>();
 }
@@ -111,7 +117,7 @@ inline void WithoutGradient(const c10::OperatorHandle& op, c10::DispatchKeySet k
   op.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, stack);
 }
 
-template <Kernel kOnCpu, Kernel kOnMeta>
+template <auto kOnCpu, auto kOnMeta>
 void RegisterKernels(torch::Library& library, const char* name) {
   library.impl(name, c10::DispatchKey::CPU, Boxed<kOnCpu>());
   library.impl(name, c10::DispatchKey::Meta, Boxed<kOnMeta>());

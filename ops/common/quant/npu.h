@@ -1,6 +1,7 @@
 // Hands a call on to torch_npu's operator of the same name.
 #pragma once
 
+#include <ATen/core/Tensor.h>
 #include <acl/acl_base.h>
 
 #include <algorithm>

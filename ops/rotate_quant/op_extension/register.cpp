@@ -1,7 +1,8 @@
-// The schema of rotate_quant, and its CPU and Meta kernels.
+// The schemas of rotate_quant and dequantize, and their CPU and Meta kernels.
 #include <torch/library.h>
 
 #include "../../common/quant/threads.h"
+#include "dequantize_plan.h"
 #include "plan.h"
 
 namespace amct::quant {
@@ -33,6 +34,26 @@ Outputs OnCpu(Call& call) {
   return outputs;
 }
 
+at::Tensor DequantizeOnMeta(Call& call) { return EmptyValues(PlanDequantize(call)); }
+
+at::Tensor DequantizeOnCpu(Call& call) {
+  const DequantizePlan plan = PlanDequantize(call);
+  const at::Tensor y = Contiguous(plan.y);
+  const at::Tensor scale = Contiguous(plan.scale);
+  const at::Tensor values = EmptyValues(plan);
+
+  DequantizeJob job;
+  job.input = plan.input;
+  job.output = plan.output;
+  job.columns = values.size(-1);
+  job.rows = values.numel() / job.columns;
+  job.y = static_cast<const uint8_t*>(y.const_data_ptr());
+  job.scale = scale.const_data_ptr();
+  job.values = values.data_ptr();
+  Dequantize(job, SelectCpuPath(), OnTorchThreads);
+  return values;
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(amct, library) {
@@ -42,6 +63,10 @@ TORCH_LIBRARY_FRAGMENT(amct, library) {
       "bool? transpose_y=False) -> (Tensor, Tensor)",
       {at::Tag::pt2_compliant_tag});
   RegisterKernels<OnCpu, OnMeta>(library, "rotate_quant");
+
+  library.def("dequantize(Tensor y, Tensor scale, int? dtype=None) -> Tensor",
+              {at::Tag::pt2_compliant_tag});
+  RegisterKernels<DequantizeOnCpu, DequantizeOnMeta>(library, "dequantize");
 }
 
 }  // namespace amct::quant

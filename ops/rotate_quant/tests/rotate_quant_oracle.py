@@ -130,6 +130,32 @@ def steps(y, dst):
     return np.where(codes < sign, codes, sign - codes)
 
 
+@np.errstate(all="ignore")
+def dequantize(y, scale, dst, dtype):
+    """Take y and scale as `rotate_quant` above gives them."""
+    if dst in INTEGERS:
+        return (
+            (steps(y, dst) * scale.astype(np.float64)[..., None]).astype(np.float32).astype(dtype)
+        )
+    if dst == FP4:
+        y = np.stack([y % 16, y // 16], axis=-1).reshape(*y.shape[:-1], -1)
+    factors = scale.view(ml_dtypes.float8_e8m0fnu).astype(np.float64).reshape(*y.shape[:-1], -1)
+    factors = np.repeat(factors, 32, axis=-1)[..., : y.shape[-1]]
+    return (y.view(ELEMENTS[dst]).astype(np.float64) * factors).astype(np.float32).astype(dtype)
+
+
+def every_code_and_scale(rng, dst, n):
+    """Random y of 256 rows with N = n, and a scale that is different in each of them."""
+    in_byte = 2 if dst in ("quint4x2", FP4) else 1
+    y = rng.permuted(np.resize(np.arange(256, dtype=np.uint8), (256, n // in_byte)), axis=1)
+    if dst in ELEMENTS:
+        shifts = np.arange(-(-n // 64) * 2).reshape(-1, 2)
+        return y, (np.arange(256)[:, None, None] + 7 * shifts).astype(np.uint8)
+    scale = rng.integers(0, 1 << 31, 256, np.int32).view(np.float32)
+    scale[:4] = [0, np.nan, np.inf, 1e-42]
+    return y.view(np.int8 if dst == "int8" else np.int32), scale
+
+
 def signed_permutation(rng, k, dtype):
     return (rng.permutation(np.eye(k)) * rng.choice([-1, 1], k)).astype(dtype)
 

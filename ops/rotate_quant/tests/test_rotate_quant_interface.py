@@ -2,7 +2,7 @@ import re
 
 import pytest
 import torch
-from amct_ops.rotate_quant import rotate_quant
+from amct_ops.rotate_quant import dequantize, rotate_quant
 
 FP4, E4M3, E5M2 = torch.float4_e2m1fn_x2, torch.float8_e4m3fn, torch.float8_e5m2
 E8M0 = torch.float8_e8m0fnu
@@ -28,6 +28,8 @@ def assert_same(got, wanted):
         (None, (5, 96), ((5, 96), torch.int8), ((5,), torch.float32)),
         (torch.quint4x2, (5, 96), ((5, 12), torch.int32), ((5,), torch.float32)),
         (torch.quint4x2, (0, 96), ((0, 12), torch.int32), ((0,), torch.float32)),
+        (torch.quint4x2, (2, 0, 96), ((2, 0, 12), torch.int32), ((2, 0), torch.float32)),
+        (torch.int8, (96,), ((96,), torch.int8), ((), torch.float32)),
         (FP4, (2, 5, 96), ((2, 5, 48), torch.uint8), ((2, 5, 2, 2), E8M0)),
         (E4M3, (64,), ((64,), E4M3), ((1, 2), E8M0)),
         (E5M2, (3, 0, 32), ((3, 0, 32), E5M2), ((3, 0, 1, 2), E8M0)),
@@ -44,6 +46,22 @@ def test_acl_codes_mean_the_same_as_torch_dtypes(dst):
     operands = bf16(3, 64), bf16(32, 32)
     by_code = rotate_quant(*operands, dst_dtype=256 + ACL_CODES[dst])
     assert_same(by_code, rotate_quant(*operands, dst_dtype=dst))
+
+
+@pytest.mark.parametrize("dst", [None, torch.int8, torch.quint4x2, 1, 16, 256 + 2, 256 + 29])
+def test_integer_types_take_leading_axes(dst):
+    x, rotation = bf16(5, 2, 3, 64).transpose(0, 2), bf16(32, 32)
+    y, scale = rotate_quant(x, rotation, dst_dtype=dst, axis=3)
+    assert y.shape[:-1] == scale.shape == (3, 2, 5)
+    by_row = rotate_quant(x.reshape(30, 64), rotation, dst_dtype=dst)
+    assert_same([y.view(30, -1), scale.view(30)], by_row)
+
+
+def test_the_raw_operator_needs_a_matrix_for_integer_types():
+    with pytest.raises(
+        RuntimeError, match=re.escape("2 dimensions for int8, not shape [2, 2, 64]")
+    ):
+        torch.ops.amct.rotate_quant(bf16(2, 2, 64), bf16(32, 32))
 
 
 def test_none_means_the_default_in_the_raw_operator():
@@ -65,7 +83,9 @@ MX = {"dst_dtype": FP4}
 REFUSALS = [
     ({"x": bf16(4, 64).float()}, "x must be float16 or bfloat16, not float32"),
     ({"rotation": bf16(32, 32).half()}, "rotation must be bfloat16 like x, not float16"),
-    ({"x": bf16(2, 2, 64)}, "2 dimensions for int8, not shape [2, 2, 64]"),
+    ({"x": bf16()}, "2 dimensions for int8, not shape []"),
+    ({"x": bf16(2, 2, 64), "axis": 1}, "axis must be the last one, -1 or 2, not 1"),
+    ({"x": bf16(2, 2, 0)}, "positive multiple of K = 32, not 0"),
     ({**MX, "x": bf16()}, "1 to 7 dimensions"),
     ({**MX, "x": bf16(*[1] * 7, 64)}, "1 to 7 dimensions"),
     ({"rotation": bf16(32)}, "(K, K) for int8, not [32]"),
@@ -142,11 +162,12 @@ def test_opcheck(dst):
 @every_output
 def test_compiles_once_for_all_batch_sizes(dst):
     def quantise(x, rotation):
-        return rotate_quant(x, rotation, dst_dtype=dst, alpha=0.8 if dst == FP4 else None)
+        y, scale = rotate_quant(x, rotation, dst_dtype=dst, alpha=0.8 if dst == FP4 else None)
+        return y, scale, dequantize(y, scale, torch.bfloat16)
 
     torch.compiler.reset()
     compiled = torch.compile(quantise, fullgraph=True, dynamic=True)
     with torch._dynamo.config.patch(error_on_recompile=True):
         for rows in (5, 9):
-            operands = bf16(rows, 96), bf16(32, 32)
+            operands = bf16(2, rows, 96), bf16(32, 32)
             assert_same(compiled(*operands), quantise(*operands))
