@@ -98,6 +98,18 @@ def test_example_shows_that_the_rotation_helps(on_cpu):
     assert errors["int8"][1] < 2
 
 
+def test_language_model_example_shows_that_the_rotation_helps(on_cpu):
+    example = ROOT / "examples/language_model_perplexity.py"
+    output = python(example, "--tokens", "128", env=on_cpu)
+    rows = re.findall(r"^(float|int4|mxfp4) +([\d. ]+)$", output, re.MULTILINE)
+    figures = {name: [float(cell) for cell in cells.split()] for name, cells in rows}
+    [in_float] = figures["float"]
+    plain, rotated = figures["int4"]
+    assert 10 < in_float < rotated < 4 * in_float
+    assert plain > 5 * rotated
+    assert in_float < min(figures["mxfp4"])
+
+
 def test_a_change_to_the_shared_quantisers_makes_both_stale(tree, on_cpu):
     def stale_after_editing(name):
         path = tree.folder / "ops" / name
@@ -134,11 +146,30 @@ def test_each_soc_gets_the_operators_that_it_supports(on_soc, soc):
     assert lines == [*(f"{name} CPU Meta PrivateUse1" for name in names), str(8 * 127)]
 
 
-def test_agreement_with_the_real_torch_npu(on_soc):
-    checks = HERE / "quant_with_torch_npu.py"
-    environment = {**on_soc["ascend950"], "STANDIN_DEVICES": "1"}
-    output = python("-m", "pytest", "-q", "-p", "no:cacheprovider", checks, env=environment)
+def run_checks(script, env):
+    output = python("-m", "pytest", "-q", "-p", "no:cacheprovider", HERE / script, env=env)
     assert re.search(r"^\d+ passed", output, re.MULTILINE)
+
+
+def test_agreement_with_the_real_torch_npu(on_soc):
+    run_checks("quant_with_torch_npu.py", env={**on_soc["ascend950"], "STANDIN_DEVICES": "1"})
+
+
+@pytest.fixture(scope="module")
+def recorder(tmp_path_factory):
+    """A folder with a libopapi.so that records its calls."""
+    folder = tmp_path_factory.mktemp("opapi")
+    flags = ["-std=c++17", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"]
+    source = HERE / "quant_opapi.cpp"
+    subprocess.run(["g++", *flags, source, "-o", folder / "libopapi.so"], check=True)
+    return folder
+
+
+@pytest.mark.parametrize("soc", CHIPS)
+def test_what_the_real_torch_npu_gives_to_cann(on_soc, recorder, soc):
+    environment = {**on_soc[soc], "STANDIN_DEVICES": "1"}
+    environment["LD_LIBRARY_PATH"] = f"{recorder}:{environment['LD_LIBRARY_PATH']}"
+    run_checks("quant_with_recorded_cann.py", env=environment)
 
 
 def test_an_older_torch_npu_is_used_where_it_can_be_and_named_where_not(npu_tree, on_soc):
