@@ -86,7 +86,8 @@ def on_soc(npu_tree):
 @pytest.mark.parametrize("name", BOTH)
 def test_cpu_wheel_ships_a_typed_package(tree, name):
     shipped = {path.name for path in (tree.folder / "site/amct_ops" / name).glob("*.*")}
-    assert shipped == {"__init__.py", "py.typed", f"lib{name}_ops.so"}
+    modules = {path.name for path in (ROOT / "ops" / name).glob("python/*/*.py")}
+    assert shipped == {"__init__.py", *modules, "py.typed", f"lib{name}_ops.so"}
 
 
 def test_example_shows_that_the_rotation_helps(on_cpu):

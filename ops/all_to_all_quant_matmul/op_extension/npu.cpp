@@ -115,7 +115,7 @@ Outputs OnNpu(Call& call) {
 }  // namespace
 
 TORCH_LIBRARY_IMPL(amct, PrivateUse1, library) {
-  library.impl("all_to_all_quant_matmul", Boxed<OnNpu>());
+  for (const char* name : kOverloads) library.impl(name, Boxed<OnNpu>());
 }
 
 }  // namespace amct::quant

@@ -6,6 +6,10 @@
 
 namespace amct::quant {
 
+// They differ only in how torch.compile treats them. _ordering.py says why there are two.
+inline constexpr const char* kOverloads[] = {"all_to_all_quant_matmul",
+                                             "all_to_all_quant_matmul._unordered"};
+
 struct MatmulPlan {
   MatmulFormats formats;
   int64_t world_size;

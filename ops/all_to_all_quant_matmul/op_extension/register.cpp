@@ -69,8 +69,8 @@ Outputs OnCpu(Call& call) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(amct, library) {
-  library.def(
-      "all_to_all_quant_matmul(Tensor x1, Tensor x2, str hcom, int world_size, *, "
+  const std::string signature =
+      "(Tensor x1, Tensor x2, str hcom, int world_size, *, "
       "bool all2all_out_flag=True, Tensor? bias=None, Tensor? x1_scale=None, "
       "Tensor? x2_scale=None, Tensor? common_scale=None, Tensor? x1_offset=None, "
       "Tensor? x2_offset=None, int? x1_quant_mode=None, int? x2_quant_mode=None, "
@@ -78,9 +78,11 @@ TORCH_LIBRARY_FRAGMENT(amct, library) {
       "int? comm_quant_dtype=None, int? x1_quant_dtype=None, int? x1_dtype=None, "
       "int? x2_dtype=None, int? x1_scale_dtype=None, int? x2_scale_dtype=None, "
       "int? output_scale_dtype=None, int? comm_scale_dtype=None, int? y_dtype=None, "
-      "str? comm_mode=None) -> (Tensor, Tensor)",
-      {at::Tag::pt2_compliant_tag});
-  RegisterKernels<OnCpu, OnMeta>(library, "all_to_all_quant_matmul");
+      "str? comm_mode=None) -> (Tensor, Tensor)";
+  for (const char* name : kOverloads) {
+    library.def((name + signature).c_str(), {at::Tag::pt2_compliant_tag});
+    RegisterKernels<OnCpu, OnMeta>(library, name);
+  }
 }
 
 }  // namespace amct::quant

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from amct_ops.all_to_all_quant_matmul import all_to_all_quant_matmul
+from torch.utils.checkpoint import checkpoint
 
 # The smaller groups leave out rank 0, so that a rank in the group differs from its global one.
 MEMBERS = {2: [5, 7], 4: [1, 2, 4, 6], 8: list(range(8))}
@@ -147,19 +148,30 @@ def call_compiled(group, batches):
         return [_results(layer(to_torch(arguments))) for arguments in batches]
 
 
-def call_compiled_and_use_some(group, calls, backend):
+def call_compiled_and_use_some(group, calls, backend, way):
     """Make the calls in one compiled graph. It returns only the y of the `wanted` ones."""
     torch.compiler.reset()
-    ranks = group.size()
+    common = {"hcom": group.group_name, "world_size": group.size()}
     wanted = calls["wanted"]
+    function = torch.ops.amct.all_to_all_quant_matmul if way == "raw" else all_to_all_quant_matmul
 
-    @torch.compile(fullgraph=True, backend=backend)
-    def layers(batches):
-        results = [all_to_all_quant_matmul(hcom=group, world_size=ranks, **b)[0] for b in batches]
+    def layers():
+        results = [function(**common, **arguments)[0] for arguments in batches]
         return [results[index] for index in wanted]
 
+    def scaled(gain):
+        return [y * gain for y in layers()]
+
+    @torch.compile(fullgraph=True, backend=backend)
+    def model(gain):
+        if way == "checkpoint":
+            return checkpoint(scaled, gain, use_reentrant=False)
+        if way == "cond":
+            return torch.cond(gain > 0, scaled, lambda gain: scaled(-gain), (gain,))
+        return layers()
+
     batches = [to_torch(arguments) for arguments in calls["arguments"]]
-    batches[0]["x1"].requires_grad_()
+    gain = torch.ones(1, requires_grad=way == "checkpoint")
     # A graph from the disk cache would show what an earlier build did.
     with torch._functorch.config.patch(enable_autograd_cache=False):
-        return _results(layers(batches))
+        return _results([y.detach() for y in model(gain)])

@@ -1,3 +1,5 @@
+import itertools
+
 import all_to_all_cluster as ranks
 import all_to_all_oracle as oracle
 import numpy as np
@@ -218,16 +220,23 @@ def test_compiles_once_for_all_batch_sizes(cluster, mode):
         check_results(results, case)
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-@pytest.mark.parametrize("wanted", [[1], [1, 0], []], ids=["last", "reversed", "none"])
-def test_compiled_ranks_stay_in_step_whichever_results_they_use(cluster, backend, wanted):
+@pytest.mark.parametrize(
+    ("backend", "way", "wanted"),
+    [
+        *itertools.product(["aot_eager", "inductor"], ["function", "raw"], [[1], [1, 0], []]),
+        ("aot_eager", "checkpoint", [1]),
+        ("aot_eager", "cond", [1]),
+    ],
+    ids=str,
+)
+def test_compiled_ranks_stay_in_step_whichever_results_they_use(cluster, backend, way, wanted):
     cases = [make_case("int8", 2, m=3, h=8, n=5, seed=seed) for seed in (1, 2)]
     wanted_by_rank = [[0, 1], wanted]
     calls = [
         {"arguments": arguments, "wanted": indices}
         for arguments, indices in zip(zip(*cases), wanted_by_rank)
     ]
-    by_rank = cluster.run(ranks.call_compiled_and_use_some, calls, backend=backend)
+    by_rank = cluster.run(ranks.call_compiled_and_use_some, calls, backend=backend, way=way)
     for rank, results in enumerate(by_rank):
         assert len(results) == len(wanted_by_rank[rank])
         for index, y in zip(wanted_by_rank[rank], results):

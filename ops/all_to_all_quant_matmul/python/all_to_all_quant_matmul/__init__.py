@@ -7,18 +7,13 @@ from pathlib import Path as _Path
 from typing import Any as _Any
 
 import torch
-from torch._higher_order_ops import effects as _effects
 
 __all__ = ["all_to_all_quant_matmul"]
 
 _LIBRARY = _Path(__file__).parent / "liball_to_all_quant_matmul_ops.so"
 torch.ops.load_library(str(_LIBRARY))  # type: ignore[no-untyped-call]
 
-# The other ranks wait for each call, so torch.compile must neither drop nor reorder one, whatever
-# this rank does with the result. torch 2.7 has no public way to say so.
-_effects._register_effectful_op(
-    torch.ops.amct.all_to_all_quant_matmul.default, _effects._EffectType.ORDERED
-)
+from ._ordering import choose_overload as _choose_overload  # noqa: E402 (needs the library)
 
 
 def all_to_all_quant_matmul(
@@ -84,7 +79,7 @@ def all_to_all_quant_matmul(
             sent by then. On the CPU, every rank also raises it if the ranks differ in the shape
             or dtype of `x1`.
     """
-    y, exchanged = torch.ops.amct.all_to_all_quant_matmul.default(
+    y, exchanged = _choose_overload()(
         x1,
         x2,
         hcom if isinstance(hcom, str) else _name_of(hcom, world_size, x1.device),
@@ -111,7 +106,7 @@ def all_to_all_quant_matmul(
         y_dtype=y_dtype,
         comm_mode=comm_mode,
         # Last, so that torch.compile does not find a graph in its disk cache that was made by
-        # a release without the effect above. The cache's key covers this order, but no effects.
+        # a release without _ordering.py. The cache's key covers this order, but no effects.
         all2all_out_flag=all2all_out_flag,
     )
     return y, exchanged if all2all_out_flag else None
