@@ -9,6 +9,7 @@ import pytest
 # ONNX Runtime reads this as it loads, and would otherwise report every session over the network.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+CANN = "CANNExecutionProvider"
 # The sum over axis 0 shows whether rows ran together or one by one.
 GRAPH = """
     g (float[N, ?] x, float[N, 1] b) => (float[N, ?] y, float[1, ?] total) <int64[1] axis = {0}> {
@@ -59,3 +60,26 @@ def spy(monkeypatch):
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", Watched)
     return spy
+
+
+@pytest.fixture
+def cann_options(spy, monkeypatch):
+    """Pass the CPU provider off as CANN's, and collect the options that each session gives it."""
+    import onnxruntime
+
+    given = []
+
+    class Disguised(onnxruntime.InferenceSession):
+        def __init__(self, source, options, providers, **kwargs):
+            ((name, provider_options),) = providers
+            if name == CANN:
+                given.append(provider_options)
+            super().__init__(source, options, ["CPUExecutionProvider"], **kwargs)
+
+        def get_providers(self):
+            return [CANN, *super().get_providers()]
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", Disguised)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CANN])
+    monkeypatch.setattr("amct_ops.graph_session._cann._process_options", {})
+    return given

@@ -68,6 +68,30 @@ def test_one_batch_mode_batches_a_model_made_for_one_row(save_model):
         assert session.run({"x": np.float32([[1, 2], [3, 4]])})["y"].tolist() == [3, 7]
 
 
+@pytest.mark.parametrize(
+    ("config", "shapes"),
+    [
+        ({}, {"x": (-1, -1), "b": (-1, 1), "y": (-1, -1), "total": (1, -1)}),
+        ({"dump_data": True}, {"x": (-1, -1), "b": (-1, 1), "y": (-1, -1), "total": (1, -1)}),
+        (STATIC, {"x": (2, 3), "b": (2, 1), "y": (-1, -1), "total": (1, -1)}),
+        (ONE_BATCH, {"x": (-1, 3), "b": (-1, 1), "y": (-1, -1), "total": (-1, -1)}),
+    ],
+)
+def test_inputs_and_outputs_are_listed_as_callers_see_them(model, config, shapes):
+    with GraphSession(model, config) as session:
+        assert (list(session.inputs), list(session.outputs)) == (["x", "b"], ["y", "total"])
+        values = {**session.inputs, **session.outputs}.values()
+    assert {value.name: value.shape for value in values} == shapes
+    assert {value.dtype for value in values} == {np.dtype("float32")}
+
+
+@pytest.mark.parametrize(("declared", "shape"), [("[2, 3]", (3, 2)), ("[]", None)])
+def test_output_without_a_shape_gets_one_where_it_can_be_inferred(save_model, declared, shape):
+    model = save_model(f"g (int32{declared} x) => (int32[] y) {{ y = Transpose(x) }}")
+    with GraphSession(model) as session:
+        assert session.outputs["y"].shape == shape
+
+
 def test_ragged_rows_are_an_error(save_model):
     model = save_model("g (float[N, 2] x) => (int64[2, ?] y) { y = NonZero(x) }")
     session = GraphSession(model, {"static_model": True, "max_batch_size": 2})
@@ -227,11 +251,11 @@ def test_nothing_is_dumped_unasked(model, tmp_path):
     assert list(tmp_path.iterdir()) == [model]
 
 
-def test_dump_graph_writes_a_file_for_each_session(model):
+def test_dump_graph_writes_a_file_for_each_start(model):
     for _ in range(2):
         GraphSession(model, {"dump_graph": True, "device_ids": "0,1", "instance_count": 4}).close()
     files = list(Path("dump_graph").iterdir())
-    assert len(files) == 8
+    assert len(files) == 2
     for file in files:
         assert "Tanh" in [node.op_type for node in onnx.load(file).graph.node]
 

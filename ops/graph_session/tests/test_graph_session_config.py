@@ -9,26 +9,6 @@ from amct_ops.graph_session import GraphSession
 CANN = "CANNExecutionProvider"
 
 
-@pytest.fixture
-def cann_options(monkeypatch):
-    """Pass the CPU provider off as CANN's, and collect the options that each session gives it."""
-    given = []
-
-    class Disguised(onnxruntime.InferenceSession):
-        def __init__(self, source, options, providers, **kwargs):
-            ((name, provider_options),) = providers
-            assert name == CANN
-            given.append(provider_options)
-            super().__init__(source, options, ["CPUExecutionProvider"], **kwargs)
-
-        def get_providers(self):
-            return [CANN, *super().get_providers()]
-
-    monkeypatch.setattr(onnxruntime, "InferenceSession", Disguised)
-    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CANN])
-    return given
-
-
 @pytest.mark.parametrize(
     ("config", "message"),
     [
@@ -41,6 +21,7 @@ def cann_options(monkeypatch):
         ({"instance_exec_blocks": -1}, "instance_exec_blocks must be"),
         ({"device_exec_blocks": 0}, "positive integer or -1"),
         ({"device_exec_blocks": -2}, "positive integer or -1"),
+        ({"threads": 0}, "threads must be a positive integer, not 0"),
         ({"max_batch_size": -1}, "positive integer or 0"),
         ({"device_ids": "0, 0"}, "names a device twice"),
         ({"device_ids": [1, 1]}, "names a device twice"),
@@ -80,6 +61,13 @@ def test_session_entries_arrive_as_strings(model, spy):
         assert [options.get_session_config_entry(text) for text in texts] == texts
 
 
+@pytest.mark.parametrize(("config", "threads"), [({}, 0), ({"threads": 3}, 3)])
+def test_thread_count_can_be_set(model, spy, config, threads):
+    with GraphSession(model, config):
+        (options,) = (session.get_session_options() for session in spy.alive)
+        assert options.intra_op_num_threads == threads
+
+
 def test_each_device_gets_the_merged_options(model, cann_options):
     config = {
         "device": "npu",
@@ -107,7 +95,7 @@ def test_each_device_gets_the_merged_options(model, cann_options):
 
 def test_dump_graph_is_the_providers_job_on_an_npu(model, cann_options, tmp_path):
     GraphSession(model, {"device": "npu", "device_ids": [0], "dump_graph": True}).close()
-    assert cann_options == [{"device_id": "0", "dump_graphs": "1", "dump_om_model": "1"}]
+    assert cann_options == [{"device_id": "0", "dump_graphs": "1", "dump_om_model": "0"}]
     assert list(tmp_path.iterdir()) == [model]
 
 

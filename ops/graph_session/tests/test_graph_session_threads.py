@@ -17,6 +17,7 @@ MOMENT = 0.1  # for what must not
 INPUTS = {"x": np.ones((2, 3), np.float32), "b": np.ones((2, 1), np.float32)}
 STATIC = {"static_model": True, "inputs": {"x": [2, 3], "b": [2, 1]}}
 ONE_BATCH = {"static_model": True, "max_batch_size": 2, "inputs": {"x": [3]}}
+NPU = {"device": "npu", "device_ids": [0]}
 
 
 def spawn(function, *args):
@@ -67,16 +68,20 @@ def test_each_caller_gets_its_own_answers(model, mode):
     ("config", "callers_by_session"),
     [
         ({}, [1]),
-        ({"instance_count": 2, "instance_exec_blocks": 2}, [1, 1, 1, 1]),
-        ({"instance_count": 3, "device_ids": [0, 1]}, [1, 1, 1, 1]),
-        ({"instance_count": 9, "device_exec_blocks": 1, "device_ids": "4,2"}, [1, 1]),
-        ({**STATIC, "instance_count": 5, "device_ids": [0, 1]}, [3, 3]),
+        ({"instance_count": 2, "instance_exec_blocks": 2}, [4]),
+        ({"instance_count": 3, "device_ids": [0, 1]}, [4]),
+        ({"instance_count": 9, "device_exec_blocks": 1, "device_ids": "4,2"}, [2]),
+        ({**STATIC, "instance_count": 5, "device_ids": [0, 1]}, [6]),
         ({**ONE_BATCH, "device_exec_blocks": 2}, [2]),
+        ({**NPU, "instance_count": 3, "device_ids": [0, 1]}, [1, 1, 1, 1]),
+        ({**NPU, **STATIC, "instance_count": 3}, [1, 1, 1]),
+        ({**NPU, **ONE_BATCH, "device_exec_blocks": 2}, [1, 1]),
     ],
 )
+@pytest.mark.usefixtures("cann_options")
 def test_slots_bound_the_calls_in_flight(model, spy, config, callers_by_session):
-    spy.on_run = gate = Gate()
     with GraphSession(model, config) as session:
+        spy.on_run = gate = Gate()
         calls = [spawn(session.run, INPUTS) for _ in range(8)]
         gate.expect_exactly(sum(callers_by_session))
         assert list(Counter(gate.held).values()) == callers_by_session
@@ -85,18 +90,10 @@ def test_slots_bound_the_calls_in_flight(model, spy, config, callers_by_session)
         assert all(call.result(PATIENCE) for call in calls)
 
 
-def test_devices_take_turns(model, spy):
-    used = []
-    spy.on_run = lambda session: used.append(id(session))
-    with GraphSession(model, {**STATIC, "instance_count": 4, "device_ids": [0, 1]}) as session:
-        for _ in range(2):
-            session.run(INPUTS)
-    assert len(set(used)) == 2
-
-
+@pytest.mark.usefixtures("cann_options")
 def test_sessions_start_together_and_models_in_turn(model, spy):
     spy.on_start = gate = Gate()
-    starts = [spawn(GraphSession, model, {"instance_count": 3}) for _ in range(2)]
+    starts = [spawn(GraphSession, model, {**NPU, "instance_count": 3}) for _ in range(2)]
     gate.expect_exactly(3)
     gate.opened.set()
     for start in starts:
@@ -104,6 +101,7 @@ def test_sessions_start_together_and_models_in_turn(model, spy):
     assert len(gate.held) == 6
 
 
+@pytest.mark.usefixtures("cann_options")
 def test_failed_start_frees_everything_and_blocks_no_later_model(model, spy):
     turns, failing = itertools.count(), Future()
 
@@ -118,7 +116,7 @@ def test_failed_start_frees_everything_and_blocks_no_later_model(model, spy):
 
     spy.on_start = fail_twice
     with pytest.raises(RuntimeError, match=r"cannot start .*model\.onnx: first") as failure:
-        GraphSession(model, {"instance_count": 4})
+        GraphSession(model, {**NPU, "instance_count": 4})
     assert isinstance(failure.value.__cause__, MemoryError)
     assert next(turns) == 4
     assert not spy.alive
@@ -159,14 +157,12 @@ def test_close_waits_for_running_calls_and_turns_the_rest_away(model, spy):
     waiting = [spawn(session.run, INPUTS) for _ in range(3)]
     gate.expect_exactly(0)
     closers = [spawn(session.close) for _ in range(2)]
-    while not session._closed:
-        wait(closers, MOMENT)
+    assert all("closed" in str(call.exception(PATIENCE)) for call in waiting)
     assert not wait(closers, MOMENT).done
     assert "closed" in str(spawn(session.run, INPUTS).exception(PATIENCE))
 
     gate.opened.set()
     assert all(call.result(PATIENCE) for call in running)
-    assert all("closed" in str(call.exception(PATIENCE)) for call in waiting)
     assert [closer.result(PATIENCE) for closer in closers] == [None, None]
     assert not spy.alive
 

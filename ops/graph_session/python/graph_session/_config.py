@@ -11,12 +11,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-_DEFAULTS: dict[str, Any] = {
+DEFAULTS: dict[str, Any] = {
     "device": "cpu",
     "device_ids": None,
     "instance_count": 1,
     "instance_exec_blocks": 1,
     "device_exec_blocks": -1,
+    "threads": None,
     "static_model": False,
     "max_batch_size": 0,
     "inputs": {},
@@ -50,6 +51,7 @@ class Config:
     device_ids: list[int] | None  # None is every device
     total_slots: int
     device_exec_blocks: int
+    threads: int | None  # None is ONNX Runtime's choice
     static_model: bool
     max_batch_size: int
     inputs: dict[str, list[int]]
@@ -57,6 +59,15 @@ class Config:
     provider_options: dict[str, str]
     dump_graph: bool
     dump_data: bool
+
+    @property
+    def one_batch(self) -> bool:
+        return self.static_model and self.max_batch_size > 0
+
+    @property
+    def compiles_graphs(self) -> bool:
+        """Whether CANN compiles whole graphs, as it does unless told to run single operators."""
+        return self.device == "npu" and self.provider_options.get("enable_cann_graph") != "0"
 
     def slots_per_device(self, devices: int) -> int:
         if self.device_exec_blocks > 0:
@@ -72,8 +83,8 @@ def parse_config(config: Mapping[str, Any] | str | None) -> Config:
     elif not isinstance(config, Mapping):
         raise TypeError(f"config must be a dict or JSON text, not {type(config).__name__}")
     for key in config:
-        _check_known(key, _DEFAULTS, "config key")
-    values = {**_DEFAULTS, **config}
+        _check_known(key, DEFAULTS, "config key")
+    values = {**DEFAULTS, **config}
     if values["device"] not in ("cpu", "npu"):
         raise ValueError(f"device must be 'cpu' or 'npu', not {values['device']!r}")
 
@@ -81,20 +92,20 @@ def parse_config(config: Mapping[str, Any] | str | None) -> Config:
     if text := os.environ.get("GE_NPU_CONFIG"):
         shared = "GE_NPU_CONFIG"
         values[shared] = _json_object(text, shared)
-    dumps = "1" if _flag(values, "dump_graph") else "0"
     dropped: list[str] = []
     parsed = Config(
         device=values["device"],
         device_ids=_device_ids(values["device_ids"]),
         total_slots=_count(values, "instance_count") * _count(values, "instance_exec_blocks"),
         device_exec_blocks=_count(values, "device_exec_blocks", also=-1),
+        threads=None if values["threads"] is None else _count(values, "threads"),
         static_model=_flag(values, "static_model"),
         max_batch_size=_count(values, "max_batch_size", also=0),
         inputs={name: _dims(name, dims) for name, dims in _map(values, "inputs").items()},
         session_options=_without_ge(_options(values, "session"), dropped),
         provider_options={
-            "dump_graphs": dumps,
-            "dump_om_model": dumps,
+            "dump_graphs": "1" if _flag(values, "dump_graph") else "0",
+            "dump_om_model": "0",
             **_provider_options(_options(values, shared), dropped),
             **_provider_options(_options(values, "graph"), dropped),
         },

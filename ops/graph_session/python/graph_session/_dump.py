@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -18,11 +19,16 @@ class DataDump:
     def __init__(self, name: str) -> None:
         self._name = name
         self._folder = Path.cwd() / "dump_data"
+        self._process = os.getpid()
         self._calls = itertools.count()
 
     def write(self, values: Mapping[str, object]) -> None:
         self._folder.mkdir(exist_ok=True)
-        path = self._folder / f"{self._name}-{next(self._calls):06}.npz"
+        prefix = self._name
+        if os.getpid() != self._process:
+            # A forked child counts on from the same number as its parent.
+            prefix += f"-pid{os.getpid()}"
+        path = self._folder / f"{prefix}-{next(self._calls):06}.npz"
         # np.savez takes names as keywords, so it cannot store a value called "file".
         with zipfile.ZipFile(path, "x") as archive:
             for name, value in values.items():

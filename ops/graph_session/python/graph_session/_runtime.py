@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
 import threading
 import traceback
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +14,23 @@ import onnx
 import onnxruntime as ort  # type: ignore[import-untyped, unused-ignore]
 from numpy.typing import NDArray
 
+from . import _cann
 from ._config import Config
 from ._model import Model
+from ._signature import OPEN
 
-_CANN = "CANNExecutionProvider"
+# The calls that the provider names in its error when it cannot compile or load a graph.
+_COMPILER_CALLS = ("aclgrph", "aclmdlLoad")
 _BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 
 
 class Runner:
     """One ONNX Runtime session on one device."""
 
-    def __init__(self, model: Model, config: Config, device: int, number: int) -> None:
+    def __init__(self, model: Model, config: Config, device: int) -> None:
         options = ort.SessionOptions()
+        if config.threads is not None:
+            options.intra_op_num_threads = config.threads
         entries = config.session_options
         if isinstance(model.source, bytes):
             key = "session.model_external_initializers_file_folder_path"
@@ -35,11 +40,11 @@ class Runner:
 
         provider: tuple[str, dict[str, str]] = ("CPUExecutionProvider", {})
         if config.device == "npu":
-            provider = (_CANN, {**config.provider_options, "device_id": str(device)})
+            provider = (_cann.PROVIDER, {**config.provider_options, "device_id": str(device)})
         elif config.dump_graph:
             folder = Path.cwd() / "dump_graph"
             folder.mkdir(exist_ok=True)
-            options.optimized_model_filepath = f"{folder}/{model.dump_name}-{device}-{number}.onnx"
+            options.optimized_model_filepath = f"{folder}/{model.dump_name}.onnx"
 
         # Left to itself, ONNX Runtime moves to the CPU when a provider fails to load, start or run.
         self._session = ort.InferenceSession(model.source, options, [provider], enable_fallback=0)
@@ -67,24 +72,49 @@ class Runner:
 
 def start_slots(model: Model, config: Config) -> list[Runner]:
     """Return the runner of each slot, with the devices taking turns."""
-    runners: dict[tuple[int, int], Runner] = {}
-    failures: list[BaseException] = []
+    devices = list_devices(config)
+    slots = devices * config.slots_per_device(len(devices))
+    if config.device == "cpu":
+        # One session takes many calls at once, with one copy of the weights and one thread pool.
+        return _start_runners(model, config, devices[:1]) * len(slots)
+    # Calls that overlap in one session get a stream each, and ACL ties a model to one stream.
+    _cann.check_process_options(config)
+    return _start_runners(model, config, slots)
 
-    def build(device: int, number: int) -> None:
+
+def list_devices(config: Config) -> list[int]:
+    if config.device == "cpu":
+        return config.device_ids or [0]
+    if _cann.PROVIDER not in ort.get_available_providers():
+        raise RuntimeError(
+            f"device 'npu' needs {_cann.PROVIDER}, which this ONNX Runtime lacks. "
+            "Replace it with:\n  pip uninstall onnxruntime && pip install onnxruntime-cann"
+        )
+    return config.device_ids or list(range(_cann.count_npus()))
+
+
+def _start_runners(model: Model, config: Config, devices: list[int]) -> list[Runner]:
+    """Start a runner for each item of `devices`, side by side. If one fails, keep none."""
+    runners: dict[int, Runner] = {}
+    failures: list[BaseException] = []
+    unchecked: list[str] = []
+
+    def build(index: int, device: int) -> None:
         try:
-            runners[device, number] = Runner(model, config, device, number)
+            runners[index] = Runner(model, config, device)
+            _cann.record_process_options(config)
+            compile_now = config.static_model and config.compiles_graphs
+            if compile_now and (reason := _compile(runners[index], model)):
+                unchecked.append(reason)
         except BaseException as error:
             failures.append(error)
 
-    devices = _devices(config)
-    slots = config.slots_per_device(len(devices))
-    sessions = 1 if config.static_model else slots
     # Not an executor: those refuse work once the main thread has returned.
     threads = []
     try:
         try:
-            for key in itertools.product(devices, range(sessions)):
-                thread = threading.Thread(target=build, args=key, name="GraphSession-start")
+            for job in enumerate(devices):
+                thread = threading.Thread(target=build, args=job, name="GraphSession-start")
                 thread.start()
                 threads.append(thread)
         finally:
@@ -92,35 +122,43 @@ def start_slots(model: Model, config: Config) -> list[Runner]:
                 thread.join()
         if failures:
             raise RuntimeError(f"cannot start {model.path}: {failures[0]}") from failures[0]
-        return [runners[device, slot % sessions] for slot in range(slots) for device in devices]
+        if unchecked:
+            warnings.warn(
+                f"GraphSession could not check that CANN compiles all of {model.path}, "
+                f"because on inputs of ones {unchecked[0]}",
+                stacklevel=4,
+            )
+        return [runners[index] for index in range(len(devices))]
     finally:
         # Whoever keeps the exception keeps these frames, and must not keep device memory with them.
         runners.clear()
         for failure in failures:
-            traceback.clear_frames(failure.__traceback__)
+            _clear_frames(failure)
 
 
-def _devices(config: Config) -> list[int]:
-    if config.device == "cpu":
-        return config.device_ids or [0]
-    if _CANN not in ort.get_available_providers():
-        raise RuntimeError(
-            f"device 'npu' needs {_CANN}, which this ONNX Runtime lacks. Replace it with:\n"
-            "  pip uninstall onnxruntime && pip install onnxruntime-cann"
-        )
-    return config.device_ids or list(range(_count_npus()))
+def _compile(runner: Runner, model: Model) -> str | None:
+    """Run a static model once, as the provider compiles only then.
 
-
-def _count_npus() -> int:
+    A good model may refuse the made-up values. That is no failure, so the error is only returned.
+    """
+    feeds = {}
+    for name, value in model.signature.inputs.items():
+        shape = [1 if size == OPEN else size for size in value.shape or ()]
+        # Not zeros: an integer division by zero can end the process.
+        feeds[name] = np.full(shape, "1" if value.dtype.kind == "O" else 1, value.dtype)
     try:
-        acl = ctypes.CDLL("libascendcl.so")
-    except OSError as error:
-        raise RuntimeError(f"cannot count the NPUs: {error}; source CANN's set_env.sh") from error
-    count = ctypes.c_uint32()
-    status = acl.aclrtGetDeviceCount(ctypes.byref(count))
-    if status or not count.value:
-        raise RuntimeError(f"found no NPU (aclrtGetDeviceCount returned {status})")
-    return count.value
+        runner.run(feeds)
+    except RuntimeError as error:
+        if any(call in str(error) for call in _COMPILER_CALLS):
+            raise RuntimeError(f"CANN cannot compile it: {error.__cause__}") from error
+        return str(error)
+    return None
+
+
+def _clear_frames(error: BaseException | None) -> None:
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__cause__
 
 
 # ONNX Runtime's NumPy interface does not know bfloat16, so those values cross as bits.

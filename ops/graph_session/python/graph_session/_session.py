@@ -1,11 +1,10 @@
-"""GraphSession: the life of one model, and the slots that its callers share."""
+"""GraphSession: the life of one model."""
 
 from __future__ import annotations
 
 import functools
 import importlib
 import os
-import queue
 import threading
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,13 +15,25 @@ from numpy.typing import NDArray
 
 from ._config import parse_config
 from ._dump import DataDump
+from ._slots import Slots
 
 if TYPE_CHECKING:
-    from ._model import TensorLike
+    from ._runtime import Runner
+    from ._signature import Input, Output, TensorLike
+
+_Arrays = dict[str, NDArray[Any]]
 
 # CANN's graph engine cannot parse or build two models at once.
 _starting = threading.Lock()
-_NO_SLOT = -1
+
+
+def _unlock_starting() -> None:
+    # The thread that holds the lock at a fork does not exist in the child.
+    global _starting
+    _starting = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_unlock_starting)
 
 
 class GraphSession:
@@ -36,65 +47,54 @@ class GraphSession:
     ) -> None:
         settings = parse_config(config)
         with _starting:
-            _set_up_process()
+            set_up_process()
             from ._model import Model
             from ._runtime import start_slots
 
             model = Model(Path(model_path), settings)
             self._dump = DataDump(model.dump_name) if settings.dump_data else None
-            self._slots = start_slots(model, settings)
+            self._slots = Slots(start_slots(model, settings), survive_fork=settings.device == "cpu")
         self._signature = model.signature
-        self._one_batch = settings.static_model and settings.max_batch_size > 0
-        self._closed = False
-        self._closing = threading.Lock()
-        self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
-        for slot in range(len(self._slots)):
-            self._idle.put(slot)
-        self._unclaimed = len(self._slots)
+        self._one_batch = settings.one_batch
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        """What `run` takes, by name. Each has a `dtype`, and a `shape` with -1 for any size."""
+        return dict(self._signature.inputs)
+
+    @property
+    def outputs(self) -> dict[str, Output]:
+        """What `run` returns, in the same form as `inputs`."""
+        return dict(self._signature.outputs)
 
     def run(self, inputs: Mapping[str, NDArray[Any] | TensorLike]) -> dict[str, NDArray[Any]]:
         """Wait for an idle slot, and return the model's outputs by name."""
-        self._check_open()
+        self._slots.check_open()
         feeds = self._signature.check(inputs)
-        slot = self._idle.get()
-        try:
-            self._check_open()
-            if self._one_batch and feeds:
-                return self._run_rows(slot, feeds)
-            values = self._slots[slot].run(feeds)
-            if self._dump is None:
-                return values
-            self._dump.write({**feeds, **values})
-            return {name: values[name] for name in self._signature.outputs}
-        finally:
-            self._idle.put(slot)
+        work = self._run_rows if self._one_batch and feeds else self._run_whole
+        return self._slots.use(functools.partial(work, feeds))
 
     def close(self) -> None:
         """Wait for the calls that are running, then free the model. A second call does nothing."""
-        self._closed = True
-        with self._closing:
-            while self._unclaimed:
-                self._idle.get()
-                self._unclaimed -= 1
-            self._slots.clear()
-            # Each caller that still waits takes this, finds the session closed, and hands it on.
-            if self._idle.empty():
-                self._idle.put(_NO_SLOT)
+        self._slots.close()
 
     def __enter__(self) -> GraphSession:
-        self._check_open()
+        self._slots.check_open()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def _check_open(self) -> None:
-        if self._closed:
-            raise RuntimeError("this GraphSession is closed")
+    def _run_whole(self, feeds: _Arrays, runner: Runner) -> _Arrays:
+        values = runner.run(feeds)
+        if self._dump is None:
+            return values
+        self._dump.write({**feeds, **values})
+        return {name: values[name] for name in self._signature.outputs}
 
-    def _run_rows(self, slot: int, feeds: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    def _run_rows(self, feeds: _Arrays, runner: Runner) -> _Arrays:
         rows = [
-            self._slots[slot].run({name: array[row : row + 1] for name, array in feeds.items()})
+            runner.run({name: array[row : row + 1] for name, array in feeds.items()})
             for row in range(len(next(iter(feeds.values()))))
         ]
         outputs = {name: _join(name, rows) for name in self._signature.outputs}
@@ -104,7 +104,7 @@ class GraphSession:
         return outputs
 
 
-def _join(name: str, rows: list[dict[str, NDArray[Any]]]) -> NDArray[Any]:
+def _join(name: str, rows: list[_Arrays]) -> NDArray[Any]:
     try:
         return np.concatenate([np.atleast_1d(values[name]) for values in rows])
     except ValueError as error:
@@ -112,7 +112,8 @@ def _join(name: str, rows: list[dict[str, NDArray[Any]]]) -> NDArray[Any]:
 
 
 @functools.cache
-def _set_up_process() -> None:
+def set_up_process() -> None:
+    """Load ONNX and ONNX Runtime. Call it before importing a module that needs them."""
     # ONNX Runtime reads this as it loads; otherwise it reports each session to its makers.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     for package in ("onnx", "onnxruntime"):

@@ -1,0 +1,98 @@
+"""What ONNX Runtime's CANN provider shares between sessions: its options, and .om files."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import warnings
+from pathlib import Path
+
+import onnx
+
+from ._config import Config
+
+PROVIDER = "CANNExecutionProvider"
+
+# The provider gives these to CANN when it compiles its first graph, and never again.
+_PROCESS_DEFAULTS = {
+    "precision_mode": "force_fp16",
+    "op_select_impl_mode": "high_performance",
+    "optypelist_for_implmode": "",
+}
+_process_options: dict[str, str] = {}
+
+
+def count_npus() -> int:
+    try:
+        acl = ctypes.CDLL("libascendcl.so")
+    except OSError as error:
+        raise RuntimeError(f"cannot count the NPUs: {error}; source CANN's set_env.sh") from error
+    count = ctypes.c_uint32()
+    status = acl.aclrtGetDeviceCount(ctypes.byref(count))
+    if status or not count.value:
+        raise RuntimeError(f"found no NPU (aclrtGetDeviceCount returned {status})")
+    return count.value
+
+
+def check_process_options(config: Config) -> None:
+    """Refuse a config whose compiler options CANN would ignore."""
+    for name, wanted in _compiler_options(config).items():
+        in_use = _process_options.get(name, wanted)
+        if wanted != in_use:
+            raise RuntimeError(
+                f"this model needs {name} {wanted!r}, but an earlier model set it to {in_use!r}, "
+                "and CANN takes it only once in a process. Use the same value, or another process"
+            )
+
+
+def record_process_options(config: Config) -> None:
+    _process_options.update(_compiler_options(config))
+
+
+def _compiler_options(config: Config) -> dict[str, str]:
+    if not config.compiles_graphs:
+        return {}
+    given = config.provider_options
+    return {name: given.get(name, default) for name, default in _PROCESS_DEFAULTS.items()}
+
+
+def safe_graph_name(proto: onnx.ModelProto, folder: Path, config: Config) -> str | None:
+    """Return a name for the graph that no other model's .om file has, or None if none is needed.
+
+    Before it compiles a graph, the provider looks for an .om file in the current folder. It chooses
+    the file by names and shapes, so it would run a file that has other weights or precision.
+    """
+    if not config.compiles_graphs:
+        return None
+    files = sorted(file.name for file in Path().glob(f"*{PROVIDER}_*.om"))
+    if not files and config.provider_options["dump_om_model"] == "0":
+        return None
+    name = _digest(proto, folder, config)
+    if strays := [file for file in files if name not in file]:
+        warnings.warn(
+            f"GraphSession ignores {len(strays)} .om file(s) in {Path.cwd()}, such as {strays[0]}: "
+            "they may be compiled from another model. Delete them if no program needs them",
+            stacklevel=4,
+        )
+    return name
+
+
+def _digest(proto: onnx.ModelProto, folder: Path, config: Config) -> str:
+    digest = hashlib.sha256(proto.SerializeToString())
+    digest.update(repr([_compiler_options(config), config.session_options]).encode())
+    for location in _weight_files(proto.graph):
+        try:
+            with (folder / location).open("rb") as file:
+                while block := file.read(1 << 20):
+                    digest.update(block)
+        except OSError as error:
+            raise RuntimeError(f"cannot read the model's weights: {error}") from error
+    return digest.hexdigest()[:32]
+
+
+def _weight_files(graph: onnx.GraphProto) -> list[str]:
+    constants = [attribute.t for node in graph.node for attribute in node.attribute]
+    entries = [
+        entry for tensor in [*graph.initializer, *constants] for entry in tensor.external_data
+    ]
+    return sorted({entry.value for entry in entries if entry.key == "location"})
