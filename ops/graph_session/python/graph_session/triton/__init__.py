@@ -1,0 +1,1 @@
+"""The Triton back end `npu_ge`. Install it with `python -m amct_ops.graph_session.triton`."""
