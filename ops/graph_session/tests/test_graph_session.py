@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from amct_ops.graph_session import GraphSession
+from amct_ops.graph_session._reading import read_model
 from onnx.reference import ReferenceEvaluator
 
 STATIC = {"static_model": True, "inputs": {"x": [2, 3], "b": [2, -1]}}
@@ -212,6 +213,18 @@ def test_damaged_model_is_named(model, content):
     model.write_bytes(content)
     with pytest.raises(RuntimeError, match=r"cannot read .*model\.onnx as ONNX"):
         GraphSession(model)
+
+
+def test_model_is_read_as_onnx_reads_it_and_not_when_cut_short(model):
+    # Fields of a later ONNX, one for each way in which protobuf stores a value.
+    unknown = b"\xf8\x07\x81\x01" + b"\xf9\x07" + bytes(8) + b"\xfd\x07" + bytes(4)
+    whole = model.read_bytes()
+    model.write_bytes(whole + unknown)
+    assert read_model(model) == onnx.load(model)
+    for size in range(len(whole)):
+        model.write_bytes(whole[:size])
+        with pytest.raises(RuntimeError, match=r"cannot (read|start) .*model\.onnx"):
+            GraphSession(model)
 
 
 GRAPH_DEF = b"\x0a\x10" + b"\x0a\x01x" + b"\x12\x0bPlaceholder"  # one node: its name and op

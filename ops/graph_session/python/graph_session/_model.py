@@ -11,6 +11,7 @@ import onnx
 
 from ._cann import safe_graph_name
 from ._config import Config
+from ._reading import read_model
 from ._signature import OPEN, Input, Output, Signature, shapes_fit
 
 
@@ -68,7 +69,7 @@ def find_model(path: Path) -> Path:
 def _parse(path: Path) -> onnx.ModelProto:
     cause = None
     try:
-        proto = onnx.load(path, format="protobuf", load_external_data=False)
+        proto = read_model(path)
         if proto.HasField("graph") and proto.ir_version:
             return proto
     except OSError as error:
@@ -126,7 +127,7 @@ def _describe_outputs(proto: onnx.ModelProto, config: Config) -> dict[str, Outpu
     values = proto.graph.output
     if any(_declared_shape(value) is None for value in values):
         # Inference copies the model, so it is only for models that need it.
-        with contextlib.suppress(onnx.shape_inference.InferenceError):
+        with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
             values = onnx.shape_inference.infer_shapes(proto).graph.output
     outputs = {}
     for value in values:
