@@ -1,26 +1,42 @@
 """GraphSession against bare ONNX Runtime. Run it with the --soc cpu wheel importable."""
 
+import multiprocessing
 import os
+import statistics
 import tempfile
+import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
+import psutil
 from amct_ops.graph_session import GraphSession
 
+import minilm
 from timing import best_times, print_table, verdict
 
 WIDTH = 256
 CALLS = 20
+CALLERS = 4
+ROUNDS = 5
 # Idle workers spin by default, and would take the cores from the next contender.
 ENTRIES = {"session.intra_op.allow_spinning": "0"}
 
 
+@dataclass(frozen=True)
+class Cost:
+    cpu_seconds: float
+    memory: int
+    peak_memory: int
+
+
 def save_model(path: Path) -> None:
+    import onnx  # here, because the process of the plain session must not hold it
+
     model = onnx.parser.parse_model(f"""
         <ir_version: 10, opset_import: ["": 21]>
         layers (float[N, {WIDTH}] x) => (float[N, {WIDTH}] y) {{
@@ -34,13 +50,13 @@ def save_model(path: Path) -> None:
     onnx.save(model, path)
 
 
-def bare_session(path: Path) -> Any:
+def bare_session(path: Path, entries: dict[str, str]) -> Any:
     # ONNX Runtime reads this as it loads.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime as ort  # type: ignore[import-untyped, unused-ignore]
 
     options = ort.SessionOptions()
-    for key, value in ENTRIES.items():
+    for key, value in entries.items():
         options.add_session_config_entry(key, value)
     return ort.InferenceSession(path, options, ["CPUExecutionProvider"])
 
@@ -54,41 +70,73 @@ def millisecond_of_work(session: Any) -> dict[str, Any]:
     return feeds
 
 
-def serve(pool: ThreadPoolExecutor, callers: list[Callable[[], object]]) -> None:
-    def call_often(call: Callable[[], object]) -> None:
-        for _ in range(CALLS):
-            call()
-
-    list(pool.map(call_often, callers))
-
-
-def main() -> None:
+def small_model_row() -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
         save_model(path)
-        sessions = [bare_session(path), bare_session(path)]
-        one_slot = GraphSession(path, {"session": ENTRIES})
-        two_slots = GraphSession(path, {"session": ENTRIES, "instance_count": 2})
-    feeds = millisecond_of_work(sessions[0])
-    bare: list[Callable[[], object]] = [partial(session.run, None, feeds) for session in sessions]
-    with one_slot, two_slots, ThreadPoolExecutor(2) as pool:
-        alone = best_times({"ours": partial(one_slot.run, feeds), "bare": bare[0]}, repeats=2000)
-        together = best_times(
-            {
-                "ours": partial(serve, pool, [partial(two_slots.run, feeds)] * 2),
-                "bare": partial(serve, pool, bare),
-            },
-            repeats=150,
-        )
+        bare = bare_session(path, ENTRIES)
+        ours = GraphSession(path, {"session": ENTRIES})
+    feeds = millisecond_of_work(bare)
+    with ours:
+        contenders: dict[str, Callable[[], object]] = {
+            "ours": partial(ours.run, feeds),
+            "bare": partial(bare.run, None, feeds),
+        }
+        times = best_times(contenders, repeats=2000)
+    against = f"InferenceSession.run of {times['bare'] * 1e3:.2f} ms"
+    return row("Time of one run", against, times["ours"] / times["bare"], limit=1.05)
+
+
+def serve_minilm(path: Path, *, ours: bool) -> Cost:
+    """Call one session from several threads, and return what this process used."""
+    run: Callable[[dict[str, Any]], object]
+    if ours:
+        run = GraphSession(path, {"instance_count": CALLERS}).run
+    else:
+        run = partial(bare_session(path, {}).run, None)
+    feeds = minilm.sentence(tokens=128)
+    with ThreadPoolExecutor(CALLERS) as pool:
+        list(pool.map(run, [feeds] * CALLERS * 2))
+        start = time.process_time()
+        for _ in pool.map(run, [feeds] * CALLERS * CALLS):
+            pass
+        cpu_seconds = time.process_time() - start
+    return Cost(cpu_seconds, psutil.Process().memory_info().rss, peak_memory())
+
+
+def peak_memory() -> int:
+    # Not getrusage: its peak starts from that of the parent process.
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+
+def minilm_rows() -> list[list[str]]:
+    path = minilm.download()
+    costs: dict[bool, list[Cost]] = {True: [], False: []}
+    for ours in [True, False] * ROUNDS:
+        # A new process each time, so that its memory is that of one contender.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            costs[ours].append(pool.submit(serve_minilm, path, ours=ours).result())
     rows = []
-    for what, against, times, limit in [
-        ("run", f"InferenceSession.run of {alone['bare'] * 1e3:.2f} ms", alone, 1.05),
-        ("2 slots, 2 callers", "2 bare sessions on 2 threads", together, 1.1),
+    for what, field, unit, scale, limit in [
+        ("CPU time", "cpu_seconds", "ms a call", 1e3 / (CALLERS * CALLS), 1.1),
+        ("Memory", "memory", "MB", 1e-6, 1.2),
+        ("Peak memory", "peak_memory", "MB", 1e-6, 1.2),
     ]:
-        ratio = times["ours"] / times["bare"]
-        target = f"at most {limit}x"
-        rows.append([what, against, f"{ratio:.3f}x", target, verdict(ratio, at_most=limit)])
-    print_table(["graph_session", "Against", "Time", "Target", "Result"], rows)
+        mine = statistics.median(getattr(cost, field) for cost in costs[True])
+        plain = statistics.median(getattr(cost, field) for cost in costs[False])
+        against = f"One shared session: {plain * scale:.0f} {unit}"
+        rows.append(row(f"{what}, MiniLM, {CALLERS} threads", against, mine / plain, limit))
+    return rows
+
+
+def row(what: str, against: str, ratio: float, limit: float) -> list[str]:
+    return [what, against, f"{ratio:.3f}x", f"at most {limit}x", verdict(ratio, at_most=limit)]
+
+
+def main() -> None:
+    rows = [small_model_row(), *minilm_rows()]
+    print_table(["graph_session", "Against", "Ratio", "Target", "Result"], rows)
 
 
 if __name__ == "__main__":
