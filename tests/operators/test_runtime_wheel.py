@@ -77,6 +77,15 @@ def test_missing_extra_is_named(plain):
     assert "pip install 'amct_ops[graph]'" in plain(script)
 
 
+def test_triton_back_end_installs_without_the_extra(plain):
+    script = """if True:
+        import runpy, sys
+        sys.argv[1:] = ["backends"]
+        runpy.run_module("amct_ops.graph_session.triton", run_name="__main__")
+    """
+    assert plain(script) == "wrote backends/npu_ge/model.py\n"
+
+
 def test_cpu_wheel_refuses_an_npu(plain):
     script = """if True:
         import numpy

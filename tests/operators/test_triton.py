@@ -248,6 +248,8 @@ def test_instances_share_the_work_and_end_when_the_model_is_unloaded(models):
     children = psutil.Process(models.server.process.pid).children()
     instances = [child for child in children if f"/{name}/" in " ".join(arguments(child))]
     assert len(instances) == 2
+    half_the_cores = max(1, len(os.sched_getaffinity(0)) // 2)
+    assert models.log(name).count(f'"threads": {half_the_cores}}}') == 2
 
     outputs = models.infer_together(name, [[[index % 3]] for index in range(24)])
     assert [one["y"] for one in outputs] == [[[10]], [[20]], [[30]]] * 8
