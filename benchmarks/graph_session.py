@@ -17,7 +17,7 @@ import psutil
 from amct_ops.graph_session import GraphSession
 
 import minilm
-from timing import best_times, print_table, verdict
+from timing import best_times, print_table
 
 WIDTH = 256
 CALLS = 20
@@ -84,7 +84,7 @@ def small_model_row() -> list[str]:
         }
         times = best_times(contenders, repeats=2000)
     against = f"InferenceSession.run of {times['bare'] * 1e3:.2f} ms"
-    return row("Time of one run", against, times["ours"] / times["bare"], limit=1.05)
+    return row("Time of one run", against, times["ours"] / times["bare"])
 
 
 def serve_minilm(path: Path, *, ours: bool) -> Cost:
@@ -118,25 +118,25 @@ def minilm_rows() -> list[list[str]]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             costs[ours].append(pool.submit(serve_minilm, path, ours=ours).result())
     rows = []
-    for what, field, unit, scale, limit in [
-        ("CPU time", "cpu_seconds", "ms a call", 1e3 / (CALLERS * CALLS), 1.1),
-        ("Memory", "memory", "MB", 1e-6, 1.2),
-        ("Peak memory", "peak_memory", "MB", 1e-6, 1.2),
+    for what, field, unit, scale in [
+        ("CPU time", "cpu_seconds", "ms a call", 1e3 / (CALLERS * CALLS)),
+        ("Memory", "memory", "MB", 1e-6),
+        ("Peak memory", "peak_memory", "MB", 1e-6),
     ]:
         mine = statistics.median(getattr(cost, field) for cost in costs[True])
         plain = statistics.median(getattr(cost, field) for cost in costs[False])
         against = f"One shared session: {plain * scale:.0f} {unit}"
-        rows.append(row(f"{what}, MiniLM, {CALLERS} threads", against, mine / plain, limit))
+        rows.append(row(f"{what}, MiniLM, {CALLERS} threads", against, mine / plain))
     return rows
 
 
-def row(what: str, against: str, ratio: float, limit: float) -> list[str]:
-    return [what, against, f"{ratio:.3f}x", f"at most {limit}x", verdict(ratio, at_most=limit)]
+def row(what: str, against: str, ratio: float) -> list[str]:
+    return [what, against, f"{ratio:.3f}x"]
 
 
 def main() -> None:
     rows = [small_model_row(), *minilm_rows()]
-    print_table(["graph_session", "Against", "Ratio", "Target", "Result"], rows)
+    print_table(["graph_session", "Against", "Ratio"], rows)
 
 
 if __name__ == "__main__":

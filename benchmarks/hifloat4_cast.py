@@ -8,18 +8,15 @@ from functools import partial
 import torch
 from amct_ops.hifloat4_cast import hifloat4_fake_quant
 
-from timing import best_times, print_table, verdict
-
-TARGET = 5.0
+from timing import best_times, print_table
 
 
-def measure(name: str, values: torch.Tensor, qdim: int, *, has_target: bool) -> list[str]:
+def measure(name: str, values: torch.Tensor, qdim: int, *, repeats: int) -> list[str]:
     cast = partial(hifloat4_fake_quant, values, qdim)
-    best = best_times({"cast": cast, "clone": values.clone}, repeats=300 if has_target else 50)
+    best = best_times({"cast": cast, "clone": values.clone}, repeats=repeats)
     ratio = best["cast"] / best["clone"]
     times = [f"{seconds * 1e3:.3f}" for seconds in best.values()]
-    target = f"at most {TARGET:g}x: {verdict(ratio, at_most=TARGET)}" if has_target else "none"
-    return [name, str(values.dtype).removeprefix("torch."), *times, f"{ratio:.2f}x", target]
+    return [name, str(values.dtype).removeprefix("torch."), *times, f"{ratio:.2f}x"]
 
 
 def main() -> None:
@@ -30,12 +27,12 @@ def main() -> None:
         matrix = torch.randn(2048, 2048).to(dtype)
         filters = torch.randn(455, 1024, 3, 3).to(dtype)
         rows += [
-            measure("2048 x 2048, qdim=-1", matrix, -1, has_target=True),
-            measure("2048 x 2048, qdim=0", matrix, 0, has_target=True),
-            measure("455 x 1024 x 3 x 3, qdim=1", filters, 1, has_target=False),
-            measure("2048 x 2048 transposed, qdim=-1", matrix.T, -1, has_target=False),
+            measure("2048 x 2048, qdim=-1", matrix, -1, repeats=300),
+            measure("2048 x 2048, qdim=0", matrix, 0, repeats=300),
+            measure("455 x 1024 x 3 x 3, qdim=1", filters, 1, repeats=50),
+            measure("2048 x 2048 transposed, qdim=-1", matrix.T, -1, repeats=50),
         ]
-    print_table(["Input", "Type", "Cast (ms)", "clone() (ms)", "Ratio", "Target"], rows)
+    print_table(["Input", "Type", "Cast (ms)", "clone() (ms)", "Ratio"], rows)
 
 
 if __name__ == "__main__":

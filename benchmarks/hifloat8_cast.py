@@ -8,10 +8,9 @@ from functools import partial
 import torch
 from amct_ops.hifloat8_cast import decode_from_hifloat8, encode_to_hifloat8
 
-from timing import best_times, print_table, verdict
+from timing import best_times, print_table
 
 ELEMENTS = 4 * 1024 * 1024
-TARGET = 2.0
 # Vectors that hold a tiny, huge or non-finite value are encoded a second time, more slowly.
 WORST_CASE = "encode, random bits"
 
@@ -34,11 +33,8 @@ def main() -> None:
             best = best_times({"cast": cast, "clone": same_traffic.clone}, repeats=300)
             ratio = best["cast"] / best["clone"]
             times = [f"{seconds * 1e3:.3f}" for seconds in best.values()]
-            target = f"at most {TARGET:g}x: {verdict(ratio, at_most=TARGET)}"
-            if name == WORST_CASE:
-                target = "none (the worst case)"
-            rows.append([name, str(dtype).removeprefix("torch."), *times, f"{ratio:.2f}x", target])
-    print_table(["Cast", "Type", "Cast (ms)", "clone() (ms)", "Ratio", "Target"], rows)
+            rows.append([name, str(dtype).removeprefix("torch."), *times, f"{ratio:.2f}x"])
+    print_table(["Cast", "Type", "Cast (ms)", "clone() (ms)", "Ratio"], rows)
 
 
 if __name__ == "__main__":

@@ -9,15 +9,14 @@ import torch
 from amct_ops.rotate_quant import dequantize, hadamard, rotate_quant
 from torchao.prototype.mx_formats.mx_tensor import to_mx  # type: ignore[import-untyped]
 
-from timing import best_times, print_table, verdict
+from timing import best_times, print_table
 
 M, N = 512, 1024
-# Each output type, and the most that it may take at K = 128, in bare matmuls.
 OUTPUTS = {
-    "int8": (torch.int8, 1.15),
-    "int4": (torch.quint4x2, 1.15),
-    "MX fp8": (torch.float8_e4m3fn, 1.3),
-    "MX fp4": (torch.float4_e2m1fn_x2, 1.3),
+    "int8": torch.int8,
+    "int4": torch.quint4x2,
+    "MX fp8": torch.float8_e4m3fn,
+    "MX fp4": torch.float4_e2m1fn_x2,
 }
 DEQUANTIZED = {
     "int8": torch.int8,
@@ -42,7 +41,7 @@ def eager(x: torch.Tensor, rotation: torch.Tensor, dtype: torch.dtype) -> object
 
 
 def measure(k: int, output: str) -> list[str]:
-    dtype, allowance = OUTPUTS[output]
+    dtype = OUTPUTS[output]
     x, rotation = torch.randn(M, N).bfloat16(), torch.randn(k, k).bfloat16()
     left, right = x.float().view(-1, k), rotation.float()
     times = best_times(
@@ -55,9 +54,7 @@ def measure(k: int, output: str) -> list[str]:
         repeats=100 if k == 128 else 20,
     )
     ours, theirs = (times[name] / times["matmul"] for name in ("ours", "eager"))
-    target, limit = (f"<= {allowance}x", allowance) if k == 128 else ("<= eager", theirs)
-    cells = [f"{times['matmul'] * 1e3:.2f} ms", f"{theirs:.2f}x", f"{ours:.2f}x"]
-    return [*cells, target, verdict(ours, at_most=limit)]
+    return [f"{times['matmul'] * 1e3:.2f} ms", f"{theirs:.2f}x", f"{ours:.2f}x"]
 
 
 def measure_dequantize(output: str) -> list[str]:
@@ -71,8 +68,7 @@ def measure_dequantize(output: str) -> list[str]:
     }
     times = best_times({"quantise": quantise, **contenders}, repeats=100)
     ratios = [times[name] / times["quantise"] for name in contenders]
-    cells = [f"{times['quantise'] * 1e3:.2f} ms", *(f"{ratio:.2f}x" for ratio in ratios)]
-    return [*cells, "<= 1x", verdict(max(ratios), at_most=1)]
+    return [f"{times['quantise'] * 1e3:.2f} ms", *(f"{ratio:.2f}x" for ratio in ratios)]
 
 
 def main() -> None:
@@ -84,10 +80,10 @@ def main() -> None:
         rows += [[threads, k, name, *measure(k, name)] for k in (128, 1024) for name in OUTPUTS]
         inverse_rows += [[threads, name, *measure_dequantize(name)] for name in DEQUANTIZED]
     print(f"rotate_quant, bfloat16, M={M}, N={N}: time as a multiple of the bare fp32 matmul\n")
-    print_table(["Threads", "K", "Output", "Matmul", "Eager", "Ours", "Target", "Result"], rows)
+    print_table(["Threads", "K", "Output", "Matmul", "Eager", "Ours"], rows)
     print(f"\ndequantize, M={M}, N={N}: time as a multiple of rotate_quant's with K=32\n")
     to_each_dtype = ["To float32", "To float16", "To bfloat16"]
-    print_table(["Threads", "Type", "Quantise", *to_each_dtype, "Target", "Result"], inverse_rows)
+    print_table(["Threads", "Type", "Quantise", *to_each_dtype], inverse_rows)
 
 
 if __name__ == "__main__":

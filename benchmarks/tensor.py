@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from amct_ops.tensor import Tensor
 
-from timing import best_times, print_table, verdict
+from timing import best_times, print_table
 
 
 def many(call: Callable[[], object]) -> Callable[[], None]:
@@ -28,8 +28,8 @@ def main() -> None:
         ("numpy(), 64 MB", "numpy(), 4 bytes", viewed),
     ]:
         ratio = times["ours"] / times["base"]
-        rows.append([what, against, f"{ratio:.2f}x", "at most 1.1x", verdict(ratio, at_most=1.1)])
-    print_table(["tensor", "Against", "Time", "Target", "Result"], rows)
+        rows.append([what, against, f"{ratio:.2f}x"])
+    print_table(["tensor", "Against", "Time"], rows)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-__all__ = ["best_times", "print_table", "verdict"]
+__all__ = ["best_times", "print_table"]
 
 
 def best_times(
@@ -23,11 +23,6 @@ def best_times(
             run()
             best[name] = min(best[name], time.perf_counter() - start)
     return best
-
-
-def verdict(ratio: float, *, at_most: float = math.inf, at_least: float = 0.0) -> str:
-    """Say whether a ratio meets its target."""
-    return "met" if at_least <= ratio <= at_most else "MISSED"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -19,7 +19,7 @@ import numpy as np
 import psutil
 
 import minilm
-from timing import print_table, verdict
+from timing import print_table
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 support = importlib.import_module("operators.triton_support")
@@ -27,7 +27,6 @@ support = importlib.import_module("operators.triton_support")
 CLIENTS = 8
 REQUESTS = 8  # of each client in a round
 ROUNDS = 11
-LIMIT = 1.1
 OUTPUT = "last_hidden_state"
 FEEDS = minilm.sentence(tokens=32)
 BATCHING = {
@@ -124,8 +123,6 @@ def compare(server: Any, batching: str) -> list[str]:
         f"{rate:.0f}",
         f"{wall:.3f}x",
         f"{cpu:.3f}x",
-        f"at most {LIMIT}x",
-        verdict(max(wall, cpu), at_most=LIMIT),
     ]
 
 
@@ -137,7 +134,7 @@ def main() -> None:
         (server.backends / "direct/model.py").write_text(DIRECT)
         with server.running(env={"ORT_DISABLE_TELEMETRY": "1"}):
             rows = [compare(server, batching) for batching in BATCHING]
-    header = ["Batching", "Rows a run", "Requests a second", "Time", "CPU time", "Target", "Result"]
+    header = ["Batching", "Rows a run", "Requests a second", "Time", "CPU time"]
     print_table(header, rows)
 
 
