@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 import sysconfig
@@ -11,8 +12,10 @@ import pytest
 
 from amct_build.system.elf import read_binary
 from trees import (
+    REPOSITORY,
     codes,
     empty_environment,
+    git,
     library,
     returning,
     run,
@@ -78,6 +81,26 @@ def test_import_takes_the_build_for_its_chip_and_its_torch(tree, with_torch, tmp
     assert tree.last["sha256"] == first
     assert len(tree.json("list", *args)["operators"]) == 8
     assert len(tree.json("clean", "--soc", "cpu")["removed"]) == 4
+
+
+def test_page_on_releasing_can_be_followed(tree, with_torch):
+    for name, version in (("env27", "2.7.1"), ("env29", "2.9.0")):
+        (tree / name).symlink_to(with_torch(version).parents[1])
+    tree.write("README.md", "Operators.")
+    tree.write("pyproject.toml", '[project]\nname="amct_ops"\nversion="0"\nreadme="README.md"')
+    git(tree.root, "init")
+    git(tree.root, "commit", "--allow-empty", "--message", "Start")
+
+    page = (REPOSITORY / "docs/releasing.md").read_text()
+    commands = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
+    without_upload = commands.replace("twine upload", "ls")
+    shown = run(["bash", "-euc", without_upload], cwd=tree.root, env=tree.env).stdout
+    assert "PASSED" in shown
+
+    platform = re.compile(r"manylinux_\w+")  # depends on this machine
+    written = {platform.sub("", f"dist/{path.name}") for path in (tree / "dist").iterdir()}
+    assert written == set(re.findall(r"^dist/.*", platform.sub("", page), re.MULTILINE))
+    assert requirements(tree) == ["torch>=2.7,<2.10,!=2.8.*"]
 
 
 def test_environments_that_give_the_same_files_share_them(tree, with_torch):
