@@ -182,6 +182,7 @@ def test_folder_of_unrelated_projects_is_no_tree(empty):
     error = empty.fails()
     for words in ("<op>/CMakeLists.txt", "<op>/python/<pkg>/", "ops_build new", "--bundled"):
         assert words in error
+    assert "if zlib is one, add zlib/python/<pkg>/" in error
     assert [path.name for path in empty.root.iterdir()] == ["zlib"]
     empty.write("ops_init.py", "")
     (empty / "zlib/CMakeLists.txt").unlink()

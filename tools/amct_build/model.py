@@ -144,11 +144,17 @@ class Python(NamedTuple):
     include: str
     search_path: tuple[str, ...]
     frameworks: Mapping[str, Distribution]  # torch and torch_npu, where installed
-    environment: str = ""  # its name, such as cp311-torch2.13, if the wheel is for several
+    environment: str = ""  # its `versions`, if the wheel is for several
 
     @property
     def minor(self) -> str:
         return self.version.rpartition(".")[0]
+
+    @property
+    def versions(self) -> str:
+        """Those that a build depends on, as in cp311-torch2.13."""
+        frameworks = [f"{name}{found.minor}" for name, found in self.frameworks.items()]
+        return "-".join([self.tag.split("-")[1], *frameworks])
 
 
 class Toolkit(NamedTuple):

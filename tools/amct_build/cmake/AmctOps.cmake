@@ -175,15 +175,22 @@ function(_amct_use_torch target torch stable_abi)
   target_link_libraries(${target} PRIVATE "${torch}/lib/libtorch_cpu.so" "${torch}/lib/libc10.so")
 endfunction()
 
+# Such as 2.13.0, or empty if it cannot be told.
+function(_amct_torch_version torch out)
+  _amct_read("${torch}/version.py" text)
+  string(REGEX MATCH "__version__ = .([0-9]+\\.[0-9]+\\.[0-9]+)" line "${text}")
+  set(${out} "${CMAKE_MATCH_1}" PARENT_SCOPE)
+endfunction()
+
 function(_amct_use_stable_abi target torch version)
   # Before 2.10, torch's headers cannot be told which version to keep to.
   if(NOT version MATCHES "^([0-9]+)\\.([0-9]+)$" OR version VERSION_LESS 2.10)
     message(FATAL_ERROR "STABLE_ABI takes a version of torch, 2.10 or later, and not '${version}'.")
   endif()
   math(EXPR number "(${CMAKE_MATCH_1} << 56) | (${CMAKE_MATCH_2} << 48)" OUTPUT_FORMAT HEXADECIMAL)
-  _amct_read("${torch}/version.py" text)
-  if(text MATCHES "__version__ = .([0-9]+\\.[0-9]+)" AND CMAKE_MATCH_1 VERSION_LESS version)
-    message(FATAL_ERROR "STABLE_ABI ${version} needs that torch or a later one, not ${CMAKE_MATCH_1}.")
+  _amct_torch_version("${torch}" installed)
+  if(installed AND installed VERSION_LESS version)
+    message(FATAL_ERROR "STABLE_ABI ${version} needs that torch or a later one, not ${installed}.")
   endif()
   target_compile_definitions(${target} PRIVATE
     TORCH_TARGET_VERSION=${number} "AMCT_STABLE_ABI=\"${version}\"")
@@ -252,9 +259,9 @@ endfunction()
 
 function(_amct_use_torch_npu target torch)
   set(requirement torch-npu)
-  _amct_read("${torch}/version.py" version)
-  if(version MATCHES "__version__ = .([0-9]+\\.[0-9]+\\.[0-9]+)")
-    set(requirement "torch-npu==${CMAKE_MATCH_1}.*")
+  _amct_torch_version("${torch}" version)
+  if(version)
+    set(requirement "torch-npu==${version}.*")
   endif()
   amct_find_python_package(torch_npu torch_npu PIP "${requirement}")
   target_include_directories(${target} SYSTEM PRIVATE

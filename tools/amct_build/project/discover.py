@@ -126,12 +126,12 @@ def find_operator(tree: Tree, word: str) -> Operator:
 def _no_operators(folder: Path) -> TreeError:
     if os.path.isfile(folder / "CMakeLists.txt"):
         return table_to_start_from(folder)
-    return TreeError(
-        "found no operators; a tree of them looks like this:",
-        output=_LAYOUT,
-        where=folder,
-        fix="start one with `ops_build new NAME`, or build the tool's own with --bundled",
-    )
+    fix = "start one with `ops_build new NAME`, or build the tool's own with --bundled"
+    projects = [sub.name for sub in _subfolders(folder) if os.path.isfile(sub / "CMakeLists.txt")]
+    if projects:
+        fix = f"if {projects[0]} is one, add {projects[0]}/python/<pkg>/; else {fix}"
+    problem = "found no operators; a tree of them looks like this:"
+    return TreeError(problem, output=_LAYOUT, where=folder, fix=fix)
 
 
 def _subfolders(folder: Path) -> list[Path]:

@@ -63,8 +63,7 @@ def find_pythons(choices: Sequence[str]) -> tuple[Python, ...]:
         return (find_python(choices[0] if choices else None),)
     named: dict[str, Python] = {}
     for python in map(find_python, choices):
-        versions = [f"{name}{found.minor}" for name, found in python.frameworks.items()]
-        name = "-".join([python.tag.split("-")[1], *versions])
+        name = python.versions
         if name in named:
             problem = f"{named[name].executable} and {python.executable} are both {name}"
             raise SettingsError(problem, fix="give --python one of them: no import could choose")

@@ -20,10 +20,8 @@ _RECORD = ".record"
 
 def folder_for(tree: Tree, jobs: Sequence[Job]) -> Path:
     """For an install of what these jobs built."""
-    python = jobs[0].toolchain.python
-    versions = [f"{name}{found.minor}" for name, found in python.frameworks.items()]
-    words = ["+".join(_socs(jobs)), python.tag.split("-")[1], *versions]
-    return tree.staging / EDITABLE / "-".join(words)
+    socs = "+".join(_socs(jobs))
+    return tree.staging / EDITABLE / f"{socs}-{jobs[0].toolchain.python.versions}"
 
 
 def create(tree: Tree, jobs: Sequence[Job], contents: Contents) -> None:
