@@ -2,6 +2,7 @@
 
 import os
 import stat
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -38,6 +39,7 @@ class DigestCache:
             kept[1] if isinstance(kept, list) and kept[0] == _FORMAT else {}
         )
         self._used: set[str] = set()
+        self._hashing: dict[str, threading.Lock] = {}
         self._dirty = False
 
     def digest(self, path: Path | str, *, ours: bool = False) -> str:
@@ -53,17 +55,25 @@ class DigestCache:
         """`digest`, for a caller that has just asked for the file's status."""
         self._used.add(name)
         mark = signature(status)
-        known: str = self._known.get(name, "")
-        if known[_DIGEST_LENGTH:] == mark:
-            return known[:_DIGEST_LENGTH]
+        if known := self._recall(name, mark):
+            return known
         if not stat.S_ISREG(status.st_mode):
             return FOLDER if stat.S_ISDIR(status.st_mode) else ABSENT
+        # Builds that end together all ask for torch's large libraries. One of them hashes each.
+        with self._hashing.setdefault(name, threading.Lock()):
+            return self._recall(name, mark) or self._hash(name, status, ours=ours)
+
+    def _recall(self, name: str, mark: str) -> str:
+        known: str = self._known.get(name, "")
+        return known[:_DIGEST_LENGTH] if known[_DIGEST_LENGTH:] == mark else ""
+
+    def _hash(self, name: str, status: os.stat_result, *, ours: bool) -> str:
         # A second write within the clock tick of the first would leave the same signature.
         tick = _TICK_NS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
         settled = time.time_ns() - status.st_ctime_ns > tick
         digest = files.hash_file(name)
         if settled or ours:
-            self._known[name] = digest + mark
+            self._known[name] = digest + signature(status)
             self._dirty = True
         return digest
 

@@ -81,8 +81,9 @@ def _watched(
         ending, unlogged = _set_up(space, options, runner)
     elif options.is_in_view:
         script_compat.lay_out_view(job, context.tree)
-    offers = [] if ending else precompiler.offer(space, options, is_continued=kept is not None)
-    done, doing = ending or _build(space, options, runner)
+    with runner.hashing_ahead(watch):
+        offers = [] if ending else precompiler.offer(space, options, is_continued=kept is not None)
+        done, doing = ending or _build(space, options, runner)
     watch.remove_byte_code()
 
     has_doubtful_header = may_have_failed_by(offers, done)

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..cache.areas import Areas
+from ..cache.areas import Area, Areas
 from ..cache.caches import Caches
 from ..cache.watch import Watch
 from ..errors import BuildError, ToolchainError
 from ..model import Job, Report, Toolchain, Tree
 from ..settings import Settings
 from ..system import debug, files, process
-from ..system.jobserver import JobServer
+from ..system.jobserver import JobServer, Task
 from ..system.lock import tag_of
 from ..system.safe_paths import cmake_safe
 from ..system.shims import path_with_shims
@@ -49,6 +49,7 @@ class Runner:
         self.stopped = threading.Event()
         self.detections: set[str] = set()  # of compilers, which are known to hold in this run
         self.on_waiting: Callable[[], None] = lambda: None
+        self.have_all_started = False  # then a core is likely to be idle
         self._server = server
         self._seconds: dict[Path, float] = {}
         self._turns: dict[object, threading.Lock] = {}
@@ -70,6 +71,21 @@ class Runner:
             yield
         finally:
             turn.release()
+
+    @contextlib.contextmanager
+    def hashing_ahead(self, watch: Watch) -> Iterator[None]:
+        """Let an idle core hash what was read so far. After `import torch`, that takes a second."""
+
+        def hash_all() -> None:
+            for path in paths:
+                with contextlib.suppress(OSError):
+                    self.context.caches.digests.digest(path)
+
+        paths = [path for path in watch.read if watch.areas[path] is Area.INSTALLED]
+        task = Task(hash_all) if self.have_all_started else None
+        yield
+        if task:
+            task.result()
 
     def seconds(self, job: Job) -> float:
         """How long the job's commands have run, less their waits for a token."""

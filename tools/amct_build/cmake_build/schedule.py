@@ -91,6 +91,7 @@ class _Schedule:
                     index = queue.popleft()
                 except IndexError:
                     return
+                self._runner.have_all_started = not queue
                 self._jobs[index] = self._build(index, afresh=afresh)
                 if not stopped.is_set():
                     self._runner.context.report(Progress(self._jobs[index], "done"))

@@ -4,6 +4,7 @@ GCC never checks that the headers in it are unchanged, and a compile that uses i
 them. So its facts are checked here, and they become facts of each build that it is offered to.
 """
 
+import contextlib
 import json
 import os
 import re
@@ -132,10 +133,12 @@ def make_entry(recipe: Recipe, space: Workspace, runner: Runner) -> None:
             digest = observer.digests.digest(entry.path(_BINARY), ours=True)
             entry = entry._replace(digests={**entry.digests, _BINARY: digest})
         kept = context.caches.store.add(with_facts(entry, {}, facts, observer), link=True)
-        if kept and _BINARY in kept.digests:  # spares hashing it again
-            observer.digests.note(kept.path(_BINARY), kept.digests[_BINARY])
     finally:
         files.remove(entry.folder)
+    # This spares hashing it again. It comes last, as removing the other link changed its ctime.
+    if kept and _BINARY in kept.digests:
+        with contextlib.suppress(OSError):  # another process may have trimmed the cache
+            observer.digests.note(kept.path(_BINARY), kept.digests[_BINARY])
 
 
 def _names_looked_for(watch: Watch, probes: Sequence[Path]) -> list[str]:
