@@ -106,10 +106,14 @@ class Observer:
     def changed(self, facts: Facts) -> list[str]:
         """The facts that no longer hold."""
         seen = self._seen
-        for fact in facts.keys() - seen.keys():
-            seen[fact] = self.look_up(fact)
-        differing = [fact for fact, value in facts.items() if seen[fact] != value]
-        return [cause for fact in differing for cause in self._causes(fact, facts[fact])]
+        changes = []
+        # In their own order, which is by folder: the kernel then finds each path faster.
+        for fact, value in facts.items():
+            if fact not in seen:
+                seen[fact] = self.look_up(fact)
+            if seen[fact] != value:
+                changes += self._causes(fact, value)
+        return changes
 
     def _causes(self, fact: str, old: str) -> list[str]:
         kind, _, subject = fact.partition(":")

@@ -14,16 +14,17 @@ from pathlib import Path
 
 from ..model import Entry, Facts
 from ..system import debug, files
-from .digests import ABSENT, DigestCache
+from .digests import DigestCache
 from .inputs import UNSETTLED, Observer, describe, differences
 from .relocation import other_readings
 
-_FORMAT = 3
+_FORMAT = 4
 _RECORD = "entry"
-# Most facts are on installed files, and the same for many operators. In files of their own, they
-# are read and checked once for all the entries that have those files' digests. What is absent lies
-# apart, since CMake looks among its modules for one that is named after the project.
-_COMMON_FACTS = ("present-facts", "absent-facts")
+# Most facts are on installed files, and the same for many operators. In a file of their own, they
+# are read and checked once for all the entries that have that file's digest.
+_COMMON_FACTS = "common-facts"
+# CMake looks among its modules for <project>Compatibility.cmake, so no two operators share that.
+_NAMED_AFTER_PROJECT = "Compatibility.cmake"
 _DRAFT_LIFE_SECONDS = 24 * 3600
 _KEY_FOLDER = re.compile("[0-9a-f]{64}")  # a SHA-256
 
@@ -50,12 +51,16 @@ def with_files(entry: Entry, contents: Mapping[str, bytes], digests: DigestCache
 
 
 def with_facts(entry: Entry, users: Facts, common: Facts, observer: Observer) -> Entry:
-    unsettled = {fact: value for fact, value in common.items() if value == UNSETTLED}
-    present = {fact: value for fact, value in common.items() if value != ABSENT}
-    absent = {fact: value for fact, value in common.items() if value == ABSENT}
-    packed = (zlib.compress(json.dumps(facts).encode(), 1) for facts in (present, absent))
-    entry = with_files(entry, dict(zip(_COMMON_FACTS, packed, strict=True)), observer.digests)
-    return entry._replace(reads={**users, **unsettled}, tree=observer.roots.folders["tree"])
+    own = dict(users)
+    shared = {}
+    for fact, value in common.items():
+        if value == UNSETTLED or fact.endswith(_NAMED_AFTER_PROJECT):
+            own[fact] = value
+        else:
+            shared[fact] = value
+    packed = zlib.compress(json.dumps(shared).encode(), 1)
+    entry = with_files(entry, {_COMMON_FACTS: packed}, observer.digests)
+    return entry._replace(reads=own, tree=observer.roots.folders["tree"])
 
 
 def changes_since(entry: Entry, key: Facts, observer: Observer) -> list[str]:
@@ -63,25 +68,20 @@ def changes_since(entry: Entry, key: Facts, observer: Observer) -> list[str]:
     changes = [] if entry.key == key else differences(entry.key, key)
     changes += observer.changed(entry.reads)
     changes = changes or other_readings(entry.reads, entry.tree, observer)
-    for part in _COMMON_FACTS:
-        changes = changes or _common_changes(entry, part, observer)
+    changes = changes or _common_changes(entry, observer)
     return list(dict.fromkeys(changes))
 
 
-def common_facts(entry: Entry) -> dict[str, str]:
-    return {fact: value for part in _COMMON_FACTS for fact, value in _unpack(entry, part).items()}
-
-
-def _unpack(entry: Entry, part: str) -> Facts:
-    facts: Facts = json.loads(zlib.decompress(entry.path(part).read_bytes()))
+def common_facts(entry: Entry) -> Facts:
+    facts: Facts = json.loads(zlib.decompress(entry.path(_COMMON_FACTS).read_bytes()))
     return facts
 
 
-def _common_changes(entry: Entry, part: str, observer: Observer) -> list[str]:
-    digest = entry.digests[part]
+def _common_changes(entry: Entry, observer: Observer) -> list[str]:
+    digest = entry.digests[_COMMON_FACTS]
     if digest not in observer.changes_by_digest:
         try:
-            facts = _unpack(entry, part)
+            facts = common_facts(entry)
         except (OSError, zlib.error):  # zlib has a checksum of its own
             return ["tool:its last result"]
         observer.changes_by_digest[digest] = observer.changed(facts)
@@ -162,7 +162,7 @@ class Store:
         is_fit = not entry.uncacheable_reason and UNSETTLED not in entry.reads.values()
         if not is_fit or _size(entry.folder) > self._limit:
             return None
-        facts = [entry.reads, *(entry.digests[part] for part in _COMMON_FACTS)]
+        facts = [entry.reads, entry.digests[_COMMON_FACTS]]
         home = self._entries / files.hash_value(entry.key) / files.hash_value(facts)
         draft = self._new_draft()
         try:
