@@ -73,8 +73,9 @@ class Bench:
 
     def edit(self, path: Path) -> None:
         """Make an edit that changes the compiled code, and that no cache has seen."""
+        declaration = "int " if path.suffix == ".cpp" else ""
         with path.open("a") as stream:
-            stream.write(f"{'int ' * (path.suffix == '.cpp')}edit{next(self._edits)} = 1;\n")
+            stream.write(f"{declaration}edit{next(self._edits)} = 1;\n")
 
     def scenarios(
         self, write: Callable[[Path], Path], build: Callable[[Path, str], object]

@@ -80,9 +80,7 @@ class Sample(NamedTuple):
         _write(root / "ops_init.py", "")
         for name in self.names:
             cmake = f"cmake_minimum_required(VERSION 3.18)\nproject({name} CXX)\n"
-            _write(
-                root / name / "CMakeLists.txt", cmake + FIND_TORCH * self.aten + self._target(name)
-            )
+            _write(root / name / "CMakeLists.txt", cmake + self._find_torch + self._target(name))
             _write(root / name / "op.cpp", (ATEN if self.aten else TINY).replace("NAME", name))
             _write(root / name / "python" / name / "__init__.py", "")
         return root
@@ -92,7 +90,7 @@ class Sample(NamedTuple):
         self.write(root)
         (root / "setup.py").unlink()
         _write(root / "pyproject.toml", ROOT_PROJECT)
-        lines = ["cmake_minimum_required(VERSION 3.18)\nproject(all CXX)\n", FIND_TORCH * self.aten]
+        lines = ["cmake_minimum_required(VERSION 3.18)\nproject(all CXX)\n", self._find_torch]
         for name in self.names:
             _write(root / name / "CMakeLists.txt", self._target(name))
             lines += [
@@ -128,9 +126,15 @@ class Sample(NamedTuple):
             for path in root.glob("*/python/*/*"):
                 archive.write(path, path.relative_to(root))
 
+    @property
+    def _find_torch(self) -> str:
+        return FIND_TORCH if self.aten else ""
+
     def _target(self, name: str) -> str:
-        link = f"target_link_libraries({name} ${{TORCH_LIBRARIES}})\n"
-        return f"add_library({name} SHARED op.cpp)\n" + link * self.aten
+        cmake = f"add_library({name} SHARED op.cpp)\n"
+        if self.aten:
+            cmake += f"target_link_libraries({name} ${{TORCH_LIBRARIES}})\n"
+        return cmake
 
 
 def write_nested_project(root: Path) -> Path:

@@ -230,9 +230,8 @@ class Conclusions:
         path = fact.partition(":")[2]
         value = self._observer.look_up(fact)
         now = state_now(path)
-        if (
-            path in self._watch.touched
-        ):  # as by chmod, so only its size and its inode can be compared
+        if path in self._watch.touched:
+            # As by chmod, so only its size and its inode can be compared.
             is_same = now[1:].split()[::3] == state[1:].split()[::3]
         else:
             is_same = now == state and not self._may_hide_an_edit(state)

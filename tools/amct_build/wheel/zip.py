@@ -44,9 +44,9 @@ def write_wheel(
     Gives each one's span by its digest. Those of an earlier call spare compressing them again.
     """
     when = time.gmtime(timestamp())
-    stamp = (
-        when[3] << 11 | when[4] << 5 | when[5] // 2,
-        (when[0] - 1980) << 9 | when[1] << 5 | when[2],
+    stamp = (  # the time and the date, as MS-DOS packs them
+        when.tm_hour << 11 | when.tm_min << 5 | when.tm_sec // 2,
+        (when.tm_year - 1980) << 9 | when.tm_mon << 5 | when.tm_mday,
     )
     spans, directory = {}, []
     with path.open("wb") as out:
@@ -81,13 +81,15 @@ def _record(members: Sequence[Member]) -> Member:
     name = members[-1].name.partition("/")[0] + "/RECORD"
     rows = []
     for member in members:
-        quoted = (
-            '"{}"'.format(member.name.replace('"', '""'))
-            if {",", '"'} & set(member.name)
-            else member.name
-        )
-        rows.append(f"{quoted},{record_hash(member.digest)},{member.size}\n")
+        rows.append(f"{_for_csv(member.name)},{record_hash(member.digest)},{member.size}\n")
     return Member.of(name, "".join([*rows, f"{name},,\n"]).encode())
+
+
+def _for_csv(text: str) -> str:
+    if "," not in text and '"' not in text:
+        return text
+    doubled = text.replace('"', '""')
+    return f'"{doubled}"'
 
 
 def _pieces(member: Member) -> Iterator[bytes]:
@@ -101,7 +103,9 @@ def _pieces(member: Member) -> Iterator[bytes]:
 def _compress(member: Member, out: IO[bytes]) -> int:
     from isal import isal_zlib
 
-    deflater, crc, digest = isal_zlib.compressobj(_LEVEL, wbits=-15), 0, hashlib.sha256()
+    deflater = isal_zlib.compressobj(_LEVEL, wbits=-15)
+    crc = 0
+    digest = hashlib.sha256()
     for piece in _pieces(member):
         crc = isal_zlib.crc32(piece, crc)
         digest.update(piece)
@@ -128,14 +132,19 @@ def _headers(
     member: Member, name: bytes, stamp: tuple[int, int], start: int, span: Span
 ) -> tuple[bytes, bytes]:
     """A member's local header, and its entry in the central directory."""
-    large = max(member.size, start) >= _ZIP64_FROM
-    sizes = (_FULL, _FULL) if large else (span.length, member.size)
-    version = 45 if large else 20
+    version = 20
+    sizes = (span.length, member.size)
+    offset = start
+    local = central = b""  # the extra fields
+    if max(member.size, start) >= _ZIP64_FROM:
+        version = 45
+        sizes = (_FULL, _FULL)
+        offset = _FULL
+        local = struct.pack("<2H2Q", 1, 16, member.size, span.length)
+        central = struct.pack("<2H3Q", 1, 24, member.size, span.length, start)
     shared = struct.pack("<5H3LH", version, _UTF8, _DEFLATE, *stamp, span.crc, *sizes, len(name))
-    local = struct.pack("<2H2Q", 1, 16, member.size, span.length) * large
-    central = struct.pack("<2H3Q", 1, 24, member.size, span.length, start) * large
     mode = 0o100755 if member.executable else 0o100644
-    place = struct.pack("<4H2L", len(central), 0, 0, 0, mode << 16, _FULL if large else start)
+    place = struct.pack("<4H2L", len(central), 0, 0, 0, mode << 16, offset)
     return (
         b"PK\3\4" + shared + struct.pack("<H", len(local)) + name + local,
         b"PK\1\2" + bytes([version, 3]) + shared + place + name + central,
