@@ -143,12 +143,13 @@ class Store:
     def lend(self, key: Facts, observer: Observer) -> Entry | None:
         """An entry that is too large to copy, checked where it lies. It may go at any time."""
         entry = self.find(key, observer)
-        if entry and not is_whole(entry, observer.digests):
+        if not entry:
+            return None
+        if not is_whole(entry, observer.digests):
             self._drop(entry.folder)
             return None
-        if entry:
-            with contextlib.suppress(OSError):
-                os.utime(entry.folder)
+        with contextlib.suppress(OSError):
+            os.utime(entry.folder)
         return entry
 
     def has_room(self, size: int) -> bool:

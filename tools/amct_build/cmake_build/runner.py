@@ -75,17 +75,18 @@ class Runner:
     @contextlib.contextmanager
     def hashing_ahead(self, watch: Watch) -> Iterator[None]:
         """Let an idle core hash what was read so far. After `import torch`, that takes a second."""
-
-        def hash_all() -> None:
-            for path in paths:
-                with contextlib.suppress(OSError):
-                    self.context.caches.digests.digest(path)
-
+        if not self.have_all_started:
+            yield
+            return
         paths = [path for path in watch.read if watch.areas[path] is Area.INSTALLED]
-        task = Task(hash_all) if self.have_all_started else None
+        task = Task(lambda: self._hash(paths))
         yield
-        if task:
-            task.result()
+        task.result()
+
+    def _hash(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            with contextlib.suppress(OSError):
+                self.context.caches.digests.digest(path)
 
     def seconds(self, job: Job) -> float:
         """How long the job's commands have run, less their waits for a token."""

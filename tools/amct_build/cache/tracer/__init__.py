@@ -25,7 +25,7 @@ class Tracer:
         self._preparing = threading.Lock()
         self._program: Path | None = None
         self._is_prepared = False
-        self._has_tried_library = False
+        self._library: Path | None = None
 
     def program(self) -> Path | None:
         """The tracer, or None if it cannot run here. `on_problem` is told why, once."""
@@ -37,13 +37,18 @@ class Tracer:
 
     def library_for_gcc(self) -> Path | None:
         """A library to preload into GCC, which spares it most of its stops in the tracer."""
+        with self._preparing:
+            if not self._library:
+                self._library = self._prepare_library()
+        return self._library if self._library.exists() else None
+
+    def _prepare_library(self) -> Path:
+        """Its path. Nothing is there if it does not compile."""
         source = _FOR_GCC.read_bytes()
         library = self._folder / f"realpath-{files.hash_value(source.hex())[:16]}.so"
-        with self._preparing:
-            if not self._has_tried_library and not library.exists():
-                self._compile(source, library, "-shared", "-fPIC", "-ldl")
-            self._has_tried_library = True
-        return library if library.exists() else None
+        if not library.exists():
+            self._compile(source, library, "-shared", "-fPIC", "-ldl")
+        return library
 
     def _prepare(self) -> Path | None:
         source = b"".join(path.read_bytes() for path in sorted(SOURCES.glob("*.c")))
