@@ -7,6 +7,7 @@ import zipfile
 import pytest
 
 from amct_build.model import Member
+from amct_build.system import files
 from amct_build.wheel import zip as archive
 from trees import SETUP_PY, returning, run
 
@@ -52,6 +53,50 @@ def test_folders_in_a_runpath_make_no_difference(solo, tmp_path, flags, generato
     other = solo.checkout(tmp_path / "a/much/longer/path/to/the-tree")
     other.build("--clean")
     assert other.last["sha256"] == solo.last["sha256"]
+
+
+# Left to itself, isal compresses this text in three other ways, each at one address in 8,192.
+AT_MANY_ADDRESSES = """
+import io
+from amct_build.model import Member
+from amct_build.wheel.zip import _compress
+
+member = Member.of("a", b"abcdefghijkl, cdefghijkl; bcdefgh: abcdefg." + bytes(range(256)))
+fillings = []
+for _ in range(1500):
+    out = io.BytesIO()
+    _compress(member, out)
+    print(out.getvalue().hex())
+    fillings.append(bytes(66_000))  # the next compressor lies after this
+"""
+
+
+def test_addresses_in_memory_make_no_difference():
+    outputs = [run([sys.executable, "-c", AT_MANY_ADDRESSES]).stdout for _ in range(8)]
+    assert len(set("".join(outputs).split())) == 1
+
+
+def test_wheel_that_was_compressed_by_another_method_is_not_built_upon(solo):
+    solo.build()
+    record = solo.root / "build/.ops_build/packed"
+    last = files.read_record(record)
+    del last["method"]
+    last["spans"] = dict.fromkeys(last["spans"], (0, 4, 0))
+    files.write_record(record, last)
+    solo.append("a/python/a/__init__.py", "edited = True")
+    solo.build()
+    assert zipfile.ZipFile(solo.last["wheel"]).testzip() is None
+
+
+@pytest.mark.parametrize("size", [0, 1, 2, 17, files.CHUNK + 1])
+def test_members_of_any_size_unpack(tmp_path, size):
+    data = (b"abc" * size)[:size]
+    path = tmp_path / "a"
+    path.write_bytes(data)
+    members = [Member.of("bytes", data), Member.of("file", data)._replace(content=path)]
+    archive.write_wheel(tmp_path / "x.whl", members)
+    with zipfile.ZipFile(tmp_path / "x.whl") as wheel:
+        assert wheel.read("bytes") == wheel.read("file") == data
 
 
 def test_source_date_epoch_is_honoured(tree):

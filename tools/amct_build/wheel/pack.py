@@ -16,7 +16,7 @@ from ..model import COMPILE_COMMANDS, Contents, Member, Tree, Variant, Wheel
 from ..system import files, signals
 from ..system.atomic import put_in_place
 from ..system.clock import timestamp
-from .zip import Span, write_wheel
+from .zip import METHOD, Span, write_wheel
 
 Drafts = dict[Path, Path]  # by the path that each is to take
 EDITABLE = ".editable"  # in staging/; see editable.py
@@ -144,7 +144,8 @@ def _draft_wheel(
 ) -> tuple[Drafts, dict[str, Any]]:
     """A draft unless the last wheel is this one, and what to remember of it."""
     identity = files.hash_value([timestamp(), *((m.name, m.digest, m.executable) for m in members)])
-    old = Path(last["wheel"]) if last and digests.digest(last["wheel"]) == last["sha256"] else None
+    is_usable = last.get("method") == METHOD and digests.digest(last["wheel"]) == last["sha256"]
+    old = Path(last["wheel"]) if is_usable else None
     if old == wheel and last["identity"] == identity:
         return {}, last
     draft = files.fresh_folder(scratch) / wheel.name
@@ -152,7 +153,7 @@ def _draft_wheel(
     with file_errors(draft):
         spans = write_wheel(draft, members, old, reusable)
     packed = {"wheel": str(wheel), "sha256": files.hash_file(draft), "identity": identity}
-    return {wheel: draft}, {**packed, "spans": spans}
+    return {wheel: draft}, {**packed, "method": METHOD, "spans": spans}
 
 
 def _draft_debug_archive(

@@ -6,6 +6,7 @@ member that is already compressed. So the format is written here.
 
 import base64
 import hashlib
+import itertools
 import os
 import struct
 import time
@@ -17,6 +18,8 @@ from ..errors import TreeError
 from ..model import Member
 from ..system import files
 from ..system.clock import timestamp
+
+METHOD = 2  # raise it when the same member is compressed into other bytes
 
 _LEVEL = 1  # level 3 gives other bytes on other processors
 _FULL = 0xFFFFFFFF
@@ -103,10 +106,16 @@ def _pieces(member: Member) -> Iterator[bytes]:
 def _compress(member: Member, out: IO[bytes]) -> int:
     from isal import isal_zlib
 
-    deflater = isal_zlib.compressobj(_LEVEL, wbits=-15)
-    crc = 0
-    digest = hashlib.sha256()
-    for piece in _pieces(member):
+    pieces = _pieces(member)
+    first_piece = next(pieces, b"")
+    # At a stream's first byte, isal hashes an address by mistake. One file in a few thousand then
+    # gets other bytes in each run. So that byte is stored as it is, and isal goes on after it.
+    head = first_piece[:1]
+    out.write(_stored_block(head))
+    deflater = isal_zlib.compressobj(_LEVEL, wbits=-15, zdict=head)
+    crc = isal_zlib.crc32(head)
+    digest = hashlib.sha256(head)
+    for piece in itertools.chain([first_piece[1:]], pieces):
         crc = isal_zlib.crc32(piece, crc)
         digest.update(piece)
         out.write(deflater.compress(piece))
@@ -118,6 +127,11 @@ def _compress(member: Member, out: IO[bytes]) -> int:
             fix="build again",
         )
     return crc
+
+
+def _stored_block(data: bytes) -> bytes:
+    """A block of deflate's that is not compressed, and not the last."""
+    return struct.pack("<B2H", 0, len(data), len(data) ^ 0xFFFF) + data
 
 
 def _copy_span(old: Path, span: Span, out: IO[bytes]) -> int:
