@@ -13,10 +13,11 @@ NESTED = "add_custom_target(nested ALL COMMAND make -f ${CMAKE_SOURCE_DIR}/Makef
 
 @pytest.fixture
 def events(tree, tmp_path):
-    """The tree with three files an operator, and the log of a compiler that waits for others.
+    """The tree with four slow files an operator, and the log of a compiler that waits for others.
 
     None ends before $TOGETHER have started, so a tool that uses less of the budget fails however
     fast the machine is. The pause after that only gives one too many the time to show.
+    Ninja keeps its tokens while a slot is idle, so one operator must be able to fill the budget.
     """
     log = tree.write(tmp_path / "cache/ops_build/events", "")  # where no build is watched
     body = f"""
@@ -31,8 +32,8 @@ def events(tree, tmp_path):
     """
     tree.env |= {"CC": str(script(tmp_path / "cc", body)), "OPS_BUILD_CCACHE": "0"}
     for name in "abc":
-        tree.add(name, f"target_sources({name} PRIVATE part1.c part2.c part3.c)")
-        for number in "123":
+        tree.add(name, f"target_sources({name} PRIVATE part1.c part2.c part3.c part4.c)")
+        for number in "1234":
             tree.write(f"{name}/part{number}.c", f"int part{number};")
     return log
 
@@ -61,7 +62,7 @@ def test_ninja_make_and_nested_make_share_the_budget(tree, events):
     tree.append("b/CMakeLists.txt", NESTED)
     tree.write("b/Makefile", f"all: 1 2 3\n1 2 3:\n\t$(CC) -c {tree.root}/b/part$@.c\n")
     tree.build("-j", "3", env={"TOGETHER": "3"})
-    assert events.read_text().count("+") == 12
+    assert events.read_text().count("+") == 15
     assert peak(events) == 3
 
 
