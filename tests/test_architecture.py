@@ -2,19 +2,21 @@
 
 import ast
 import sys
+from importlib import import_module
 
 import pytest
 
 from amct_build.cli import COMMANDS, plain_build
 from amct_build.cli.grammar import commands
+from amct_build.regex import regex
 from trees import REPOSITORY
 
 PACKAGE = REPOSITORY / "tools/amct_build"
 SUBJECTS = {"project", "toolchain", "cmake_build", "wheel"}
 # A module may import those in earlier rows only, and its own parts.
 LAYERS = [
-    {"__init__", "errors", "resources", "roots"},
-    {"socs"},
+    {"__init__", "errors", "regex", "resources"},
+    {"roots", "socs"},
     {"settings"},
     {"model"},
     {"system"},
@@ -52,6 +54,15 @@ def test_module_keeps_to_its_layer(path):
             assert name[0] in {parts[0], *below}, name
 
 
+def test_regular_expressions_that_wait_for_their_first_use_all_compile():
+    names = [path.relative_to(PACKAGE.parent).with_suffix("") for path in MODULES]
+    modules = [import_module(".".join(name.parts)) for name in names if "scripts" not in name.parts]
+    values = [value for module in modules for value in vars(module).values()]
+    waiting = [value for value in values if isinstance(value, type(regex("")))]
+    assert waiting
+    assert all(value.pattern for value in waiting)
+
+
 def test_run_time_code_needs_only_the_standard_library():
     paths = [*(REPOSITORY / "amct_ops").glob("*.py"), *(PACKAGE / "resources/scripts").glob("*.py")]
     names = {name[0] for path in paths for name, internal in imports(path, ()) if not internal}
@@ -82,4 +93,5 @@ def test_idle_build_imports_nothing_slow(tree):
         "zipfile",
         "logging",
         "isal",
+        "shutil",
     }

@@ -5,11 +5,11 @@ input. An input that is not now as the build saw it is UNSETTLED, and no result 
 """
 
 import os
-import re
 import stat
 from collections.abc import Collection, Iterator
 
 from ..model import Facts
+from ..regex import regex
 from . import variables
 from .areas import Area
 from .digests import signature
@@ -20,10 +20,10 @@ from .surroundings import facts_of_surroundings
 from .trace_log import NOTHING
 from .watch import CONTENT, STATUS, SYSTEM, Activity, Watch
 
-_GIT_INDEX = re.compile(r"\.git/(.+/)?index$")  # .git/index, or .git/worktrees/x/index
+_GIT_INDEX = regex(r"\.git/(.+/)?index$")  # .git/index, or .git/worktrees/x/index
 # file(TIMESTAMP a.c when)
-_USES_FILE_STATUS = re.compile(r"(?i)file\s*\(\s*(SIZE|TIMESTAMP)\b|IS_NEWER_THAN")
-_ASSEMBLER_READ = re.compile(r"\.inc(lude|bin)\b(?!\s*[(=;,)])")  # asm(".include \"x.inc\"")
+_USES_FILE_STATUS = regex(r"(?i)file\s*\(\s*(SIZE|TIMESTAMP)\b|IS_NEWER_THAN")
+_ASSEMBLER_READ = regex(r"\.inc(lude|bin)\b(?!\s*[(=;,)])")  # asm(".include \"x.inc\"")
 _SECOND_NS = 1_000_000_000
 
 

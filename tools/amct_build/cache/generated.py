@@ -7,11 +7,9 @@ A file that anyone has changed since the build wrote it is the user's, and is le
 
 import contextlib
 import os
-import shutil
 import stat
 import threading
 from collections.abc import Collection, Iterable
-from pathlib import Path
 from typing import NamedTuple
 
 from ..model import Tree
@@ -86,7 +84,7 @@ class GeneratedFiles:
                 with contextlib.suppress(OSError):  # it holds something of the user's
                     os.rmdir(path)
             else:
-                _move(path, f"{self._aside / operator}{path}")
+                files.move(path, f"{self._aside / operator}{path}")
 
     def put_back(self, operator: str) -> list[str]:
         """Return the files that were set aside and not written again. Gives their paths."""
@@ -97,7 +95,7 @@ class GeneratedFiles:
             for name in [*names, *links]:
                 path = f"{parent.removeprefix(str(folder))}/{name}"
                 if not os.path.lexists(path):
-                    _move(f"{parent}/{name}", path)
+                    files.move(f"{parent}/{name}", path)
                     returned.append(path)
         files.remove(folder)
         self.add(operator, returned, ())  # a move to another file system gives another mark
@@ -110,9 +108,3 @@ class GeneratedFiles:
 
     def _save(self) -> None:
         files.write_record(self._record, [_FORMAT, self._files])
-
-
-def _move(source: str, target: str) -> None:
-    os.makedirs(os.path.dirname(target), exist_ok=True)
-    files.remove(Path(target))
-    shutil.move(source, target)

@@ -1,11 +1,11 @@
 """Decide, for each operator and SOC, whether to keep, restore, build or skip it, and why."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..errors import SettingsError, TreeError
 from ..model import Finding, Job, Operator, Selection, Toolchain, Tree, variant_name
+from ..regex import regex
 from ..settings import Settings
 from ..socs import Soc
 from ..system import debug
@@ -17,9 +17,9 @@ from .variables import read_text
 
 FRAGMENT = "it is part of the tree's root project"
 
-_VENDOR_SIGN = re.compile(r"npu_op_package|ASCEND_COMPUTE_UNIT")  # npu_op_package(...)
-_WILDCARD = re.compile(r"[*?[]")  # specs/*.json
-_SHELL_SPECIAL = re.compile(r"[\s*?$;&|`]")  # my tree, or a;b
+_VENDOR_SIGN = regex(r"npu_op_package|ASCEND_COMPUTE_UNIT")  # npu_op_package(...)
+_WILDCARD = regex(r"[*?[]")  # specs/*.json
+_SHELL_SPECIAL = regex(r"[\s*?$;&|`]")  # my tree, or a;b
 
 
 def plan(

@@ -6,13 +6,13 @@ Both are entries of one format, judged by the same facts.
 import contextlib
 import json
 import os
-import re
 import time
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..model import Entry, Facts
+from ..regex import regex
 from ..system import debug, files
 from .digests import DigestCache
 from .inputs import UNSETTLED, Observer, describe, differences
@@ -26,7 +26,7 @@ _COMMON_FACTS = "common-facts"
 # CMake looks among its modules for <project>Compatibility.cmake, so no two operators share that.
 _NAMED_AFTER_PROJECT = "Compatibility.cmake"
 _DRAFT_LIFE_SECONDS = 24 * 3600
-_KEY_FOLDER = re.compile("[0-9a-f]{64}")  # a SHA-256
+_KEY_FOLDER = regex("[0-9a-f]{64}")  # a SHA-256
 
 
 def load_entry(folder: Path) -> Entry | None:

@@ -8,19 +8,21 @@ import os
 import re
 from collections.abc import Iterable
 
+from ..regex import regex
+
 _LARGEST_SCRIPT = 4 << 20
 # a.cpp or liba.so.1
-_NOT_SCRIPTS = re.compile(r"\.(c|cc|cpp|cxx|cu|cce|asc|h|hh|hpp|hxx|inl|[sSoa]|so[.\d]*)$")
-_WORD = re.compile(r"[A-Za-z_]\w*", re.ASCII)  # TILE_SIZE
-_IN_CMAKE = re.compile(r"\bENV[{ ]\s*(\w+)\b(?!\$)", re.ASCII)  # $ENV{NAME}, or HINTS ENV NAME
+_NOT_SCRIPTS = regex(r"\.(c|cc|cpp|cxx|cu|cce|asc|h|hh|hpp|hxx|inl|[sSoa]|so[.\d]*)$")
+_WORD = regex(r"[A-Za-z_]\w*", re.ASCII)  # TILE_SIZE
+_IN_CMAKE = regex(r"\bENV[{ ]\s*(\w+)\b(?!\$)", re.ASCII)  # $ENV{NAME}, or HINTS ENV NAME
 # getenv("NAME") or os.environ["NAME"]
-_IN_CODE = re.compile(r"""(?:getenv|environ|environ\.get)\s*[(\[]\s*["'](\w+)""", re.ASCII)
-_IN_SHELL = re.compile(r"\$\{?([A-Za-z_]\w*)", re.ASCII)  # $NAME or ${NAME}
-_COMPUTED_IN_CMAKE = re.compile(r"\bENV\{\w*[$@]")  # $ENV{${name}_HOME}
+_IN_CODE = regex(r"""(?:getenv|environ|environ\.get)\s*[(\[]\s*["'](\w+)""", re.ASCII)
+_IN_SHELL = regex(r"\$\{?([A-Za-z_]\w*)", re.ASCII)  # $NAME or ${NAME}
+_COMPUTED_IN_CMAKE = regex(r"\bENV\{\w*[$@]")  # $ENV{${name}_HOME}
 # $ENV{PATH}, $(PATH) or "PATH"
-_USES_PATH = re.compile(r"""ENV\{PATH\}|\$[{(]?PATH\b|["']PATH["']""")
-_USES_HOME = re.compile(r"~/|expanduser|Path\.home")  # ~/.config
-_PACKAGE_HINT = re.compile(r"(\w+)_(ROOT|DIR)")  # find_package(Foo) reads Foo_ROOT and FOO_ROOT
+_USES_PATH = regex(r"""ENV\{PATH\}|\$[{(]?PATH\b|["']PATH["']""")
+_USES_HOME = regex(r"~/|expanduser|Path\.home")  # ~/.config
+_PACKAGE_HINT = regex(r"(\w+)_(ROOT|DIR)")  # find_package(Foo) reads Foo_ROOT and FOO_ROOT
 
 # The shell sets these, whatever the user does.
 VOLATILE = frozenset(("_", "OLDPWD", "PWD", "SHLVL"))

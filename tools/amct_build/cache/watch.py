@@ -6,11 +6,11 @@ So this module only records, and `conclusions.py` draws the conclusions.
 
 import contextlib
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from ..regex import regex
 from . import trace_log as log
 from .areas import Area, Areas
 from .processes import SCHEDULER, CachedCompile, Process
@@ -23,7 +23,7 @@ CONTENT = 2
 SYSTEM = "system"  # stands for all steps where installed files are concerned
 
 # /var/run/nscd/socket
-_NAME_SERVICES = re.compile(r"/(var/)?run/(nscd|systemd/userdb)/|/var/lib/sss/")
+_NAME_SERVICES = regex(r"/(var/)?run/(nscd|systemd/userdb)/|/var/lib/sss/")
 _PROFILES = (".gcda", ".profdata")  # ccache reads these for the compiler
 
 

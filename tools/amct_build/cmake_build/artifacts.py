@@ -11,7 +11,6 @@ A result's files are named by what becomes of them:
 
 import json
 import os
-import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -22,13 +21,14 @@ from ..cache.store import with_files
 from ..cache.variables import read_text
 from ..errors import BuildError
 from ..model import COMPILE_COMMANDS, Binary, Entry, Job, Tree
+from ..regex import regex
 from ..system import elf, files, runpath
 from ..system.safe_paths import without_safe_link
 from .file_api import read_project
 from .installed import installed_files
 
 # add.asc, op_kernel/add.cpp or add_kernel.cpp
-_KERNEL_SOURCE = re.compile(r"\.(asc|cce)$|/op_kernel/.*\.cpp$|kernel[^/]*\.cpp$")
+_KERNEL_SOURCE = regex(r"\.(asc|cce)$|/op_kernel/.*\.cpp$|kernel[^/]*\.cpp$")
 _NOT_BUILT = ("build", "dist", "staging", "test", "tests", "examples", "docs")
 
 

@@ -13,19 +13,20 @@ from typing import NamedTuple
 from ..cache.conclusions import Conclusions
 from ..cache.inputs import UNSETTLED
 from ..cache.steps import merge_facts
+from ..regex import regex
 from ..system import debug, files
 from ..system.safe_paths import cmake_safe
 from .runner import Runner, Workspace
 
-_COMMENT = re.compile(r"^[ \t]*#(?!\[).*", re.M)  # a line, but not the start of #[[ a block ]]
-_PLAIN_START = re.compile(
+_COMMENT = regex(r"^[ \t]*#(?!\[).*", re.M)  # a line, but not the start of #[[ a block ]]
+_PLAIN_START = regex(
     r"""\s*(?P<minimum>cmake_minimum_required\s*\([\w\s.]*\))
         \s*project\s*\(\s*[\w.+-]+ (\s+VERSION\s+[\d.]+)?
         (\s+LANGUAGES)? (?P<languages>(\s+(C|CXX))*) \s*\)""",
     re.VERBOSE,
 )
 # CMAKE_AR:FILEPATH=/usr/bin/ar
-_CACHE_ENTRY = re.compile(
+_CACHE_ENTRY = regex(
     r"^CMAKE_(?!MAKE_PROGRAM)\w+:FILEPATH=.*|^CMAKE_(?:EXECUTABLE_FORMAT|UNAME):.*", re.M
 )
 _HARMLESS = ("CMAKE_BUILD_TYPE", "CMAKE_GENERATOR", "CMAKE_PREFIX_PATH")

@@ -1,12 +1,12 @@
 """Make an error of what a failed CMake, Ninja or Make printed."""
 
 import os
-import re
 import shutil
 import sys
 
 from ..errors import BuildError
 from ..model import Job
+from ..regex import regex
 from ..system import logs
 from ..system.process import Logged
 
@@ -15,35 +15,35 @@ _WIDTH = 400
 _WINDOW = 1 << 16  # bytes that are read on each side of the first error
 _LEAST_FREE_BYTES = 1 << 20
 
-_ERROR = re.compile(rb"error:|CMake Error|undefined reference")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")  # ESC[1;31m
-_CHATTER = re.compile(
+_ERROR = regex(rb"error:|CMake Error|undefined reference")
+_COLOUR = regex(r"\x1b\[[0-9;]*[mK]")  # ESC[1;31m
+_CHATTER = regex(
     r"\[ *\d+(/\d+|%)\] |ninja: (Jobserver|build stopped|Entering)|g?make(\[\d+\])?: \*\*\* \["
     r"|-- (Detecting|Check for working|The \w+ compiler identification)"
 )
 # ../../../a/a.c:1:14: error, or In file included from ../../../a/a.c:1
-_RELATIVE_PLACE = re.compile(r"^(?P<start>(.*\bfrom )?)(?P<path>\.\./[^:]+)(?=:(\d| In | At ))")
-_COMPILE_ERROR = re.compile(rb":\d+:\d+: (fatal )?error")  # a.c:3:7: error
-_NINJA_ERROR = re.compile(rb"ninja: error: |MAKE: (command )?not found")
+_RELATIVE_PLACE = regex(r"^(?P<start>(.*\bfrom )?)(?P<path>\.\./[^:]+)(?=:(\d| In | At ))")
+_COMPILE_ERROR = regex(rb":\d+:\d+: (fatal )?error")  # a.c:3:7: error
+_NINJA_ERROR = regex(rb"ninja: error: |MAKE: (command )?not found")
 # What CMake 4 refuses and CMake 3 only warns of, whatever CMAKE_POLICY_VERSION_MINIMUM says.
-TOO_OLD = re.compile(rb"No cmake_minimum_required command|may not be set to OLD behavior")
-_DISK_FULL = re.compile(rb"No space left on device|Disk quota exceeded")
+TOO_OLD = regex(rb"No cmake_minimum_required command|may not be set to OLD behavior")
+_DISK_FULL = regex(rb"No space left on device|Disk quota exceeded")
 # No module named 'torch'
-_MISSING_PACKAGE = re.compile(rb"No module named '(\w+)|Python package (\w+) is not installed")
-_KILLED = re.compile(rb"Killed signal terminated")
-_ISOLATED = re.compile(r"build-env-|/builds-v\d+/")  # /tmp/pip-build-env-x1, or uv's /builds-v0/
+_MISSING_PACKAGE = regex(rb"No module named '(\w+)|Python package (\w+) is not installed")
+_KILLED = regex(rb"Killed signal terminated")
+_ISOLATED = regex(r"build-env-|/builds-v\d+/")  # /tmp/pip-build-env-x1, or uv's /builds-v0/
 _FIXES = {
-    re.compile(rb"No cmake_minimum_required command"): (
+    regex(rb"No cmake_minimum_required command"): (
         "begin CMakeLists.txt with cmake_minimum_required(VERSION 3.18)"
     ),
-    re.compile(rb"No such (configure )?preset|Could not read presets"): (
+    regex(rb"No such (configure )?preset|Could not read presets"): (
         "set preset to a name that `cmake --list-presets` shows"
     ),
-    re.compile(rb"No CMAKE_\w+_COMPILER could be found|Python\.h: No such file"): (
+    regex(rb"No CMAKE_\w+_COMPILER could be found|Python\.h: No such file"): (
         "run `ops_build doctor`"
     ),
 }
-_NO_ASC = re.compile(rb'provided by\s+"ASC"')
+_NO_ASC = regex(rb'provided by\s+"ASC"')
 
 
 def ninja_rejected(done: Logged) -> bool:

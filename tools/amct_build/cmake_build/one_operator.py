@@ -15,6 +15,7 @@ from ..cache.steps import merge_facts
 from ..cache.store import save_entry, with_facts
 from ..errors import Error
 from ..model import Entry, Job
+from ..regex import regex
 from ..system import debug, files, logs
 from . import artifacts, continuing, diagnose, script_compat, switching
 from .attempt import BUILD, Attempt, attempt, package_files
@@ -23,8 +24,8 @@ from .continuing import FolderState
 from .precompiled.offers import Precompiler
 from .runner import Runner
 
-_PROJECT_CALL = re.compile(r"^\s*project\s*\(", re.IGNORECASE | re.MULTILINE)  # project(a C)
-_MODULE_IN_LOG = re.compile(MODULE.encode())
+_PROJECT_CALL = regex(r"^\s*project\s*\(", re.IGNORECASE | re.MULTILINE)  # project(a C)
+_MODULE_IN_LOG = regex(MODULE.encode())
 
 
 class Built(NamedTuple):

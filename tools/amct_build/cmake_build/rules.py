@@ -20,6 +20,7 @@ from pathlib import Path
 
 from ..cache.processes import COMPILER_NAME
 from ..model import TOOL, Toolchain
+from ..regex import regex
 from ..system import elf, runpath
 from ..system.safe_paths import cmake_safe, without_safe_link
 from . import path_maps
@@ -27,23 +28,23 @@ from .file_api import Compiler, Project
 from .runner import Runner, Workspace
 
 # \tcd /a/sub && /usr/bin/cc $(C_DEFINES) $(C_INCLUDES) $(C_FLAGS) -o a.o -c a.c
-_MAKE_COMPILE = re.compile(
+_MAKE_COMPILE = regex(
     r"^(?P<start>\t(cd .+? && )?)(?P<command>.+?)(?= \$\((?P<language>\w+)_DEFINES\) .* -c )", re.M
 )
 # rule C_COMPILER__a ... command = ${LAUNCHER}${CODE_CHECK}/usr/bin/cc $DEFINES $INCLUDES
-_NINJA_COMPILE = re.compile(
+_NINJA_COMPILE = regex(
     r"(?P<start>^rule (?P<language>\w+?)_COMPILER__.*\n(  .*\n)*?  command = (\$\{\w+\})*)"
     r"(?P<command>.+?)(?= \$DEFINES )",
     re.M,
 )
 # command = $PRE_LINK && /usr/bin/cc -fPIC $LINK_FLAGS ...
-_NINJA_LINK_RULE = re.compile(r"^  command = \$PRE_LINK && (?=.* \$LINK_FLAGS )", re.M)
+_NINJA_LINK_RULE = regex(r"^  command = \$PRE_LINK && (?=.* \$LINK_FLAGS )", re.M)
 # build liba.so: C_SHARED_LIBRARY_LINKER__a a.c.o, and the variables below it
-_NINJA_LINK = re.compile(r"^build .*: \w+_LINKER__.*\n(  .*\n)+", re.M)
+_NINJA_LINK = regex(r"^build .*: \w+_LINKER__.*\n(  .*\n)+", re.M)
 # LINK_FLAGS = -shared
-_NINJA_LINK_VALUE = re.compile(r"^  (?:LINK_FLAGS|LINK_LIBRARIES) = (.*)", re.M)
-NINJA_LAUNCHER = re.compile(r"^  (LAUNCHER|CODE_CHECK) = ", re.M)  # LAUNCHER = sccache
-_RPATH = re.compile(r"(?:^|,)--?rpath[,=]([^,]*)")  # in "-z,now,-rpath,/a:/b"
+_NINJA_LINK_VALUE = regex(r"^  (?:LINK_FLAGS|LINK_LIBRARIES) = (.*)", re.M)
+NINJA_LAUNCHER = regex(r"^  (LAUNCHER|CODE_CHECK) = ", re.M)  # LAUNCHER = sccache
+_RPATH = regex(r"(?:^|,)--?rpath[,=]([^,]*)")  # in "-z,now,-rpath,/a:/b"
 _OPTIMISES_LINK = " -flto"
 _SHARE_JOBS = f"/bin/sh {shlex.quote(str(TOOL / 'resources/scripts/share_jobs.sh'))} "
 

@@ -6,18 +6,19 @@ rich is imported only for a terminal, because it would slow an idle build in a s
 import codecs
 import functools
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
+
+from ..regex import regex
 
 if TYPE_CHECKING:
     import rich.console
 
 Part = str | tuple[str, str]  # text, or text and its style
 
-_CONTROL_CHARACTER = r"[\0-\x08\x0a-\x1f\x7f-\x9f]"  # any but the tab, such as the escape \x1b
-_WORKFLOW_COMMAND = r"^(\s*):(?=:)"  # the first colon of ::add-mask::x
+_CONTROL_CHARACTER = regex(r"[\0-\x08\x0a-\x1f\x7f-\x9f]")  # any but the tab, such as escape
+_WORKFLOW_COMMAND = regex(r"^(\s*):(?=:)")  # the first colon of ::add-mask::x
 
 
 def _keep_or_escape(error: UnicodeError) -> tuple[str | bytes, int]:
@@ -60,7 +61,7 @@ class Stream:
         """Other programs' output, or lines that may quote it."""
         for line in (part for text in lines for part in text.splitlines() or [""]):
             # GitHub Actions takes such a line for a command, wherever it came from.
-            quoted = re.sub(_WORKFLOW_COMMAND, r"\1: ", line) if on_github() else line
+            quoted = _WORKFLOW_COMMAND.sub(r"\1: ", line) if on_github() else line
             self.say((quoted, style))
 
     def labelled(self, label: str, lines: Iterable[str]) -> None:
@@ -90,7 +91,7 @@ def _wrapped(pairs: list[tuple[str, str]], width: int) -> list[tuple[str, str]]:
 
 def harmless(text: str) -> str:
     """Text whose control characters cannot steer a terminal."""
-    return re.sub(_CONTROL_CHARACTER, lambda found: ascii(found[0])[1:-1], text)
+    return _CONTROL_CHARACTER.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def on_github() -> bool:

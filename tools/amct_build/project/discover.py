@@ -1,6 +1,5 @@
 """Find the tree, its operators, and the ones that this build is for."""
 
-import ast
 import os
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -11,6 +10,7 @@ from ..model import BUNDLED, DEFAULT_PACKAGE, Operator, Selection, Tree
 from ..settings import Settings, load_operator_settings
 from ..socs import Soc, find_soc
 from ..system import files
+from .init_imports import imported_by_init
 from .root_project import is_root_project, read_root_project, table_to_start_from
 from .unread_settings import unread_settings
 
@@ -92,8 +92,7 @@ def check_outputs(tree: Tree, outputs: Sequence[Path | None]) -> None:
 def select(tree: Tree, words: Sequence[str]) -> Selection:
     """The operators that `words` name (all, if none), and those that they cannot do without."""
     owners = {package: op.name for op in tree.operators for package in op.packages}
-    names = () if tree.is_root_project else _imports(tree.root / "ops_init.py", tree.package)
-    imported = [owners[name] for name in names if name in owners]
+    imported = [owners[name] for name in imported_by_init(tree) if name in owners]
     named = [find_operator(tree, word).name for word in words]
     wanted = dict.fromkeys(named or [operator.name for operator in tree.operators], "")
     for name in imported:
@@ -188,28 +187,3 @@ def _packages(python: Path) -> Iterator[str]:
         # Git leaves a folder behind for its __pycache__ when a package is renamed.
         if not leftover and os.listdir(folder) != ["__pycache__"]:
             yield name
-
-
-def _imports(path: Path, package: str) -> Iterator[str]:
-    """The packages of the wheel that `path` imports whatever happens."""
-    if not path.is_file():
-        return
-    try:
-        module = ast.parse(path.read_bytes(), path.name)
-    except (SyntaxError, ValueError) as error:
-        raise TreeError(f"ops_init.py is not valid Python: {error}", where=path) from None
-    for statement in module.body:
-        names = []
-        if isinstance(statement, ast.Import):
-            names = [alias.name for alias in statement.names]
-        elif isinstance(statement, ast.ImportFrom):
-            base = ".".join(
-                filter(None, [package if statement.level == 1 else "", statement.module])
-            )
-            names = [f"{base}.{alias.name}" for alias in statement.names]
-        elif isinstance(statement, ast.Expr | ast.Assign) and isinstance(statement.value, ast.Call):
-            call = statement.value
-            if ast.unparse(call.func).endswith("import_module") and call.args:
-                name = str(getattr(call.args[0], "value", ""))
-                names = [package + name if name.startswith(".") else name]
-        yield from (name.split(".")[1] for name in names if name.startswith(f"{package}."))

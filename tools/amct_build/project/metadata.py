@@ -11,6 +11,7 @@ from ..cache.relocation import relocate
 from ..cache.store import changes_since, is_whole, load_entry, save_entry, with_facts, with_files
 from ..errors import TreeError
 from ..model import Entry, Facts, Finding, Metadata, Toolchain, Tree
+from ..regex import regex
 from ..settings.toml import read_text, read_toml
 from ..system import files
 from .licences import with_licences
@@ -19,8 +20,8 @@ _SOURCES = ("pyproject.toml", "setup.py", "setup.cfg")
 _DEFAULT = "Metadata-Version: 2.1\nName: {}\nVersion: 1.0.0\n"
 _PART = "dist-info"
 _READ_BY_TOOLS = ("PYTHONPATH", "SETUPTOOLS_", "VCS_VERSIONING_", "SOURCE_DATE_EPOCH")
-_ABI3_TAG = re.compile(rb"py[-_]limited[-_]api\W+cp3")  # "py_limited_api": "cp39"
-_NAME_SEPARATORS = re.compile(r"[-_.]+")  # the - of amct-ops
+_ABI3_TAG = regex(rb"py[-_]limited[-_]api\W+cp3")  # "py_limited_api": "cp39"
+_NAME_SEPARATORS = regex(r"[-_.]+")  # the - of amct-ops
 
 
 def read_metadata(

@@ -8,18 +8,19 @@ from pathlib import Path
 
 from ..errors import SettingsError
 from ..model import Tree
+from ..regex import regex
 from ..settings import OPERATOR_TABLE, TABLE
 from ..settings.toml import read_text
 
 # ops.toml, Op.toml, .op.toml, op.tml, op.toml.txt, operator.toml, ops_build.toml, pyproject.tml
-_FILE_NAME = re.compile(
+_FILE_NAME = regex(
     r"\.?(ops?|po|operator|ops?[-_]?build|(py[-_]?)?projects?)\.(toml|tml|tmol|tom)(\.txt|\.toml)?",
     re.IGNORECASE,
 )
 # [tool.ops_build], [[tool.ops_build.socs]], and setup.cfg's [tool:ops_build]
-_OUR_HEADER = re.compile(r"^[ \t]*\[+ *(tools?[.:])?ops[-_]build\b", re.MULTILINE)
+_OUR_HEADER = regex(r"^[ \t]*\[+ *(tools?[.:])?ops[-_]build\b", re.MULTILINE)
 # jobs = 4, [defines]
-_KEY = re.compile(r"^[ \t]*\[?([\w-]+)[ \t]*[=\]]", re.MULTILINE)
+_KEY = regex(r"^[ \t]*\[?([\w-]+)[ \t]*[=\]]", re.MULTILINE)
 
 
 def unread_settings(tree: Tree) -> Iterator[SettingsError]:

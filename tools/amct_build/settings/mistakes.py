@@ -6,19 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SettingsError, nearest, suggestion
+from ..regex import regex
 from . import placeholders
 from .table import TABLE, Key, is_setting, key_of
 from .toml import read_text
 from .values import COMMANDS, DEFINES, DEFINES_FOR_ALL, PATH, SIZE, define_pairs
 
 # [defines], [tool.ops_build.defines]
-_DEFINES_HEADER = re.compile(r"""^[ \t]*\[[^=\n]*\bdefines["' \t]*\]""", re.MULTILINE)
+_DEFINES_HEADER = regex(r"""^[ \t]*\[[^=\n]*\bdefines["' \t]*\]""", re.MULTILINE)
 # ops_build, OpsBuild, amct-ops-build, amct_build, tool.ops_build
-_TOOL_NAME = re.compile(r"(tools?\W)?(amct|(amct.?)?ops?).?build(er)?", re.IGNORECASE)
-_BARE_NUMBER = re.compile(r"\s*[\d.]+\s*")  # 5
-_NAME_SEPARATORS = re.compile(r"[-_.]+")
-_JOINED_PAIR = re.compile(r"[,;]([A-Za-z_]\w*)=")  # the ,B= of A=1,B=2
-_SHELL_VARIABLE = re.compile(r"\$\{?[A-Za-z_]\w*\}?")  # $HOME, ${HOME}
+_TOOL_NAME = regex(r"(tools?\W)?(amct|(amct.?)?ops?).?build(er)?", re.IGNORECASE)
+_BARE_NUMBER = regex(r"\s*[\d.]+\s*")  # 5
+_NAME_SEPARATORS = regex(r"[-_.]+")
+_JOINED_PAIR = regex(r"[,;]([A-Za-z_]\w*)=")  # the ,B= of A=1,B=2
+_SHELL_VARIABLE = regex(r"\$\{?[A-Za-z_]\w*\}?")  # $HOME, ${HOME}
 _SMALLEST_USEFUL_CACHE = 1 << 20
 
 

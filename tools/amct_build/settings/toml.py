@@ -2,15 +2,15 @@
 
 import codecs
 import os
-import re
 import sys
 from pathlib import Path
 from typing import Any
 
 from ..errors import SettingsError
+from ..regex import regex
 
 SIZE_LIMIT = 1 << 20
-_POSITION = re.compile(r"at line (\d+), column (\d+)")  # Invalid value (at line 2, column 7)
+_POSITION = regex(r"at line (\d+), column (\d+)")  # Invalid value (at line 2, column 7)
 
 
 class TypedFloat(float):

@@ -3,20 +3,20 @@
 import keyword
 import os
 import posixpath
-import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import SettingsError
+from ..regex import regex
 from .toml import TypedFloat
 
 GENERATORS = ("Ninja", "Unix Makefiles")
 _MOST_JOBS = 4096
-_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) *(?:([KMGT])I?)?B?")  # 500M, 1.5 GIB
-_DEFINE_NAME = re.compile(r"[\w./+-]+(:[A-Z]+)?")  # USE_FAST_PATH, USE_FAST_PATH:BOOL
-_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")  # BUILD_MODE
+_SIZE = regex(r"(\d{1,15}(?:\.\d+)?) *(?:([KMGT])I?)?B?")  # 500M, 1.5 GIB
+_DEFINE_NAME = regex(r"[\w./+-]+(:[A-Z]+)?")  # USE_FAST_PATH, USE_FAST_PATH:BOOL
+_VARIABLE_NAME = regex(r"[A-Za-z_][A-Za-z0-9_]*")  # BUILD_MODE
 
 
 class Kind(NamedTuple):

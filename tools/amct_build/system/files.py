@@ -1,9 +1,11 @@
-"""Listing, hashing and writing files."""
+"""Listing, hashing and writing files.
+
+`shutil` is imported only where it is used: it loads three compressors that an idle build can spare.
+"""
 
 import hashlib
 import json
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -35,6 +37,15 @@ def is_python_or_text(name: str) -> bool:
 def default_cache_folder() -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(home, "ops_build").absolute()
+
+
+def find_program(name: str, search_path: str | None = None) -> str | None:
+    """As a shell would. With no `search_path`, on our own PATH."""
+    if search_path is None:
+        search_path = os.environ.get("PATH", os.defpath)
+    folders = [""] if "/" in name else search_path.split(":")
+    paths = (os.path.join(folder, name) for folder in folders)
+    return next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)
 
 
 def can_write(folder: Path) -> bool:
@@ -123,6 +134,8 @@ def copy(source: Path, target: Path, *, link: bool = False) -> None:
             return os.link(source.resolve() if source.is_symlink() else source, target)
         except OSError:
             pass
+    import shutil
+
     shutil.copy(source, target)
     return None
 
@@ -130,9 +143,20 @@ def copy(source: Path, target: Path, *, link: bool = False) -> None:
 def remove(path: Path) -> None:
     """Remove a file or folder if it is there. A link is removed, never followed."""
     if path.is_dir() and not path.is_symlink():
+        import shutil
+
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def move(source: str, target: str) -> None:
+    """Put a file in the place of whatever is there, on any file system."""
+    import shutil
+
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    remove(Path(target))
+    shutil.move(source, target)
 
 
 def fresh_folder(path: Path) -> Path:

@@ -1,8 +1,8 @@
 """Comparing the versions of programs and libraries, which follow no one standard."""
 
-import re
+from ..regex import regex
 
-_NUMBER = re.compile(r"\d+")
+_NUMBER = regex(r"\d+")
 
 
 def version_order(version: str) -> list[int]:

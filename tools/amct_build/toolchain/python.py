@@ -6,7 +6,6 @@ The target interpreter need not be ours. Its packages are found by their files, 
 import json
 import os
 import re
-import shutil
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,17 +13,18 @@ from typing import Any
 
 from ..errors import SettingsError, ToolchainError
 from ..model import RUNTIME, Distribution, Python, Toolkit
+from ..regex import regex
 from ..resources.scripts import describe_python
 from ..settings import Settings
 from ..socs import Soc, choices, find_soc, soc_of_chip
-from ..system import process
+from ..system import files, process
 from ..system.versions import version_order
 
 _MACHINES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 _OLDEST_PYTHON = [3, 9]
-# Not compiled here, because many builds use neither.
-_CHIP_LINE = r"^chip=(.*)$"  # chip=Ascend910B3
-_VERSION_LINE = r"""^__version__\b[^=\n]*= *['"]([^'"]+)"""  # __version__ = '2.13.0+cpu'
+_CHIP_LINE = regex(r"^chip=(.*)$", re.MULTILINE)  # chip=Ascend910B3
+# __version__ = '2.13.0+cpu'
+_VERSION_LINE = regex(r"""^__version__\b[^=\n]*= *['"]([^'"]+)""", re.MULTILINE)
 
 
 def find_socs(settings: Settings, toolkit: Callable[[], Toolkit]) -> tuple[Soc, ...]:
@@ -46,7 +46,7 @@ def find_socs(settings: Settings, toolkit: Callable[[], Toolkit]) -> tuple[Soc, 
 def ask_chip(toolkit: Toolkit) -> str:
     """The name of this machine's chip, or "". Asked apart, since a broken driver may crash."""
     done = process.capture([sys.executable, "-I", RUNTIME / "_chip.py"], toolkit.env)
-    found = re.search(_CHIP_LINE, done.text, re.MULTILINE)
+    found = _CHIP_LINE.search(done.text)
     return found[1] if found else ""
 
 
@@ -100,7 +100,7 @@ def find_python(choice: str | None) -> Python:
 
 
 def _describe(executable: str) -> Any:
-    done = process.capture([shutil.which(executable) or executable, describe_python.__file__])
+    done = process.capture([files.find_program(executable) or executable, describe_python.__file__])
     try:
         facts = json.loads(done.output.splitlines()[-1])
     except (IndexError, ValueError):
@@ -126,7 +126,7 @@ def _find_package(name: str, search_path: Sequence[str]) -> Distribution | None:
 def _version_of(package: Path) -> str:
     path = package / "version.py"
     text = path.read_text(errors="replace") if path.is_file() else ""
-    found = re.search(_VERSION_LINE, text, re.MULTILINE)
+    found = _VERSION_LINE.search(text)
     releases = (
         path.stem.partition("-")[2] for path in package.parent.glob(f"{package.name}-*-info")
     )

@@ -1,13 +1,13 @@
 """Judge a wheel's binaries, without loading them, by whether they will work where it is going."""
 
 import posixpath
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..cache.digests import DigestCache
 from ..errors import AuditError
 from ..model import Distribution, Finding, Member, Variant
+from ..regex import regex
 from ..socs import SOCS, Soc
 from ..system import elf
 from . import policies
@@ -15,11 +15,11 @@ from .loader import Loader
 from .python_names import hidden_modules, missing_libraries
 from .symbols import check_symbols
 
-_KERNEL_FOLDER = re.compile(r"/op_impl/.*/kernel/(?P<soc>[^/]+)/")  # .../tbe/kernel/ascend950/
+_KERNEL_FOLDER = regex(r"/op_impl/.*/kernel/(?P<soc>[^/]+)/")  # .../tbe/kernel/ascend950/
 _ORIGIN = ("$ORIGIN", "${ORIGIN")
-_FROM_ORIGIN = re.compile(r"^\$ORIGIN/(.*/)?")  # before the name of a needed library
+_FROM_ORIGIN = regex(r"^\$ORIGIN/(.*/)?")  # before the name of a needed library
 # .../op_impl/ai_core/tbe/op_tiling/liboptiling.so
-_TILING_LINK = re.compile(r"/op_impl/.*/liboptiling\.so$")
+_TILING_LINK = regex(r"/op_impl/.*/liboptiling\.so$")
 
 
 class Expectation(NamedTuple):

@@ -19,6 +19,7 @@ from ..model import (
     Tree,
     Variant,
 )
+from ..regex import regex
 from ..settings import Settings
 from ..socs import Soc
 from ..system.versions import version_order
@@ -28,8 +29,8 @@ from .startup import with_startup
 from .tags import each_tag, plain_tag, portable_tag
 
 # /amct_ops/a/vendors/acme, before /op_api/
-_VENDOR_TREE = re.compile(r".*?/vendors/[^/]+(?=/(op_api|op_impl|op_proto)/)")
-_VERSION_LINE = re.compile(r"^Version:.*", re.MULTILINE)
+_VENDOR_TREE = regex(r".*?/vendors/[^/]+(?=/(op_api|op_impl|op_proto)/)")
+_VERSION_LINE = regex(r"^Version:.*", re.MULTILINE)
 _WHEEL = f"Wheel-Version: 1.0\nGenerator: ops_build {__version__}\nRoot-Is-Purelib: false\n"
 
 
@@ -63,8 +64,7 @@ def describe(
         "torch": ", ".join(linked["torch"]) or None,
         "torch_npu": ", ".join(linked["torch_npu"]) or None,
         "compiler": variants[0].toolchain.compiler or None,
-        "glibc": max((b.glibc for b in _host_code(variants)), key=version_order, default="")
-        or None,
+        "glibc": _lowest_glibc(variants),
         "socs": records,
         "known_socs": list(map(_known_soc, settings.socs)),
     }
@@ -133,6 +133,11 @@ def _toolkit_version(variants: Sequence[Variant]) -> str | None:
 def _host_code(variants: Sequence[Variant]) -> list[Binary]:
     members = (member for variant in variants for member in variant.members)
     return [member.binary for member in members if member.binary and member.is_host_code]
+
+
+def _lowest_glibc(variants: Sequence[Variant]) -> str | None:
+    versions = (binary.glibc for binary in _host_code(variants) if binary.glibc)
+    return max(versions, key=version_order, default=None)
 
 
 def _debugging_aids(variants: Sequence[Variant]) -> list[str]:

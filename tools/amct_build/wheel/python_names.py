@@ -2,17 +2,17 @@
 
 import os
 import posixpath
-import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from ..cache.digests import DigestCache
 from ..model import Finding, Member, Python
+from ..regex import regex
 from .loader import is_well_known
 
-_LIBRARY = re.compile(rb"""["'/](lib[\w+-]+\.so(?:\.\d+)*)["']""")  # "libsvd_quant.so"
+_LIBRARY = regex(rb"""["'/](lib[\w+-]+\.so(?:\.\d+)*)["']""")  # "libsvd_quant.so"
 # os.path.dirname(__file__)
-_LOOKS_BESIDE_ITSELF = re.compile(rb"__file__|__path__|importlib.resources|\bfiles\(")
+_LOOKS_BESIDE_ITSELF = regex(rb"__file__|__path__|importlib.resources|\bfiles\(")
 # An extension module's endings, in the order that Python tries them.
 _ENDINGS = (".cpython-{version}-{machine}-linux-gnu.so", ".abi3.so", ".so")
 

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from ..cache.digests import DigestCache
 from ..errors import SettingsError
 from ..model import Finding, Metadata, Variant
+from ..regex import regex
 from ..system.versions import version_order
 from .needs import LINKS, Needs
 
 # Requires-Dist: torch-npu>=2.7
-_OWN_REQUIREMENT = re.compile(
+_OWN_REQUIREMENT = regex(
     r"^Requires-Dist: *(?P<line>torch(?P<npu>[-_]npu)?(?![\w.-]).*)", re.MULTILINE | re.IGNORECASE
 )
 

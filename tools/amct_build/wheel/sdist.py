@@ -2,7 +2,6 @@
 
 import io
 import os
-import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -50,7 +49,7 @@ def _sources(root: Path, paths: Iterable[str], outputs: Iterable[Path | None]) -
 
 
 def _ignored_by_git(root: Path) -> list[Path]:
-    git = shutil.which("git")
+    git = files.find_program("git")
     if not git:
         return []
     options = ["-z", "--others", "--ignored", "--exclude-standard", "--directory"]

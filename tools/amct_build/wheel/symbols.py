@@ -3,20 +3,20 @@
 import functools
 import os
 import posixpath
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ..cache.digests import DigestCache, signature
 from ..model import Distribution, Finding, Member
+from ..regex import regex
 from ..system import elf, files
 from .loader import Loader
 
-TORCH_CPP_SYMBOL = re.compile(
+TORCH_CPP_SYMBOL = regex(
     rb"_Z(T[VIST]|GV)?N?K?[RO]?(2at|3c10|4c10d|5torch|6caffe2|6at_npu|7c10_npu|9torch_npu)"
 )
-PYTHON_SYMBOL = re.compile(rb"_?Py[A-Z_]")  # PyList_New or _Py_NoneStruct
-_SANITIZER_SYMBOL = re.compile(rb"__([a-z]+san|sanitizer)_")  # its runtime is preloaded
+PYTHON_SYMBOL = regex(rb"_?Py[A-Z_]")  # PyList_New or _Py_NoneStruct
+_SANITIZER_SYMBOL = regex(rb"__([a-z]+san|sanitizer)_")  # its runtime is preloaded
 # Every Python process has these.
 _ALWAYS_LOADED = ("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0")
 

@@ -5,12 +5,12 @@ tests itself in each run, since the same machine may trace today and run under s
 """
 
 import os
-import shutil
 import threading
 from collections.abc import Callable
 from pathlib import Path
 
 from ...system import files, process
+from ...system.jobserver import Task
 
 SOURCES = Path(__file__).parent
 FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror")
@@ -57,7 +57,9 @@ class Tracer:
         if program.exists() and not self._test(program):
             return program
         files.fresh_folder(self._folder)
+        library = Task(self._prepare_library)  # no build can start yet, so another core is idle
         problem = self._compile(source, program) or self._test(program)
+        self._library = library.result()
         if problem:
             self._on_problem(problem)
             return None
@@ -66,12 +68,12 @@ class Tracer:
     def _compile(self, source: bytes, program: Path, *flags: str) -> str:
         # The system's compiler comes first: the user's may be a wrapper, or for another machine.
         folders = f"{os.defpath}:{os.environ.get('PATH', '')}"
-        found = (shutil.which(name, path=folders) for name in _COMPILERS)
-        compiler = next(filter(None, found), None) or shutil.which(os.environ.get("CC", "cc"))
+        found = (files.find_program(name, folders) for name in _COMPILERS)
+        compiler = next(filter(None, found), None) or files.find_program(os.environ.get("CC", "cc"))
         if not compiler:
             return "there is no C compiler to build the tracer with"
         # One file and no optimisation take a quarter of the time, and trace just as fast.
-        joined = self._folder / "source.c"
+        joined = program.with_suffix(".c")
         joined.write_bytes(source)
         draft = program.with_suffix(".draft")
         command: process.Command = [compiler, *FLAGS, f"-I{SOURCES}", joined, *flags, "-o", draft]

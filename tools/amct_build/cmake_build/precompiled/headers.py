@@ -7,7 +7,6 @@ them. So its facts are checked here, and they become facts of each build that it
 import contextlib
 import json
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +17,7 @@ from ...cache.steps import merge_facts
 from ...cache.store import common_facts, with_facts, with_files
 from ...cache.watch import Watch
 from ...model import Entry, Facts, Job
+from ...regex import regex
 from ...system import files, logs
 from ...system.safe_paths import cmake_safe
 from .. import path_maps
@@ -27,8 +27,9 @@ from .includes import Includes
 _TEXT = "first.h"
 _BINARY = "first.h.gch"
 _NAMES = "names.json"
-_ERROR_IN_CODE = re.compile(rb":\d+: error: ")  # a.h:3:7: error: ...
+_ERROR_IN_CODE = regex(rb":\d+: error: ")  # a.h:3:7: error: ...
 _PROBES = {"-I": "first", "-isystem": "last"}
+_HUGE_PAGES = f"glibc.malloc.hugetlb=1:glibc.malloc.top_pad={64 << 20}"
 _VARIABLES = (
     "CPATH",
     "CPLUS_INCLUDE_PATH",
@@ -116,8 +117,7 @@ def make_entry(recipe: Recipe, space: Workspace, runner: Runner) -> None:
     command += ["-x", "c++-header", cmake_safe(entry.path(_TEXT))]
     watch = runner.new_watch(space.job)
     try:
-        preload = runner.preload_for_gcc(space)
-        variables = {"LD_PRELOAD": preload} if preload else {}
+        variables = _for_speed(space, runner)
         done = runner.run(space._replace(watch=watch), command, "precompiling", **variables)
         steps = Conclusions(watch, observer, context.started_ns).steps()
         facts = merge_facts(step.facts for step in steps.values())
@@ -139,6 +139,17 @@ def make_entry(recipe: Recipe, space: Workspace, runner: Runner) -> None:
     if kept and _BINARY in kept.digests:
         with contextlib.suppress(OSError):  # another process may have trimmed the cache
             observer.digests.note(kept.path(_BINARY), kept.digests[_BINARY])
+
+
+def _for_speed(space: Workspace, runner: Runner) -> dict[str, str]:
+    """Variables that change nothing but the time that GCC takes."""
+    variables = {}
+    if preload := runner.preload_for_gcc(space):
+        variables["LD_PRELOAD"] = preload
+    # To write a header, GCC sorts millions of scattered records. Huge pages save a tenth in all.
+    if "GLIBC_TUNABLES" not in space.job.toolchain.env:
+        variables["GLIBC_TUNABLES"] = _HUGE_PAGES
+    return variables
 
 
 def _names_looked_for(watch: Watch, probes: Sequence[Path]) -> list[str]:

@@ -6,7 +6,6 @@ being edited.
 """
 
 import os
-import re
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,6 +14,7 @@ from typing import NamedTuple
 from ...cache.processes import COMPILE
 from ...cache.watch import Watch
 from ...model import Facts, Job, Note
+from ...regex import regex
 from ...system import debug, files, logs, process
 from ...system.safe_paths import cmake_safe
 from .. import file_api, path_maps
@@ -32,7 +32,7 @@ _ROUNDS = 2
 _SOURCE_ENDINGS = (".cpp", ".cc", ".cxx")
 _NOT_SOURCES = ("build", "dist", "staging", "test", "tests", "examples")
 # Failures that the header may have caused. It does not hold the state of `#pragma GCC diagnostic`.
-_SUSPECT = re.compile(rb"\bPCH\b|precompiled header|internal compiler error|\[-Werror")
+_SUSPECT = regex(rb"\bPCH\b|precompiled header|internal compiler error|\[-Werror")
 
 
 class Offer(NamedTuple):
