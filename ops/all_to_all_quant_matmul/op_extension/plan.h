@@ -10,6 +10,9 @@ namespace amct::quant {
 inline constexpr const char* kOverloads[] = {"all_to_all_quant_matmul",
                                              "all_to_all_quant_matmul._unordered"};
 
+// The values of x1_quant_mode and x2_quant_mode, as torch_npu numbers them.
+enum QuantMode : int64_t { kPerChannel = 2, kPerToken = 3, kMxBlocks = 6, kDynamicPerToken = 7 };
+
 struct MatmulPlan {
   MatmulFormats formats;
   int64_t world_size;
@@ -78,22 +81,24 @@ inline Format Content(const Call& call, const std::string& name) {
 }
 
 inline MatmulMode ReadMode(const Call& call, Format x1, Format x2) {
-  const std::pair modes{call.Int("x1_quant_mode", 7), call.Int("x2_quant_mode", 2)};
+  const std::pair modes{call.Int("x1_quant_mode", kDynamicPerToken),
+                        call.Int("x2_quant_mode", kPerChannel)};
   const auto are = [&](int64_t first, int64_t second) { return modes == std::pair{first, second}; };
   const auto need = [&](bool holds, const char* operands) {
     call.Require(holds, "quant modes (", modes.first, ", ", modes.second, ") need ", operands,
                  ", not x1 of ", Name(x1), " and x2 of ", Name(x2));
   };
-  if (are(7, 2)) {
+  if (are(kDynamicPerToken, kPerChannel)) {
     need(IsHalf(x1) && (IsInteger(x2) || IsFp8(x2)),
          "x1 of float16 or bfloat16 and x2 of int8, int4 or fp8");
     return IsInteger(x2) ? MatmulMode::kDynamicInteger : MatmulMode::kDynamicFp8;
   }
-  if (are(3, 2)) {
+  if (are(kPerToken, kPerChannel)) {
     need(x1 == Format::kInt4 && x2 == Format::kInt4, "both operands of int4, packed in int32");
     return MatmulMode::kStaticInt4;
   }
-  call.Require(are(6, 6), "(x1_quant_mode, x2_quant_mode) must be (7, 2), (3, 2) or (6, 6), not (",
+  call.Require(are(kMxBlocks, kMxBlocks),
+               "(x1_quant_mode, x2_quant_mode) must be (7, 2), (3, 2) or (6, 6), not (",
                modes.first, ", ", modes.second, ")");
   need((IsFp8(x1) && IsFp8(x2)) || (x1 == Format::kE2M1 && x2 == x1),
        "both operands of fp8 or both of fp4");
@@ -166,14 +171,17 @@ inline MatmulPlan PlanMatmul(const Call& call) {
   const at::Tensor x2 = call.Tensor("x2");
   const MatmulFormats formats = ReadFormats(call);
   const int64_t world_size = call["world_size"].toInt();
-  const int64_t in_x1 = formats.x1 == Format::kInt4 ? 8 : formats.x1 == Format::kE2M1 ? 2 : 1;
+  // In x2, int4 is packed along N, and fp4 along W * H.
+  const bool packs_columns = formats.x2 == Format::kInt4;
+  const int64_t columns_in_unit = packs_columns ? ElementsInUnit(formats.x2) : 1;
+  const int64_t rows_in_unit = packs_columns ? 1 : ElementsInUnit(formats.x2);
   const MatmulPlan plan{formats, world_size, x1.sym_size(0) / world_size,
-                        x1.sym_size(1) * (in_x1 * world_size),
-                        x2.sym_size(1) * (formats.x2 == Format::kInt4 ? 8 : 1)};
+                        x1.sym_size(1) * (ElementsInUnit(formats.x1) * world_size),
+                        x2.sym_size(1) * columns_in_unit};
   call.Require(x1.sym_size(0) % world_size == 0, "the rows of x1 must be divisible by world_size ",
                world_size, ", not ", x1.sym_size(0));
   call.Require(plan.depth <= 65535, "W * H must be at most 65535, not ", plan.depth);
-  call.RequireShape("x2", {plan.depth / (formats.x2 == Format::kE2M1 ? 2 : 1), x2.sym_size(1)});
+  call.RequireShape("x2", {plan.depth / rows_in_unit, x2.sym_size(1)});
   CheckScales(call, plan);
   CheckBias(call, plan);
   CheckGroupSizes(call, formats.mode);

@@ -19,6 +19,12 @@ constexpr bool IsInteger(Format f) { return f == Format::kInt8 || f == Format::k
 constexpr bool IsFp8(Format f) { return f == Format::kE4M3 || f == Format::kE5M2; }
 constexpr bool IsNibble(Format f) { return f == Format::kInt4 || f == Format::kE2M1; }
 
+// How many elements one unit of storage holds: int4 is packed in an int32, and fp4 in a byte.
+constexpr int64_t ElementsInUnit(Format format) {
+  if (format == Format::kInt4) return 8;
+  return format == Format::kE2M1 ? 2 : 1;
+}
+
 // The largest magnitude that a quantiser gives. The integer ranges are symmetric.
 constexpr float Largest(Format format) {
   switch (format) {

@@ -57,19 +57,26 @@ inline Rounding ReadRounding(const Call& call, Format output) {
   return Rounding::kNearestEven;
 }
 
+// The scale algorithm that a type allows besides kScaleDown, if it allows one.
+inline int OtherScaleAlgorithm(Format output) {
+  if (IsInteger(output)) return kScaleDown;
+  return IsFp8(output) ? kScaleUpForFp8 : kScaleUpForFp4;
+}
+
 inline MxOptions ReadOptions(const Call& call, Format output) {
-  const int64_t algorithm = call.Int("scale_alg", 0);
-  const int64_t other = IsInteger(output) ? 0 : IsFp8(output) ? 1 : 2;
-  call.Require(algorithm == 0 || algorithm == other, "scale_alg must be ", other ? "0 or " : "",
-               other, " for ", Name(output), ", not ", algorithm);
+  const int64_t algorithm = call.Int("scale_alg", kScaleDown);
+  const int other = OtherScaleAlgorithm(output);
+  call.Require(algorithm == kScaleDown || algorithm == other, "scale_alg must be ",
+               other == kScaleDown ? "" : "0 or ", other, " for ", Name(output), ", not ",
+               algorithm);
+  const bool takes_max = algorithm == kScaleUpForFp4;
   const double type_max = call.Get("dst_type_max", 0.0);
-  call.Require(algorithm == 2 ? type_max >= 6 && type_max <= 12 : type_max == 0,
-               "dst_type_max must be ", algorithm == 2 ? "from 6 to 12" : "0", " with scale_alg ",
-               algorithm, ", not ", type_max);
+  call.Require(takes_max ? type_max >= 6 && type_max <= 12 : type_max == 0, "dst_type_max must be ",
+               takes_max ? "from 6 to 12" : "0", " with scale_alg ", algorithm, ", not ", type_max);
 
   MxOptions options;
   options.scale_alg = algorithm;
-  options.type_max = algorithm == 2 ? type_max : Largest(output);
+  options.type_max = takes_max ? type_max : Largest(output);
   options.rounding = ReadRounding(call, output);
   return options;
 }
@@ -93,6 +100,11 @@ inline RotatePlan PlanRotateQuant(const Call& call) {
   return plan;
 }
 
+inline c10::ScalarType StorageOf(Format output) {
+  if (output == Format::kInt4) return at::kInt;
+  return output == Format::kE2M1 ? at::kByte : ScalarTypeOf(output);
+}
+
 inline Outputs EmptyOutputs(const RotatePlan& plan) {
   const at::Tensor& x = plan.x;
   const auto empty = [&x](c10::SymIntArrayRef last_axes, c10::ScalarType type) {
@@ -102,9 +114,7 @@ inline Outputs EmptyOutputs(const RotatePlan& plan) {
     return x.new_empty_symint(shape, x.options().dtype(type));
   };
   const c10::SymInt n = x.sym_size(-1);
-  const at::Tensor y = plan.output == Format::kInt4   ? empty({n / 8}, at::kInt)
-                       : plan.output == Format::kE2M1 ? empty({n / 2}, at::kByte)
-                                                      : empty({n}, ScalarTypeOf(plan.output));
+  const at::Tensor y = empty({n / ElementsInUnit(plan.output)}, StorageOf(plan.output));
   if (IsInteger(plan.output)) return {y, empty({}, at::kFloat)};
   return {y, empty({(n + 63) / 64, 2}, ScalarTypeOf(Format::kE8M0))};
 }

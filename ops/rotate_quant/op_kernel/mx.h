@@ -14,14 +14,14 @@ namespace amct::quant {
 class ScaleRule {
  public:
   ScaleRule(const MxOptions& options, int max_exponent) : max_exponent_(max_exponent) {
-    if (options.scale_alg == 0) return;
-    if (options.scale_alg == 2 && (options.type_max == 6 || options.type_max == 7)) {
+    if (options.scale_alg == kScaleDown) return;
+    if (options.scale_alg == kScaleUpForFp4 && (options.type_max == 6 || options.type_max == 7)) {
       carry_above_ = MagnitudeBits(options.type_max) & kFractionMask;
       return;
     }
     by_quotient_ = true;
     inverse_max_ = 1 / options.type_max;
-    zero_up_to_ = options.scale_alg == 1 ? MagnitudeBits(0x1p-127f) : kFractionMask;
+    zero_up_to_ = options.scale_alg == kScaleUpForFp8 ? MagnitudeBits(0x1p-127f) : kFractionMask;
   }
 
   int32_t Code(float largest) const {

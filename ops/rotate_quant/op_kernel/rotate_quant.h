@@ -7,10 +7,15 @@
 
 namespace amct::quant {
 
+// The values of scale_alg. An MX scale is rounded down, or up so that the largest magnitude fits.
+constexpr int kScaleDown = 0;
+constexpr int kScaleUpForFp8 = 1;
+constexpr int kScaleUpForFp4 = 2;
+
 struct MxOptions {
   float alpha = 1;  // Each block is clamped to this share of its largest magnitude, in (0, 1].
-  int scale_alg = 0;
-  double type_max = 0;  // What algorithms 1 and 2 fit the largest magnitude under.
+  int scale_alg = kScaleDown;
+  double type_max = 0;  // What a scale that is rounded up fits the largest magnitude under.
   Rounding rounding = Rounding::kNearestEven;
 };
 
