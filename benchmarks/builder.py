@@ -23,6 +23,17 @@ BIN = Path(sys.executable).parent
 OPS_BUILD = [str(BIN / "ops_build")]
 SKBUILD = [sys.executable, "-c", "import scikit_build_core.build as b; b.build_wheel('dist')"]
 JOBS = len(os.sched_getaffinity(0))
+# Linux counts the memory of whoever starts a program into that program's peak. So this small
+# program starts each command.
+MEASURE = """
+import os, sys, time
+start = time.perf_counter()
+output_to_log = [(os.POSIX_SPAWN_DUP2, 2, 1)]
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=output_to_log)
+_, status, usage = os.wait4(child, 0)
+print(time.perf_counter() - start, usage.ru_maxrss / 1024)
+sys.exit(status != 0)
+"""
 
 Times = dict[str, float]
 
@@ -61,15 +72,15 @@ class Bench:
         self.env["XDG_CACHE_HOME"] = str(self.folder())
 
     def run(self, command: Sequence[str], tree: Path) -> Cost:
+        measured = [sys.executable, "-Sc", MEASURE, *command]
         with tempfile.TemporaryFile() as log:
-            start = time.perf_counter()
-            child = subprocess.Popen(command, cwd=tree, env=self.env, stdout=log, stderr=log)
-            _, child.returncode, usage = os.wait4(child.pid, 0)
-            seconds = time.perf_counter() - start
-            if child.returncode:
+            done = subprocess.run(
+                measured, cwd=tree, env=self.env, stdout=subprocess.PIPE, stderr=log, check=False
+            )
+            if done.returncode:
                 log.seek(0)
                 sys.exit(f"{command[-1]} failed:\n{log.read().decode()}")
-        return Cost(seconds, usage.ru_maxrss / 1024)
+        return Cost(*map(float, done.stdout.split()))
 
     def edit(self, path: Path) -> None:
         """Make an edit that changes the compiled code, and that no cache has seen."""

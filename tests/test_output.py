@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import subprocess
+import sys
 
 import pytest
 
@@ -105,31 +106,41 @@ def test_log_is_followed_through_a_retry_and_a_change_of_folder(tmp_path):
     assert tail.new_lines(is_complete=True) == ["unfinished"]
 
 
+# Linux counts the memory of whoever starts a program into that program's peak, and pytest is large.
+MEASURE = """
+import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
+"""
+
+
+def build_with_noise(tree, noise, *args):
+    """Gives the finished process, and the build's peak memory in kB."""
+    tree.add("a", f"add_custom_target(noise ALL COMMAND {script(tree / 'noise', noise)} DEPENDS a)")
+    command = [sys.executable, "-c", MEASURE, *OPS_BUILD, *args]
+    done = run(command, cwd=tree.root, env=tree.env, check=False)
+    (tree / "build/ascend910b/a/build.log").unlink()
+    return done, int(done.stdout)
+
+
 @pytest.mark.slow
 def test_verbose_holds_no_long_log_in_memory(solo):
-    noise = script(solo / "noise", "head -c 120000000 /dev/zero | tr '\\0' x")
-    solo.add("a", f"add_custom_target(noise ALL COMMAND {noise} DEPENDS a)")
-    started = solo.start("-v")
-    shown = sum(map(len, started.stderr))
-    _, status, usage = os.wait4(started.pid, 0)
-    (solo / "build/ascend910b/a/build.log").unlink()
-    assert status == 0
-    assert shown > 120_000_000
-    assert usage.ru_maxrss < 100_000  # kB
+    done, peak = build_with_noise(solo, "head -c 120000000 /dev/zero | tr '\\0' x", "-v")
+    assert done.returncode == 0
+    assert len(done.stderr) > 120_000_000
+    assert peak < 100_000
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ending", ["true", "echo error: at last; false"])
-def test_long_log_is_not_held_in_memory(solo, ending):
-    noise = script(solo / "noise", f"yes a.c:1:1: warning: unused | head -c 200000000; {ending}")
-    solo.add("a", f"add_custom_target(noise ALL COMMAND {noise} DEPENDS a)")
-    started = solo.start()
-    _, status, usage = os.wait4(started.pid, 0)
-    shown = started.stderr.read()
-    (solo / "build/ascend910b/a/build.log").unlink()
-    assert "8000000 warnings" in shown
-    assert ("error: at last" in shown) == bool(status) == ("false" in ending)
-    assert usage.ru_maxrss < 100_000  # kB
+@pytest.mark.parametrize(("ending", "status"), [("true", 0), ("echo error: at last; false", 1)])
+def test_long_log_is_not_held_in_memory(solo, ending, status):
+    noise = f"yes a.c:1:1: warning: unused | head -c 200000000; {ending}"
+    done, peak = build_with_noise(solo, noise)
+    assert done.returncode == status
+    assert "8000000 warnings" in done.stderr
+    assert ("error: at last" in done.stderr) == bool(status)
+    assert peak < 100_000
 
 
 @pytest.mark.parametrize("flags", [[], ["-v"]])
