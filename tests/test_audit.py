@@ -161,14 +161,9 @@ def test_other_abi_than_torchs_fails_and_the_right_one_pins_torch(tree):
     assert "liba.so needs _ZN3c106DeviceC1ERKSs, which torch 2.13.0" in tree.fails("a", "-DABI=0")
     tree.build("a", "-DABI=1")
     assert codes(tree) == []
-    assert (
-        b"\nRequires-Dist: torch==2.13.*\n"
-        in members(tree.wheel)["amct_ops-1.0.0.dist-info/METADATA"]
-    )
-    assert (
-        read_binary(Path(tree / "staging/amct_ops/a/liba.so"), "").runpath
-        == "$ORIGIN:$ORIGIN/../../torch/lib"
-    )
+    assert "\nRequires-Dist: torch==2.13.*\n" in tree.metadata()
+    staged = read_binary(tree / "staging/amct_ops/a/liba.so", "")
+    assert staged.runpath == "$ORIGIN:$ORIGIN/../../torch/lib"
     # Its RUNPATH must reach a torch that lies beside it, and was not imported first.
     (tree / "staging/torch").symlink_to(Path(sysconfig.get_path("platlib"), "torch"))
     run(

@@ -16,12 +16,6 @@ HELPER = """
 """
 
 
-def metadata(tree):
-    return next(
-        data.decode() for name, data in members(tree.wheel).items() if name.endswith("/METADATA")
-    )
-
-
 def test_whole_package_ships_without_litter(tree):
     wanted = [
         "sub/__init__.py",
@@ -190,7 +184,7 @@ def test_ops_init_that_is_not_python_is_refused(tree):
 def test_version_is_labelled_and_normalised(tree, args, version):
     tree.build("a", *args)
     assert tree.wheel.name.split("-")[1] == version
-    assert f"\nVersion: {version}\n" in metadata(tree)
+    assert f"\nVersion: {version}\n" in tree.metadata()
 
 
 def test_metadata_follows_the_project_table(tree):
@@ -212,9 +206,9 @@ def test_metadata_follows_the_project_table(tree):
     tree.build()
     tree.write("README.md", "Other words.")
     tree.build()
-    assert 'Summary: It\'s "$x"; [red]\n' in metadata(tree)
-    assert "Requires-Dist: six\n" in metadata(tree)
-    assert metadata(tree).endswith("\n\nOther words.")
+    assert 'Summary: It\'s "$x"; [red]\n' in tree.metadata()
+    assert "Requires-Dist: six\n" in tree.metadata()
+    assert tree.metadata().endswith("\n\nOther words.")
     found = members(tree.wheel)
     assert found["amct_ops-2.1.dist-info/licenses/LICENSE"] == b"Terms."
     assert b"hello = amct_ops.a:value" in found["amct_ops-2.1.dist-info/entry_points.txt"]
@@ -246,7 +240,7 @@ def test_metadata_follows_what_setup_py_reads(tree, version):
             tree.env["SECOND"] = "2"
         tree.build("a", env={"RELEASE": release, "PYTHONPYCACHEPREFIX": ""})
         assert tree.wheel.name.startswith(f"amct_ops-{release}-")
-    assert "Requires-Dist: six" in metadata(tree)
+    assert "Requires-Dist: six" in tree.metadata()
     assert not list(tree.root.glob("**/*.egg-info"))
 
 

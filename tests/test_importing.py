@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from trees import REPOSITORY, members, run
+from trees import REPOSITORY, run
 
 OUR_INIT = (REPOSITORY / "ops/ops_init.py").read_text()
 
@@ -121,8 +121,8 @@ def linked(tree):
 
 
 def requirements(tree):
-    text = members(tree.wheel)["amct_ops-1.0.0.dist-info/METADATA"].decode()
-    return [line.partition(": ")[2] for line in text.splitlines() if line.startswith("Requires")]
+    lines = tree.metadata().splitlines()
+    return [line.partition(": ")[2] for line in lines if line.startswith("Requires")]
 
 
 def test_wheel_requires_and_checks_the_versions_that_it_links(linked):

@@ -16,6 +16,7 @@ from trees import (
     Tree,
     empty_environment,
     environment_seeing_ours,
+    git,
     index_environment,
     members,
     returning,
@@ -39,9 +40,9 @@ def repository(tmp_path_factory):
         return [".git", *ignored] if Path(parent) == REPOSITORY else ["__pycache__"]
 
     shutil.copytree(REPOSITORY, folder, dirs_exist_ok=True, ignore=ignore)
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for command in (["init"], ["add", "."], ["commit", "-m", "All"]):
-        run([*git, *command], cwd=folder)
+    git(folder, "init")
+    git(folder, "add", "--all")
+    git(folder, "commit", "--message", "All")
     return folder
 
 

@@ -29,7 +29,6 @@ from .installed import installed_files
 
 # add.asc, op_kernel/add.cpp or add_kernel.cpp
 _KERNEL_SOURCE = regex(r"\.(asc|cce)$|/op_kernel/.*\.cpp$|kernel[^/]*\.cpp$")
-_NOT_BUILT = ("build", "dist", "staging", "test", "tests", "examples", "docs")
 
 
 class Artifacts(NamedTuple):
@@ -255,11 +254,8 @@ def _depth_in_wheel(job: Job, name: str) -> int:
 
 
 def _find_kernel_source(job: Job) -> str:
-    def skip(entry: os.DirEntry[str]) -> bool:
-        return files.is_hidden_or_leftover(entry.name) or entry.name in _NOT_BUILT
-
     folder = job.operator.folder
-    for path in filter(_KERNEL_SOURCE.search, files.walk(folder, skip)):
+    for path in filter(_KERNEL_SOURCE.search, files.walk_sources(folder)):
         if not path.endswith(".cpp") or "__aicore__" in read_text(path):
             return os.path.relpath(path, folder)
     return ""

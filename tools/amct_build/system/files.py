@@ -17,6 +17,7 @@ _LEFTOVER_NAMES = {
     *(".DS_Store", "Thumbs.db", "desktop.ini"),
 }
 _LEFTOVER_ENDINGS = ("~", ".pyc", ".pyo", ".swp", ".orig", ".rej", ".bak", ".egg-info")
+_NOT_COMPILED = ("build", "dist", "staging", "test", "tests", "examples", "docs")
 
 
 def is_leftover(name: str) -> bool:
@@ -75,6 +76,11 @@ def walk(
             yield from walk(entry.path, skip, above)
         else:
             yield entry.path
+
+
+def walk_sources(folder: Path) -> Iterator[str]:
+    """The files of an operator that its build is likely to compile or include."""
+    return walk(folder, lambda e: is_hidden_or_leftover(e.name) or e.name in _NOT_COMPILED)
 
 
 def _leads_back(link: str, above: tuple[str, ...]) -> bool:

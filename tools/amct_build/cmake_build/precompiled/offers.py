@@ -30,7 +30,6 @@ _FOLDER = ".headers"
 _ROOM = 1 << 30  # a header with all of torch has about 600 MB
 _ROUNDS = 2
 _SOURCE_ENDINGS = (".cpp", ".cc", ".cxx")
-_NOT_SOURCES = ("build", "dist", "staging", "test", "tests", "examples")
 # Failures that the header may have caused. It does not hold the state of `#pragma GCC diagnostic`.
 _SUSPECT = regex(rb"\bPCH\b|precompiled header|internal compiler error|\[-Werror")
 
@@ -187,8 +186,5 @@ def _offer_of(header: Header, recipe: Recipe, command: Compile) -> Offer | None:
 
 
 def _sources_of(job: Job) -> Iterator[str]:
-    def skip(entry: os.DirEntry[str]) -> bool:
-        return files.is_hidden_or_leftover(entry.name) or entry.name in _NOT_SOURCES
-
-    paths = files.walk(job.operator.folder, skip)
+    paths = files.walk_sources(job.operator.folder)
     return (path for path in paths if path.endswith(_SOURCE_ENDINGS))
