@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from trees import REPOSITORY, run
+from trees import REPOSITORY, requirements, run
 
 OUR_INIT = (REPOSITORY / "ops/ops_init.py").read_text()
 
@@ -118,11 +118,6 @@ def linked(tree):
     tree.env["PYTHONPATH"] = str(tree.root.parent / "site")
     tree.install = install
     return tree
-
-
-def requirements(tree):
-    lines = tree.metadata().splitlines()
-    return [line.partition(": ")[2] for line in lines if line.startswith("Requires")]
 
 
 def test_wheel_requires_and_checks_the_versions_that_it_links(linked):

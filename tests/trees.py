@@ -77,6 +77,11 @@ def codes(tree):
     return [finding["code"] for finding in tree.last["findings"]]
 
 
+def requirements(tree):
+    lines = tree.metadata().splitlines()
+    return [line.partition(": ")[2] for line in lines if line.startswith("Requires-Dist")]
+
+
 def run(command, *, check=True, **options):
     done = subprocess.run(
         [*map(str, command)], capture_output=True, text=True, errors="replace", **options

@@ -61,10 +61,9 @@ def test_variable_that_a_script_names_is_watched_and_never_stored(solo, tmp_path
     assert "$SECRET_WORD changed" in solo.run("--dry-run").stdout
     solo.build(env={"SECRET_WORD": "other-secret"})
     assert solo.value("a") == "other-secret"
-    for record in (
-        *tmp_path.glob("cache/ops_build/*/*/*/entry"),
-        *solo.root.glob("build/*/a/.state"),
-    ):
+    entries = list(tmp_path.glob("cache/ops_build/*/*/*/entry"))
+    assert entries
+    for record in (*entries, solo / "build/ascend910b/a/.state"):
         assert b"-secret" not in record.read_bytes()
 
 

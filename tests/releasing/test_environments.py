@@ -17,6 +17,7 @@ from trees import (
     empty_environment,
     git,
     library,
+    requirements,
     returning,
     run,
 )
@@ -51,11 +52,6 @@ def with_torch(tree, tmp_path):
         return python
 
     return environment
-
-
-def requirements(tree):
-    lines = tree.metadata().splitlines()
-    return [line.partition(": ")[2] for line in lines if line.startswith("Requires-Dist")]
 
 
 def test_import_takes_the_build_for_its_chip_and_its_torch(tree, with_torch, tmp_path):
