@@ -75,7 +75,9 @@ def test_killed_tracer_fails_the_build_and_leaves_no_process(solo, tmp_path):
     wait_for(lambda: pid_file.exists() and pid_file.read_text())
     pid = int(pid_file.read_text())
     status = Path(f"/proc/{pid}/status").read_text()
-    os.kill(int(status.partition("TracerPid:")[2].split()[0]), signal.SIGKILL)
+    tracer = int(status.partition("TracerPid:")[2].split()[0])
+    assert tracer != 0  # no tracer; and a signal to 0 would go to the tests' own process group
+    os.kill(tracer, signal.SIGKILL)
     assert started.wait(60) == 1
     assert "a program was killed" in started.stderr.read()
     wait_for(lambda: not alive(pid))
