@@ -13,6 +13,7 @@ from ..errors import TreeError
 from ..model import Entry, Facts, Finding, Metadata, Toolchain, Tree
 from ..regex import regex
 from ..settings.toml import read_text, read_toml
+from ..settings.values import underscored
 from ..system import files
 from .licences import with_licences
 
@@ -21,7 +22,6 @@ _DEFAULT = "Metadata-Version: 2.1\nName: {}\nVersion: 1.0.0\n"
 _PART = "dist-info"
 _READ_BY_TOOLS = ("PYTHONPATH", "SETUPTOOLS_", "VCS_VERSIONING_", "SOURCE_DATE_EPOCH")
 _ABI3_TAG = regex(rb"py[-_]limited[-_]api\W+cp3")  # "py_limited_api": "cp39"
-_NAME_SEPARATORS = regex(r"[-_.]+")  # the - of amct-ops
 
 
 def read_metadata(
@@ -101,8 +101,7 @@ def _parse(made: dict[str, bytes], tree: Tree) -> Metadata:
     name, version = (_field(made["METADATA"], field) for field in ("Name", "Version"))
     if not name or not version or name == "UNKNOWN":
         raise TreeError("the tree's metadata has no name or no version", where=tree.root)
-    name = _NAME_SEPARATORS.sub("_", name).lower()
-    return Metadata(name, version, with_licences(made, tree.root))
+    return Metadata(underscored(name), version, with_licences(made, tree.root))
 
 
 def _field(metadata: bytes, name: str) -> str:

@@ -10,14 +10,13 @@ from ..regex import regex
 from . import placeholders
 from .table import TABLE, Key, is_setting, key_of
 from .toml import read_text
-from .values import COMMANDS, DEFINES, DEFINES_FOR_ALL, PATH, SIZE, define_pairs
+from .values import COMMANDS, DEFINES, DEFINES_FOR_ALL, PATH, SIZE, define_pairs, underscored
 
 # [defines], [tool.ops_build.defines]
 _DEFINES_HEADER = regex(r"""^[ \t]*\[[^=\n]*\bdefines["' \t]*\]""", re.MULTILINE)
 # ops_build, OpsBuild, amct-ops-build, amct_build, tool.ops_build
 _TOOL_NAME = regex(r"(tools?\W)?(amct|(amct.?)?ops?).?build(er)?", re.IGNORECASE)
 _BARE_NUMBER = regex(r"\s*[\d.]+\s*")  # 5
-_NAME_SEPARATORS = regex(r"[-_.]+")
 _JOINED_PAIR = regex(r"[,;]([A-Za-z_]\w*)=")  # the ,B= of A=1,B=2
 _SHELL_VARIABLE = regex(r"\$\{?[A-Za-z_]\w*\}?")  # $HOME, ${HOME}
 _SMALLEST_USEFUL_CACHE = 1 << 20
@@ -48,7 +47,7 @@ def in_the_name(
     project = document.get("project")
     name = project.get("name") if isinstance(project, dict) else None
     if isinstance(name, str) and not package:
-        usual = _NAME_SEPARATORS.sub("_", name).lower()
+        usual = underscored(name)
         if usual != "amct_ops":
             problem = f"the project is named {name}, but its wheel imports as amct_ops"
             fix = f'set package = "{usual}" in [tool.ops_build], or "amct_ops" to keep that'

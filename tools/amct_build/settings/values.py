@@ -17,6 +17,7 @@ _MOST_JOBS = 4096
 _SIZE = regex(r"(\d{1,15}(?:\.\d+)?) *(?:([KMGT])I?)?B?")  # 500M, 1.5 GIB
 _DEFINE_NAME = regex(r"[\w./+-]+(:[A-Z]+)?")  # USE_FAST_PATH, USE_FAST_PATH:BOOL
 _VARIABLE_NAME = regex(r"[A-Za-z_][A-Za-z0-9_]*")  # BUILD_MODE
+_NAME_SEPARATORS = regex(r"[-_.]+")  # the - of amct-ops
 
 
 class Kind(NamedTuple):
@@ -112,6 +113,11 @@ def _defines_for_all(value: object) -> dict[str, str]:
     if any(name.partition(":")[0] == "NPU_ARCH" for name in defines):
         raise SettingsError("NPU_ARCH cannot be defined here: it follows the SOC", fix="use --soc")
     return defines
+
+
+def underscored(project_name: str) -> str:
+    """A project's name as a wheel's file name spells it: amct_ops for AMCT-Ops."""
+    return _NAME_SEPARATORS.sub("_", project_name).lower()
 
 
 def is_import_name(name: str) -> bool:
