@@ -11,6 +11,7 @@ import standin  # noqa: E402
 from trees import Tree  # noqa: E402
 
 _KEPT = ("PATH", "LANG", "TMPDIR", "PYTHONPYCACHEPREFIX")
+_DIGESTS = "cache/ops_build/digests"
 
 
 def pytest_runtest_setup(item):
@@ -33,18 +34,36 @@ def runtime(tmp_path_factory):
     return home
 
 
-@pytest.fixture
-def env(tmp_path, toolkit):
-    """An environment with a toolkit, caches of its own, and none of the developer's settings."""
+def _environment(folder, toolkit):
     kept = {name: value for name, value in os.environ.items() if name in _KEPT}
     # A version manager's launchers for python3 and cmake would slow every test.
     kept["PATH"] = f"{Path(sys.executable).parent}:{kept['PATH']}"
     return kept | {
-        "HOME": str(tmp_path / "home"),
-        "XDG_CACHE_HOME": str(tmp_path / "cache"),
+        "HOME": str(folder / "home"),
+        "XDG_CACHE_HOME": str(folder / "cache"),
         "ASCEND_HOME_PATH": str(toolkit),
         "ORT_DISABLE_TELEMETRY": "1",
     }
+
+
+@pytest.fixture(scope="session")
+def digests_of_programs(tmp_path_factory, toolkit):
+    """The cache's file of digests, after one build has hashed the compilers and CMake."""
+    folder = tmp_path_factory.mktemp("digests")
+    tree = Tree(folder / "tree", _environment(folder, toolkit))
+    tree.write("ops_init.py", "")
+    tree.add("a", "enable_language(CXX)")
+    tree.build()
+    return folder / _DIGESTS
+
+
+@pytest.fixture
+def env(tmp_path, toolkit, digests_of_programs):
+    """An environment with a toolkit, caches of its own, and none of the developer's settings."""
+    # The cache holds no result. It only spares each test from hashing the same programs again.
+    (tmp_path / _DIGESTS).parent.mkdir(parents=True)
+    shutil.copy(digests_of_programs, tmp_path / _DIGESTS)
+    return _environment(tmp_path, toolkit)
 
 
 @pytest.fixture

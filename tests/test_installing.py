@@ -215,9 +215,9 @@ def test_isolated_build_works_from_links_and_says_when_it_hides_torch(project, l
     assert "build isolation hides your torch: pass --no-build-isolation" in failed.stderr
 
 
-def test_our_own_operators_build_from_their_sdist(repository, tmp_path, env):
-    # The developer's own caches are used, which `tools/dev test` has just filled.
-    env = {name: value for name, value in env.items() if name not in ("HOME", "XDG_CACHE_HOME")}
+def test_our_own_operators_build_from_their_sdist(repository, tmp_path):
+    # `tools/dev test` has just filled the developer's caches, and they fit only this environment.
+    env = dict(os.environ)
     command = [sys.executable, "-m", "build", "-n", "-Csoc=cpu", "--outdir", tmp_path / "out/dist"]
     run([*command, repository / "ops"], env=env)
     built = Tree(tmp_path / "out", env)

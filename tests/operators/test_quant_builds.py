@@ -43,7 +43,9 @@ class Tree:
 
     def build(self, soc, *options):
         """Return the wheel, and each operator's status."""
-        places = ["-C", self.folder / "ops", "--cache-dir", self.folder / "cache"]
+        # For the CPU, the developer's cache has what `tools/dev test` has just built.
+        cache = [] if soc == "cpu" else ["--cache-dir", self.folder / "cache"]
+        places = ["-C", self.folder / "ops", *cache]
         command = ["-m", "amct_build", *places, "--soc", soc, "--json", *options]
         report = json.loads(python(*command, env=self.environment))
         return report["wheel"], {entry["name"]: entry["status"] for entry in report["operators"]}
