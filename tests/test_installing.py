@@ -217,7 +217,7 @@ def test_isolated_build_works_from_links_and_says_when_it_hides_torch(project, l
 
 def test_our_own_operators_build_from_their_sdist(repository, tmp_path):
     # `tools/dev test` has just filled the developer's caches, and they fit only this environment.
-    env = dict(os.environ)
+    env = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
     command = [sys.executable, "-m", "build", "-n", "-Csoc=cpu", "--outdir", tmp_path / "out/dist"]
     run([*command, repository / "ops"], env=env)
     built = Tree(tmp_path / "out", env)
