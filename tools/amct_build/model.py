@@ -200,6 +200,8 @@ class Entry(NamedTuple):
     kernel_source: str = ""  # a file of Ascend C in the operator's folder, if there is one
     linked_from: Sequence[str] = ()  # the tree's folders that its libraries' RUNPATHs named
     limited_apis: Mapping[str, str] = {}  # by library, the Python in its Py_LIMITED_API
+    skipped_kernel: str = ""  # a file of Ascend C that a target lists, and CMake does not compile
+    is_native: bool = False  # it was compiled for this machine's processor, as by -march=native
 
     def path(self, name: str) -> Path:
         return self.folder / "files" / name
@@ -270,6 +272,7 @@ class Binary(NamedTuple):
     is_object: bool = False  # it is not linked yet
     sanitizers: Sequence[str] = ()
     stable_torch: str = ""  # the version of torch's stable ABI that it was built on
+    has_executable_stack: bool = False
 
     @property
     def search_path(self) -> list[str]:
@@ -287,6 +290,7 @@ class Member(NamedTuple):
     binary: Binary | None = None
     operator: str = ""
     origin: str = ""  # where users would look for it
+    is_built: bool = False  # a build made it, in the tree or not
 
     @classmethod
     def of(cls, name: str, data: bytes) -> "Member":

@@ -33,7 +33,7 @@ from .system.lock import locked
 from .toolchain.cann import find_toolkit
 from .toolchain.programs import find_toolchain
 from .toolchain.python import find_pythons, find_socs
-from .wheel.audit import audit, errors_of
+from .wheel.audit import audit, errors_of, without_allowed
 from .wheel.manifest import describe
 from .wheel.pack import EDITABLE, pack, pack_aside, write_compile_commands
 from .wheel.stage import stage
@@ -203,10 +203,11 @@ def _ship(request: Request, built: Outcome, caches: Caches, started_ns: int) -> 
         tree, first.toolchain, caches, started_ns, variables_for(first), clean=request.clean
     )
     variants = stage(tree, built.jobs, digests, strip=settings.strip)
-    findings = (*built.findings, *audit(variants, digests))
+    contents = describe(tree, variants, metadata, settings, digests)
+    found = (*built.findings, *audit(tree, variants, contents, digests), *contents.warnings)
+    findings = without_allowed(found, settings.allow)
     if errors := errors_of(findings):
         return built._replace(findings=findings, errors=errors)
-    contents = describe(tree, variants, metadata, settings, digests)
     if settings.sanitizer:
         wheel = pack_aside(contents, tree, settings.out, digests)
         # It needs the sanitizer's runtime, and never leaves this machine.
@@ -215,7 +216,6 @@ def _ship(request: Request, built: Outcome, caches: Caches, started_ns: int) -> 
         write_compile_commands(tree, variants[0], digests)
         wheel = pack(contents, tree, settings.out, digests, clean=request.clean)
         _serve_editable_installs(request, built.jobs, contents)
-    findings += contents.warnings
     if not settings.portable:
         findings += tuple(unused_options(tree))
     return built._replace(findings=findings, wheel=wheel)

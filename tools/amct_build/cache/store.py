@@ -18,7 +18,7 @@ from .digests import DigestCache
 from .inputs import UNSETTLED, Observer, describe, differences
 from .relocation import other_readings
 
-_FORMAT = 4
+_FORMAT = 5
 _RECORD = "entry"
 # Most facts are on installed files, and the same for many operators. In a file of their own, they
 # are read and checked once for all the entries that have that file's digest.

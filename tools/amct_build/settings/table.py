@@ -45,6 +45,7 @@ class OperatorSettings(NamedTuple):
     commands: tuple[str, ...] = ()
     install_to: str | None = None
     exclude: tuple[str, ...] = ()
+    include: tuple[str, ...] = ()
     preset: str | None = None
 
 
@@ -69,6 +70,7 @@ class Settings(NamedTuple):
     cache_size: int = 5 << 30
     ccache: bool = True
     precompile: bool = True
+    allow: tuple[str, ...] = ()
     socs: tuple[Soc, ...] = SOCS
     package: str | None = None
     project: ProjectSettings | None = None
@@ -119,6 +121,7 @@ TABLE = {
     "cache_size": Key(SIZE, "Bound on the cache. Default: `5G`."),
     "ccache": Key(SWITCH, "Use ccache for C and C++ if it is installed. Default: true."),
     "precompile": Key(SWITCH, "Precompile torch's headers where that saves time. Default: true."),
+    "allow": Key(TEXTS, "Findings to accept: a code, or `code:file`."),
     "socs": Key(Kind("tables with a name and an arch", _socs), "Further SOCs."),
     "package": Key(IMPORT_NAME, "The wheel's import name. Default: `amct_ops`."),
     "project": Key(INNER_TABLE, "The tree is one CMake project, with no operator folders."),
@@ -147,6 +150,7 @@ OPERATOR_TABLE = {
         WHEEL_FOLDER, "Where it goes; `.` is the wheel's root. Default: the package."
     ),
     "exclude": Key(TEXTS, "Patterns of files that do not ship."),
+    "include": Key(TEXTS, "Patterns of files that ship though git ignores them."),
     "commands": Key(COMMANDS, "Run in order, in the operator's folder, before CMake."),
     "preset": Key(TEXT, "A CMake configure preset, whose variables are used."),
 }

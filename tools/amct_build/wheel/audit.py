@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..cache.digests import DigestCache
 from ..errors import AuditError
-from ..model import Distribution, Finding, Member, Variant
+from ..model import Contents, Distribution, Finding, Member, Tree, Variant
 from ..regex import regex
 from ..socs import SOCS, Soc
 from ..system import elf
@@ -31,7 +31,9 @@ class Expectation(NamedTuple):
     frameworks: Mapping[str, Distribution] | None = None
 
 
-def audit(variants: Sequence[Variant], digests: DigestCache) -> tuple[Finding, ...]:
+def audit(
+    tree: Tree, variants: Sequence[Variant], contents: Contents, digests: DigestCache
+) -> tuple[Finding, ...]:
     findings: list[Finding] = []
     for variant in variants:
         python = variant.toolchain.python
@@ -46,6 +48,16 @@ def audit(variants: Sequence[Variant], digests: DigestCache) -> tuple[Finding, .
         findings += _check_kernels(variant)
         findings += _check_system_libraries(variant, loader, digests)
     return tuple(dict.fromkeys(findings))
+
+
+def without_allowed(findings: Sequence[Finding], allowed: Sequence[str]) -> tuple[Finding, ...]:
+    """Drop the findings that the setting `allow` accepts, by their code or as `code:file`."""
+
+    def is_allowed(finding: Finding) -> bool:
+        file = posixpath.basename(finding.where)
+        return finding.code in allowed or f"{finding.code}:{file}" in allowed
+
+    return tuple(finding for finding in findings if not is_allowed(finding))
 
 
 def errors_of(findings: Sequence[Finding]) -> tuple[AuditError, ...]:

@@ -11,18 +11,18 @@ from ..cache.digests import DigestCache
 from ..errors import TreeError
 from ..model import Entry, Job, Member
 from ..system import files
-from .prebuilt import find_prebuilt
 
 
-class _File(NamedTuple):
+class File(NamedTuple):
     path: Path
     origin: str  # where users would look for it
+    is_built: bool = False
 
 
 def members_of(job: Job, digests: DigestCache) -> list[Member]:
     operator = job.operator
     entry = job.entry or Entry(job.folder, {}, {}, {})
-    found: dict[str, _File] = {}
+    found: dict[str, File] = {}
     for package, folder in operator.packages.items():
         for name, file in _package_files(job, entry, package, folder):
             found[f"{operator.wheel_folder}{package}/{name}"] = file
@@ -37,36 +37,29 @@ def members_of(job: Job, digests: DigestCache) -> list[Member]:
             )
         found[name] = file
 
-    members = [_member(name, file, job, digests) for name, file in found.items()]
-    for member in members:  # which grows, as one prebuilt library may need another
-        needed = member.binary.needed if member.binary else ()
-        for library, path in find_prebuilt(job, needed, found).items():
-            name = posixpath.join(posixpath.dirname(member.name), library)
-            if not _is_excluded(job, library):
-                found[name] = _File(path, str(path))
-                members.append(_member(name, found[name], job, digests))
-    return sorted(members, key=lambda member: member.name)
+    return [member_of(name, file, job, digests) for name, file in found.items()]
 
 
-def _member(name: str, file: _File, job: Job, digests: DigestCache) -> Member:
-    path, origin = file
+def member_of(name: str, file: File, job: Job, digests: DigestCache) -> Member:
+    path, origin, is_built = file
     if not name.isprintable() or "\\" in name:
         problem = f"a wheel cannot hold the name {name!a}"
         raise TreeError(problem, where=os.path.dirname(origin), fix="rename the file")
     digest, status = digests.digest(path), path.stat()
     binary = None if files.is_python_or_text(name) else digests.binary(path, origin, digest)
     executable = bool(binary or status.st_mode & 0o100)
-    return Member(name, path, digest, status.st_size, executable, binary, job.operator.name, origin)
+    member = Member(name, path, digest, status.st_size, executable, binary)
+    return member._replace(operator=job.operator.name, origin=origin, is_built=is_built)
 
 
 def _package_files(
     job: Job, entry: Entry, package: str, folder: Path
-) -> Iterator[tuple[str, _File]]:
+) -> Iterator[tuple[str, File]]:
     """Those in its folder, then those that the build left there."""
     start = len(str(folder)) + 1
 
     def skip(found: os.DirEntry[str]) -> bool:
-        return files.is_hidden_or_leftover(found.name) or _is_excluded(
+        return files.is_hidden_or_leftover(found.name) or is_excluded(
             job, found.path[start:], package
         )
 
@@ -75,13 +68,13 @@ def _package_files(
         if not os.path.isfile(path):
             problem = f"{path.name} {_what_is_wrong(path)}"
             raise TreeError(problem, where=path, fix="mend or remove it")
-        yield text[start:], _File(path, text)
+        yield text[start:], File(path, text)
     for name in entry.names(f"package/{package}"):
-        if not _is_excluded(job, name, package):
-            yield name, _File(entry.path(f"package/{package}/{name}"), str(folder / name))
+        if not is_excluded(job, name, package):
+            yield name, File(entry.path(f"package/{package}/{name}"), str(folder / name), True)
 
 
-def _built_files(job: Job, entry: Entry, sources: dict[str, _File]) -> list[tuple[str, _File]]:
+def _built_files(job: Job, entry: Entry, sources: dict[str, File]) -> list[tuple[str, File]]:
     built = []
     for folder in job.operator.library_folders:
         libraries = {name: name for name in entry.names("lib")}
@@ -90,23 +83,23 @@ def _built_files(job: Job, entry: Entry, sources: dict[str, _File]) -> list[tupl
             if _is_named_by_python(alias, folder, sources):
                 libraries[alias] = name
         for name, kept_as in libraries.items():
-            if not _is_excluded(job, name):
-                file = _File(entry.path(f"lib/{kept_as}"), str(job.folder / name))
+            if not is_excluded(job, name):
+                file = File(entry.path(f"lib/{kept_as}"), str(job.folder / name), True)
                 built.append((f"{folder}/{name}", file))
     for folder in job.operator.install_folders:
         for name in entry.names("install"):
-            if not _is_excluded(job, name):
+            if not is_excluded(job, name):
                 path = entry.path(f"install/{name}")
-                built.append((posixpath.normpath(f"{folder}/{name}"), _File(path, str(path))))
+                built.append((posixpath.normpath(f"{folder}/{name}"), File(path, str(path), True)))
     return built
 
 
-def _is_named_by_python(library: str, folder: str, sources: dict[str, _File]) -> bool:
+def _is_named_by_python(library: str, folder: str, sources: dict[str, File]) -> bool:
     names = (name for name in sources if name.endswith(".py") and files.is_inside(name, folder))
     return any(os.fsencode(library) in sources[name].path.read_bytes() for name in names)
 
 
-def _is_excluded(job: Job, name: str, package: str = "") -> bool:
+def is_excluded(job: Job, name: str, package: str = "") -> bool:
     """As in .gitignore, a pattern may name a folder, and one with no / matches at any depth."""
     patterns = job.operator.settings.exclude
     if not patterns:

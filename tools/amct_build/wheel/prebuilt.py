@@ -7,8 +7,22 @@ import posixpath
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..model import Job
+from ..cache.digests import DigestCache
+from ..model import Job, Member
+from .contents import File, is_excluded, member_of
 from .loader import Loader, find_in
+
+
+def with_prebuilt(job: Job, own: Iterable[Member], digests: DigestCache) -> list[Member]:
+    """Add the prebuilt libraries that an operator's own files need."""
+    members = list(own)
+    for member in members:  # which grows, as one prebuilt library may need another
+        needed = member.binary.needed if member.binary else ()
+        for library, path in find_prebuilt(job, needed, (m.name for m in members)).items():
+            name = posixpath.join(posixpath.dirname(member.name), library)
+            if not is_excluded(job, library):
+                members.append(member_of(name, File(path, str(path)), job, digests))
+    return sorted(members, key=lambda member: member.name)
 
 
 def find_prebuilt(job: Job, needed: Iterable[str], shipped: Iterable[str]) -> dict[str, Path]:

@@ -12,6 +12,7 @@ from ..model import Job, Member, Toolchain, Tree, Variant
 from ..system import runpath
 from .binaries import Editor
 from .contents import members_of
+from .prebuilt import with_prebuilt
 
 _SOCS_FOLDER = "_socs"
 _ABOVE_WHEEL = "/up" * 32  # stands for the folders above site-packages, which a RUNPATH may reach
@@ -57,7 +58,8 @@ def _stage_variant(
 ) -> Variant:
     first = jobs[0]
     shipped = tuple(job for job in jobs if job.status != "skipped")
-    members = _without_clashes([m for job in shipped for m in members_of(job, digests)])
+    by_job = (with_prebuilt(job, members_of(job, digests), digests) for job in shipped)
+    members = _without_clashes([member for group in by_job for member in group])
     layout = _Layout(tree, first.variant, members, alone=alone)
     editor = Editor(tree, first.variant, first.toolchain, digests)
     places = _places(members)
