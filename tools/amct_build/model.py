@@ -196,7 +196,11 @@ class Entry(NamedTuple):
     seconds: float = 0.0
     libraries: Sequence[str] = ()  # the names of all that the build made, shipped or not
     aliases: Mapping[str, str] = {}  # for a libx.so that ships as libx.so.1, that name
-    is_fragment: bool = False  # the operator turned out to be part of the tree's root project
+    is_local: bool = False  # it holds for this checkout only, and stays out of the cache
+    executables: Sequence[str] = ()  # of its files, whose modes a copied cache may lose
+    tree_changes: Mapping[str, str] = {}  # by each path from the tree, the step that changed it
+    has_tree_files: bool = False  # whether it can repeat those changes
+    unused_defines: Sequence[str] = ()  # the user's definitions that CMake never read
     kernel_source: str = ""  # a file of Ascend C in the operator's folder, if there is one
     linked_from: Sequence[str] = ()  # the tree's folders that its libraries' RUNPATHs named
     limited_apis: Mapping[str, str] = {}  # by library, the Python in its Py_LIMITED_API

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .cache.caches import Caches
 from .cache.definitions import variables_for
-from .cache.plan import leave_out_unfit, plan, warnings_about
+from .cache.plan import NOT_TRIED, decide_again, plan, warnings_about
 from .cache.restore import restore
 from .errors import SettingsError, ToolchainError, file_errors
 from .model import (
@@ -172,9 +172,27 @@ def _build(
     started_ns: int,
     report: Report,
 ) -> tuple[Job, ...]:
-    tree = request.tree
-    caches.generated.recover()
-    jobs = [restore(job, caches) for job in _plan(request, selection, toolchains, caches, report)]
+    planned = _plan(request, selection, toolchains, caches, report)
+    entries = (job.entry for job in planned if job.entry)
+    if not caches.generated and not any(entry.tree_changes for entry in entries):
+        restored = [restore(job, caches) for job in planned]
+        return _run(restored, request, caches, started_ns, report)
+
+    # Builds write into this tree, so each job must be judged by what those before it have left.
+    jobs: list[Job] = []
+    for soc in toolchains:
+        waiting = [job for job in planned if job.soc == soc]
+        if any(job.error for job in jobs) and not request.settings.keep_going:
+            jobs += (job._replace(status="skipped", reason=NOT_TRIED) for job in waiting)
+            continue
+        restored = [restore(decide_again(job, caches), caches) for job in waiting]
+        jobs += _run(restored, request, caches, started_ns, report)
+    return tuple(jobs)
+
+
+def _run(
+    jobs: Sequence[Job], request: Request, caches: Caches, started_ns: int, report: Report
+) -> tuple[Job, ...]:
     for job in jobs:
         if job.status != "to build":
             report(Progress(job, "done"))
@@ -184,9 +202,12 @@ def _build(
     from .cmake_build.runner import BuildContext
     from .cmake_build.schedule import run_jobs
 
-    context = BuildContext(tree, request.settings, caches, request.clean, started_ns, report)
+    context = BuildContext(
+        request.tree, request.settings, caches, request.clean, started_ns, report
+    )
     built = run_jobs(jobs, context)
-    return built if any(job.error for job in built) else leave_out_unfit(built, selection, tree)
+    caches.forget_tree()
+    return built
 
 
 def _outcome_of(jobs: Sequence[Job], caches: Caches) -> Outcome:

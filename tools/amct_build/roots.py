@@ -33,6 +33,9 @@ class Roots(NamedTuple):
         """The name of the nearest root that holds an absolute path; "" if none does."""
         return self._nearest(path)[1]
 
+    def is_in_toolkit(self, path: str) -> bool:
+        return self.name_of(path).startswith("cann")
+
     def shorten(self, path: str) -> str:
         """An absolute path, from the nearest root if it lies in one."""
         folder, name = self._nearest(path)

@@ -13,7 +13,8 @@ from ..system.safe_paths import LINKS
 _KERNEL = regex(r"/(proc|sys|dev(?!/shm/))(/|$)")  # /proc/cpuinfo, but not /dev/shm/x
 # /lib64 or /usr/include, but not /usr/src, /usr/local/Ascend or /usr/local/src
 _SYSTEM = regex(
-    r"(/usr/(?!local|src)[^/]+|/usr/local/(include|share)|(/usr/local)?/(lib\w*|s?bin|etc))(?=/|$)"
+    r"(/usr/(?!local|src)[^/]+|/usr/local/(include|share)|(/usr/local)?/(lib\w*|s?bin|etc)"
+    r"|/sys|/dev(?!/shm/))(?=/|$)"
 )
 # a/__pycache__/b.pyc, or b.cpython-311.pyc under a prefix
 _BYTE_CODE = regex(r"/__pycache__(/|$)|\.cpython-\d+(\.opt-\d)?\.pyc(\.\d+)?$")
@@ -24,6 +25,7 @@ _EDITABLE_HOOK = regex(r"-packages/_\w+_editable\.(py|pth)$")  # of a wheel of o
 
 class Area(enum.Enum):
     IGNORED = enum.auto()
+    KERNEL = enum.auto()  # /proc, /sys and /dev
     BYTE_CODE = enum.auto()  # Python looks at the source first, and that is what counts
     SHIMS = enum.auto()  # the first folder on PATH, and the prefix above it
     OWN = enum.auto()  # the folder that this build works in
@@ -80,8 +82,10 @@ class Areas(dict[str, Area]):
         return not is_installed(path.removeprefix(self._byte_code_prefix), self._toolchain)
 
     def _work_out(self, path: str) -> Area:
-        if not path.startswith("/") or _KERNEL.match(path) or _EDITABLE_HOOK.search(path):
+        if not path.startswith("/") or _EDITABLE_HOOK.search(path):
             return Area.IGNORED
+        if _KERNEL.match(path):
+            return Area.KERNEL
         prefix = self._byte_code_prefix
         if _BYTE_CODE.search(path) or (prefix and files.is_inside(path, prefix)):
             return Area.BYTE_CODE

@@ -21,7 +21,7 @@ class Caches:
         self.tree = tree
         self.store = Store(settings.cache_dir, settings.cache_size)
         self.digests = DigestCache(tree.digest_cache, self.store.digests_file, forget=clean)
-        self.generated = GeneratedFiles(tree)
+        self.generated = GeneratedFiles(tree, self.digests)
         self.tracer = Tracer(tree.private / "tracer", explain)
         self._observers: dict[tuple[str, bool], Observer] = {}
 
@@ -31,6 +31,11 @@ class Caches:
             self.digests.save()
             if self.store.has_grown:
                 self.digests.share(self.tree.home)
+
+    def forget_tree(self) -> None:
+        """Have the tree's files looked up again, since a build or a restore has changed some."""
+        for observer in self._observers.values():
+            observer.forget_tree()
 
     def observer(self, toolchain: Toolchain) -> Observer:
         """An environment has one for builds with the toolkit, and one for builds without."""

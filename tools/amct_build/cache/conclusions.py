@@ -1,132 +1,135 @@
 """From what a watched build did to the facts that it depends on, step by step.
 
-A path that the build wrote before it read it is an output. Any other path that it looked at is an
-input. An input that is not now as the build saw it is UNSETTLED, and no result with one is kept.
+A path that the build changed is an output. Any other path that it looked at is an input, whoever
+wrote it. An input that is not now as the build saw it is UNSETTLED, and no result with one is kept.
 """
 
+import functools
 import os
-import stat
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from ..model import Facts
 from ..regex import regex
+from ..system import files
 from . import variables
 from .areas import Area
-from .digests import signature
+from .changes import MADE
+from .generated import Generated
 from .inputs import UNSETTLED, Observer
-from .processes import COMPILE, SCHEDULER
+from .outputs import GIT_INDEX, Outputs, state_now
+from .processes import SCHEDULER
 from .steps import Step, merge_facts
 from .surroundings import facts_of_surroundings
 from .trace_log import NOTHING
 from .watch import CONTENT, STATUS, SYSTEM, Activity, Watch
 
-_GIT_INDEX = regex(r"\.git/(.+/)?index$")  # .git/index, or .git/worktrees/x/index
+# Two further steps, which hold only facts.
+TIMES = "times"  # on the files whose times Make compared
+CHANGES = "changes"  # on what the build changed outside its folder
+
 # file(TIMESTAMP a.c when)
 _USES_FILE_STATUS = regex(r"(?i)file\s*\(\s*(SIZE|TIMESTAMP)\b|IS_NEWER_THAN")
 _ASSEMBLER_READ = regex(r"\.inc(lude|bin)\b(?!\s*[(=;,)])")  # asm(".include \"x.inc\"")
 _SECOND_NS = 1_000_000_000
 
 
-def state_now(path: str) -> str:
-    """A path's state, as the tracer would log it."""
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return NOTHING
-    if stat.S_ISLNK(status.st_mode):
-        return "l"
-    if stat.S_ISREG(status.st_mode):
-        return ("x" if status.st_mode & 0o100 else "f") + signature(status)
-    return "d" if stat.S_ISDIR(status.st_mode) else "o"
+class Background(NamedTuple):
+    """What is known of an operator's build apart from its log."""
 
-
-def _folders_above(path: str) -> Iterator[str]:
-    while path := path.rpartition("/")[0]:
-        yield path
-    yield "/"
+    operator: str = ""
+    earlier: Collection[str] = ()  # the outputs of steps that ran before, and still stand
+    generated: Mapping[str, Generated] = {}  # what its earlier builds had left in the tree
+    declared: Collection[str] = ()  # the outputs of its rules
 
 
 class Conclusions:
-    """What a watch shows. `earlier` are the outputs of steps that ran before, and still stand."""
+    """What a watch shows."""
 
     def __init__(
-        self, watch: Watch, observer: Observer, started_ns: int, earlier: Collection[str] = ()
+        self,
+        watch: Watch,
+        observer: Observer,
+        started_ns: int,
+        background: Background = Background(),  # noqa: B008, as it is frozen
     ) -> None:
         self._watch = watch
         self._observer = observer
         self._started_ns = started_ns
-        self._earlier = earlier
-        changed = set(filter(self._has_changed, watch.old_states))
-        self._new_folders = tuple(
-            f"{path}/"
-            for path in changed
-            if watch.areas[path] is not Area.OWN and watch.old_states[path] == NOTHING
-        )
-        # Git rewrites its index as it reads it, but not what the index lists.
-        changed = {path for path in changed if not _GIT_INDEX.search(path)}
-        # What was read and then rewritten is an input that is gone.
-        self.rewritten = {p for p in changed & watch.read if not p.startswith(self._new_folders)}
-        self.updated = changed & watch.updated
-        self.outputs = {
-            path for path in changed if watch.areas[path] is Area.OWN or path not in self.rewritten
-        }
+        self._background = background
+        self.outputs = outputs = Outputs(watch)
         self.used = {path for activity in watch.activities.values() for path in activity.uses}
         # The others, such as a log somewhere else, are nothing to any step.
         self._steering_outputs = {
             path
-            for path in self.outputs
+            for path in outputs.paths
             if path in self.used or watch.areas[path] is Area.OWN or watch.areas.is_in_tree(path)
-        }
+        }.union(outputs.elsewhere())
+        self._changed_names: defaultdict[str, set[str]] = defaultdict(set)  # by their folders
+        for path in (*outputs.in_tree(), *background.earlier):
+            self._changed_names[os.path.dirname(path)].add(os.path.basename(path))
         # Resolving a path asks after each folder above it. These lie elsewhere on another machine.
         self._on_the_way = {
             folder
             for path in (*watch.old_states, *observer.roots.folders.values())
-            for folder in _folders_above(path)
+            for folder in files.folders_above(path)
             if watch.areas[folder] is not Area.OWN
+            and not (folder in background.generated and folder in watch.asked)
         }
         self.scripts = {
             path: text
-            for path in watch.read - self.outputs
+            for path in watch.read
             if watch.areas[path] is Area.USER
+            and (path not in outputs.paths or path in outputs.rewritten)
             and (variables.may_be_script(path) or path in watch.read_by_cmake)
             and (text := variables.read_text(path))
         }
+        # What is in a folder that was renamed into place seems to have been there before.
+        watch.read_outputs |= watch.read & outputs.paths - outputs.rewritten
         uses_status = any(map(_USES_FILE_STATUS.search, self.scripts.values()))
         self._content_depth = STATUS if uses_status else CONTENT
 
     def steps(self) -> dict[str, Step]:
         activities = self._watch.activities
-        steps = {name: self._step(name, activity) for name, activity in activities.items()}
+        steps = {name: self._step(activity) for name, activity in activities.items()}
         # Make looks at many files that a step reads too, and the step says more of them.
-        scheduler = steps.pop(SCHEDULER, Step({}))
+        scheduler = steps.pop(SCHEDULER, Step({})).facts
         in_steps = {path for name in steps for path in activities[name].looks}
         only_scheduler = {
             fact: value
-            for fact, value in scheduler.facts.items()
+            for fact, value in scheduler.items()
             if fact.partition(":")[2] not in in_steps and fact.startswith("exists:")
         }
         system = steps.pop(SYSTEM, Step({}))
         surroundings = facts_of_surroundings(self._watch, self.scripts, self._observer)
         unseen = {fact: self._observer.look_up(fact) for fact in surroundings}
         steps[SYSTEM] = Step(merge_facts([system.facts, only_scheduler, unseen]))
+        steps[TIMES] = Step({f: value for f, value in scheduler.items() if f.startswith("file:")})
+        steps[CHANGES] = Step(self.changes)
         return steps
 
-    def generated_files(self) -> list[str]:
-        """The outputs in the tree that hold nothing of what was there before."""
-        paths = []
-        for path in self.outputs - self.updated - self._watch.private:
-            if self._watch.areas.is_in_tree(path) and "/.git/" not in path:
-                paths.append(path)
-                # What is in a folder that was renamed into place has no records of its own.
-                for parent, folders, names in os.walk(path) if state_now(path) == "d" else ():
-                    paths += [f"{parent}/{name}" for name in (*folders, *names)]
-        return [path for path in dict.fromkeys(paths) if os.path.lexists(path)]
+    def writers(self) -> dict[str, str]:
+        """Return the step that changed each output."""
+        activities = self._watch.activities.items()
+        return {
+            path: name for name, done in activities for path in self.outputs.among(done.changes)
+        }
 
-    def products(self, packages: tuple[str, ...]) -> set[str]:
-        """The outputs that are plainly meant: what it used or will ship, with their folders."""
-        shipped = (path for path in self.outputs if path.startswith(packages))
-        paths = {path for path in (*self.used, *shipped) if self._watch.areas[path] is Area.USER}
-        return paths.union(*map(_folders_above, paths))
+    @functools.cached_property
+    def changes(self) -> Facts:
+        facts = {}
+        background = self._background
+        in_tree = self.outputs.in_tree()
+        for path in (*in_tree, *self.outputs.elsewhere()):
+            after = self._observer.look_up(MADE + path)
+            change = self.outputs.change(path, after, background.generated, background.declared)
+            facts[MADE + path] = change.value
+        # The build might use or remove a file that the user puts into such a folder.
+        for path in in_tree:
+            if "d" in (state_now(path), self._watch.old_states.get(path)):
+                facts[f"names:{path}"] = self._listing(path, ())
+        return facts
 
     def has_doubtful_hit(self) -> bool:
         """Whether ccache or distcc gave an object that may depend on more than the log shows."""
@@ -139,19 +142,12 @@ class Conclusions:
             read.update(self._watch.read.intersection(activity.looks), activity.uses)
         return any(_ASSEMBLER_READ.search(variables.read_text(path)) for path in read)
 
-    def _has_changed(self, path: str) -> bool:
-        """Only attempts are logged. One that left a file as it was has failed."""
-        old = self._watch.old_states[path]
-        if old == "l" and os.path.islink(path):
-            return self._watch.first_states.get(path) != f"l{os.readlink(path)}"
-        return old == NOTHING or old != state_now(path)
-
     def _is_made(self, path: str) -> bool:
-        if self._watch.areas[path] is Area.OWN or path in self.outputs or path in self._earlier:
+        if self._watch.areas[path] is Area.OWN or path in self.outputs.paths:
             return True
-        return path.startswith(self._new_folders)
+        return path in self._background.earlier or self.outputs.is_in_new_folder(path)
 
-    def _step(self, step: str, activity: Activity) -> Step:
+    def _step(self, activity: Activity) -> Step:
         watch = self._watch
         facts: dict[str, str] = {}
         uses: set[str] = set()
@@ -163,46 +159,43 @@ class Conclusions:
                 facts.update([self._input(path, depth)])
             elif watch.first_states[path] == NOTHING:
                 misses.add(path)
-                facts.update(self._made_if_absent(path))
-                if step.startswith(COMPILE) and self._is_stray(path):  # it may hide a header
-                    facts[f"exists:{path}"] = UNSETTLED
             else:
                 uses.add(path)
-                facts.update(self._removed_input(path))
-                if path not in self.outputs:  # a folder was renamed into place with it
-                    facts.update(self._made_if_absent(path))
         for path in activity.uses:
             if self._is_made(path):
                 uses.add(path)
-                facts.update(self._made_if_absent(path))
-            else:  # it was opened for writing first, but is as it was, or was only added to
+            elif watch.old_states[path] != "d":  # it was opened for writing, but is as it was
                 facts[f"file:{path}"] = self._content(f"file:{path}", watch.old_states[path])
 
         listed = set()
         for folder, text in activity.listings.items():
-            paths = {f"{folder}/{name}": name for name in text.split("/") if name}
-            uses.update(filter(self._is_made, paths) if self.outputs else ())
+            paths = [f"{folder}/{name}" for name in text.split("/") if name]
+            uses.update(filter(self._is_made, paths) if self.outputs.paths else ())
             if self._is_made(folder):
                 listed.add(folder)
             else:
-                names = (name for path, name in paths.items() if not self._was_temporary(path))
-                facts[f"names:{folder}"] = self._observer.listing_value(folder, names)
+                facts[f"names:{folder}"] = self._listing(folder, paths)
 
-        outputs = activity.changes & self._steering_outputs
+        outputs = self.outputs.among(activity.changes) & self._steering_outputs
         uses.update(filter(self._is_made, {os.path.dirname(path) for path in outputs}))
         return Step(facts, outputs, uses, misses, listed, activity.has_failed)
 
-    def _is_stray(self, path: str) -> bool:
-        """Whether the build left a file in the tree that it made no use of."""
-        is_left = self._watch.areas.is_in_tree(path) and os.path.isfile(path)
-        return is_left and not self._observer.generated.is_product(path)
-
-    def _was_temporary(self, path: str) -> bool:
-        return self._watch.old_states.get(path) == NOTHING and not os.path.lexists(path)
+    def _listing(self, folder: str, paths: Collection[str]) -> str:
+        """Give the value of a `names` fact for a folder in which the build saw these paths."""
+        gone = filter(self.outputs.is_temporary, self.outputs.paths.intersection(paths))
+        names = set(map(os.path.basename, set(paths).difference(gone)))
+        if not self._watch.areas.is_in_tree(folder):
+            return self._observer.listing_value(folder, names)
+        operator, _, generated, _ = self._background
+        changed = self._changed_names[folder]
+        seen = [name for name in names - changed if f"{folder}/{name}" in generated]
+        return self._observer.listing_in_tree(
+            folder, names, operator, changed=changed, generated=seen
+        )
 
     def _input(self, path: str, depth: int) -> tuple[str, str]:
         state = self._watch.first_states[path]
-        if _GIT_INDEX.search(path) and state != NOTHING:
+        if GIT_INDEX.search(path) and state != NOTHING:
             return f"index:{path}", self._observer.look_up(f"index:{path}")
         is_file = state[:1] in ("f", "x")
         if is_file and depth >= self._content_depth:
@@ -242,20 +235,3 @@ class Conclusions:
         fields = state.split()
         changed_ns = int(fields[2]) if len(fields) == 4 else 1
         return changed_ns % _SECOND_NS == 0 and 0 <= changed_ns - self._started_ns < 60 * _SECOND_NS
-
-    def _made_if_absent(self, path: str) -> Facts:
-        """A build that writes a file only if it is absent would take another one as it is."""
-        if self._watch.areas[path] is Area.USER and os.path.isfile(path):
-            return {f"made:{path}": self._observer.look_up(f"made:{path}")}
-        return {}
-
-    def _removed_input(self, path: str) -> Facts:
-        """A file that was there, and that the build removed, may have steered it."""
-        is_new = path in self._earlier or path.startswith(self._new_folders)
-        if (
-            self._watch.areas[path] is Area.USER
-            and not is_new
-            and self._watch.old_states.get(path, NOTHING) != NOTHING
-        ):
-            return {} if os.path.lexists(path) else {f"exists:{path}": UNSETTLED}
-        return {}

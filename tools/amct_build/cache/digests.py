@@ -13,6 +13,7 @@ from ..system import elf, files
 
 ABSENT = "absent"
 FOLDER = "folder"
+LINK_TO = "link to "
 
 _FORMAT = 1
 _DIGEST_LENGTH = 64
@@ -24,6 +25,17 @@ _SPARE_ENTRIES = 5000
 def signature(status: os.stat_result) -> str:
     """Changes whenever the file does: `touch` can set the mtime back, but not the ctime."""
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+def mark_of(path: str) -> str:
+    """Stays the same while a file does. A hard link or a move changes the ctime, so not that."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return ""
+    if stat.S_ISDIR(status.st_mode):
+        return FOLDER
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ino}"
 
 
 class DigestCache:
@@ -62,6 +74,21 @@ class DigestCache:
         # Builds that end together all ask for torch's large libraries. One of them hashes each.
         with self._hashing.setdefault(name, threading.Lock()):
             return self._recall(name, mark) or self._hash(name, status, ours=ours)
+
+    def fingerprint(self, path: str) -> str:
+        """Say what is at a path, with no link followed. A program's digest starts with x."""
+        try:
+            status = os.lstat(path)
+            if stat.S_ISLNK(status.st_mode):
+                return LINK_TO + os.readlink(path)
+            if not stat.S_ISREG(status.st_mode):
+                return FOLDER if stat.S_ISDIR(status.st_mode) else "other"
+            digest = self.digest_of(path, status)
+        except PermissionError:
+            return "unreadable"
+        except OSError:
+            return ABSENT
+        return f"x{digest}" if status.st_mode & stat.S_IXUSR else digest
 
     def _recall(self, name: str, mark: str) -> str:
         known: str = self._known.get(name, "")

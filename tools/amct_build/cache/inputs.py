@@ -5,36 +5,42 @@ A fact's name is `kind:subject`. A result is good while each of its facts has th
     file:PATH      the file's content, and whether it is executable
     exists:PATH    whether it is absent, a file, a folder, or a link and to where
     names:PATH     the names in the folder
-    made:PATH      the build looked for this, then wrote it: it is absent or as it was written
+    made:PATH      the build wrote or removed this; see changes.py
+    kernel:PATH    the content of a file in /sys, whose size and times mean nothing
     index:PATH     what git's index lists, which is all in it but a cache of file times
-    named:PATH     the variables whose names stand in this script
+    named:PATH     the variables whose names stand in this script or program
+    words:HASHES   the same, for the scripts and programs that the build itself made
     env:NAME       a variable, hashed because results are shared and it may hold a secret
     program:NAME   what PATH leads to
     prefixes:      the folders above those of PATH that hold CMake packages
     place:PATH     where a folder is, for a result that holds its path
-    processor:     this machine's, for `-march=native`
+    processor:     this machine's, for `-march=native`; `processor:features` leaves its model out
+    day:           today's date
     content:PATH   a file, or all files below a folder, with links followed
     glob:PATTERN   the paths that match
 """
 
 import itertools
+import json
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ..model import Facts, Tree
 from ..roots import Roots
 from ..system import files, process
-from . import variables
-from .digests import ABSENT, FOLDER, DigestCache
+from . import changes, variables
+from .digests import ABSENT, FOLDER, LINK_TO, DigestCache
 from .generated import GeneratedFiles
 
 UNSETTLED = "changed while it was being built"  # a value that no fact ever has again
 
 _CMAKE_PACKAGE_FOLDERS = ("lib/cmake", "lib64/cmake", "share/cmake", "cmake")
-_PROCESSOR_FIELDS = ("model name", "flags", "CPU part", "Features")
+_FEATURE_FIELDS = ("flags", "Features")  # of /proc/cpuinfo
+_MODEL_FIELDS = ("model name", "CPU part")
 _DESCRIPTIONS = {
     "env": "${}",
     "names": "the list of files in {}",
@@ -44,6 +50,7 @@ _DESCRIPTIONS = {
     "program": "the {} on PATH",
     "prefixes": "the set of CMake packages beside PATH",
     "processor": "the processor",
+    "day": "the date",
 }
 
 
@@ -63,7 +70,7 @@ class Observer:
         self.generated = generated
         self.changes_by_digest: dict[str, list[str]] = {}  # for groups of facts; see store.py
         self._env = env
-        self._variable_names = files.hash_value(sorted(env))
+        self._variable_names = files.hash_value([sorted(env), digests.digest(variables.__file__)])
         self._ours = {*map(str, tree.outputs), str(tree.root / "staging")}
         self._ours |= {str(operator.folder / "build") for operator in tree.operators}
         self._our_names: dict[str, set[str]] = {}  # the same, by the folders that hold them
@@ -75,6 +82,7 @@ class Observer:
         self._by_path: dict[str, Callable[[str], str]] = {
             "file": self._file,
             "made": self._file,
+            "kernel": _kernel_file,
             "exists": self._exists,
             "names": self._names,
             "index": self._git_index,
@@ -87,7 +95,9 @@ class Observer:
             "env": self._variable,
             "program": self._program,
             "prefixes": lambda _: self._prefixes(),
-            "processor": lambda _: _processor(),
+            "processor": _processor,
+            "day": lambda _: time.strftime("%F"),
+            "words": lambda hashes: self._settings(variables.among_hashed(hashes, env)),
         }
 
     def __getitem__(self, fact: str) -> str:
@@ -103,55 +113,85 @@ class Observer:
             return self._by_path[kind](os.path.normpath(path) if "/.." in path else path)
         return self._by_name[kind](subject)
 
+    def forget_tree(self) -> None:
+        self._seen = {fact: value for fact, value in self._seen.items() if "{tree}" not in fact}
+
     def changed(self, facts: Facts) -> list[str]:
         """The facts that no longer hold."""
         seen = self._seen
-        changes = []
+        causes = []
+        made = {}
         # In their own order, which is by folder: the kernel then finds each path faster.
         for fact, value in facts.items():
             if fact not in seen:
                 seen[fact] = self.look_up(fact)
-            if seen[fact] != value:
-                changes += self._causes(fact, value)
-        return changes
+            if seen[fact] == value:
+                continue
+            if fact.startswith(changes.MADE):
+                made[fact] = changes.Change.of(value)
+            else:
+                causes += self._causes(fact, value, seen[fact])
+        return [*causes, *changes.unmet(made, seen, self._is_generated)]
 
-    def _causes(self, fact: str, old: str) -> list[str]:
-        kind, _, subject = fact.partition(":")
-        if kind == "made":
-            is_harmless = self[fact] == ABSENT or self.roots.expand(subject) in self.generated
-            return [] if is_harmless else [fact]
-        if kind == "names" and self._is_listed_as(
-            old, os.path.normpath(self.roots.expand(subject))
-        ):
+    def _is_generated(self, fact: str) -> bool:
+        return bool(self.generated.get(self._path_of(fact)))
+
+    def _path_of(self, fact: str) -> str:
+        return os.path.normpath(self.roots.expand(fact.partition(":")[2]))
+
+    def _causes(self, fact: str, old: str, new: str) -> list[str]:
+        kind = fact.partition(":")[0]
+        if kind == "names" and old.startswith("[") and self._is_listed_as(old, self._path_of(fact)):
             return []
-        if kind == "named":
-            settings = set(old.split()) ^ set(self[fact].split())
+        if kind in ("named", "words"):
+            settings = set(old.split()) ^ set(new.split())
             return sorted({f"env:{setting.partition('=')[0]}" for setting in settings})
         return [fact]
 
+    def listing_in_tree(
+        self,
+        folder: str,
+        names: Collection[str],
+        operator: str,
+        *,
+        changed: Collection[str],
+        generated: Collection[str],
+    ) -> str:
+        """Give the value of a `names` fact for a folder that the operator may write into.
+
+        The `changed` names have facts of their own. A file that another build of the operator adds
+        later does not count, since a fresh clone lacks it. The `generated` ones were seen, and do.
+        """
+        digest = self.listing_value(folder, set(names).difference(changed))
+        return json.dumps([digest, operator, sorted(changed), sorted(generated)])
+
     def _is_listed_as(self, old: str, folder: str) -> bool:
-        """What builds generate does not count: a copy of the tree may have it, or not."""
-        digest, *generated = old.split("/")
+        digest, operator, changed, generated = json.loads(old)
         try:
-            names = set(os.listdir(folder)) - {*generated, *self.generated.products_in(folder)}
+            names = set(os.listdir(folder)).difference(changed)
+        except FileNotFoundError:
+            names = set()
         except OSError:
             return False
-        return self.listing_value(folder, names).partition("/")[0] == digest
+        for name in names.difference(generated):
+            row = self.generated.get(f"{folder}/{name}")
+            if row and row.operator == operator:
+                names.remove(name)
+        return bool(self.listing_value(folder, names) == digest)
 
     def state_value(self, state: str) -> str:
         """The value of an `exists` fact, from the state that the tracer logged."""
         if state.startswith("l"):
-            return f"link to {self.roots.shorten_text(state[1:])}"
+            return LINK_TO + self.roots.shorten_text(state[1:])
         return {"-": ABSENT, "d": FOLDER, "f": "file", "x": "program"}.get(state[:1], "other")
 
     def listing_value(self, folder: str, names: Iterable[str]) -> str:
-        """The value of a `names` fact: a hash, then the generated names that it leaves out."""
+        """The value of a `names` fact."""
         listed = set(itertools.filterfalse(files.is_leftover, names))
         listed -= self._our_names.get(folder, set())
         if folder.endswith("-packages"):  # installing the wheel must not make it stale
             listed = set(itertools.filterfalse(self._own_wheel.fullmatch, listed))
-        generated = self.generated.products_in(folder)
-        return "/".join([files.hash_value(sorted(listed - generated)), *sorted(generated)])
+        return files.hash_value(sorted(listed))
 
     def walk(self, folder: str, *, hidden: bool = False) -> Iterable[str]:
         """The user's files below `folder`: no leftovers, and no build folders."""
@@ -175,16 +215,8 @@ class Observer:
         return sorted(p for p in found if not f"{p}/".startswith(ours) and "__pycache__" not in p)
 
     def _file(self, path: str) -> str:
-        try:
-            status = os.lstat(path)
-            if not stat.S_ISREG(status.st_mode):
-                return self._exists(path)
-            digest = self.digests.digest_of(path, status)
-        except PermissionError:
-            return "unreadable"
-        except OSError:
-            return ABSENT
-        return f"x{digest}" if status.st_mode & stat.S_IXUSR else digest
+        found = self.digests.fingerprint(path)
+        return self.roots.shorten_text(found) if found.startswith(LINK_TO) else found
 
     def _exists(self, path: str) -> str:
         try:
@@ -213,14 +245,23 @@ class Observer:
         return str(self.digests.answer(["git index", digest], ask_git))
 
     def _named(self, path: str) -> str:
-        is_installed = self.roots.name_of(path) == "cann"
+        is_toolkits = self.roots.is_in_toolkit(path)
+        content = self._file(path)
+
+        def holds(name: str) -> bool:
+            # A compiler has a hundred megabytes, so a new variable must not search for all again.
+            question = f"{name} in {content}"
+            return bool(self.digests.answer(question, lambda: variables.is_in_program(name, path)))
 
         def find_names() -> list[str]:
-            text = variables.read_text(path)
-            return variables.named_in(text, self._env, is_installed=is_installed)
+            if text := variables.read_text(path):
+                return variables.named_in(text, self._env, is_toolkits=is_toolkits)
+            return sorted(filter(holds, variables.for_programs(self._env)))
 
-        question = ["named", self._file(path), self._variable_names, is_installed]
-        names = self.digests.answer(question, find_names)
+        question = ["named", content, self._variable_names, is_toolkits]
+        return self._settings(self.digests.answer(question, find_names))
+
+    def _settings(self, names: Iterable[str]) -> str:
         return " ".join(f"{name}={self[f'env:{name}']}" for name in names)
 
     def _place(self, path: str) -> str:
@@ -270,6 +311,14 @@ def describe(changes: Sequence[str]) -> str:
     return f"{_DESCRIPTIONS.get(kind, '{}').format(subject or kind)} changed{more}"
 
 
-def _processor() -> str:
+def _processor(part: str) -> str:
+    fields = _FEATURE_FIELDS if part == "features" else (*_FEATURE_FIELDS, *_MODEL_FIELDS)
     lines = Path("/proc/cpuinfo").read_text().splitlines()
-    return files.hash_value(sorted({line for line in lines if line.startswith(_PROCESSOR_FIELDS)}))
+    return files.hash_value(sorted({line for line in lines if line.startswith(fields)}))
+
+
+def _kernel_file(path: str) -> str:
+    try:
+        return files.hash_file(path)
+    except OSError:
+        return ABSENT

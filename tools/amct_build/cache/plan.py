@@ -4,18 +4,19 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..errors import SettingsError, TreeError
-from ..model import Finding, Job, Operator, Selection, Toolchain, Tree, variant_name
+from ..model import Entry, Finding, Job, Operator, Selection, Toolchain, Tree, variant_name
 from ..regex import regex
 from ..settings import Settings
 from ..socs import Soc
-from ..system import debug
+from ..system import debug, files
 from .caches import Caches
 from .definitions import commands_for, defines_for
 from .inputs import Observer, describe
 from .store import changes_since, is_whole, load_entry
 from .variables import read_text
 
-FRAGMENT = "it is part of the tree's root project"
+NOT_TRIED = "another operator failed"
+_CLEAN = "--clean was given"
 
 _VENDOR_SIGN = regex(r"npu_op_package|ASCEND_COMPUTE_UNIT")  # npu_op_package(...)
 _WILDCARD = regex(r"[*?[]")  # specs/*.json
@@ -43,21 +44,28 @@ def plan(
                 job = job._replace(reason=f"it is for {', '.join(socs)} only")
             elif operator.name in selection.wanted:
                 job = _decide(_with_key(job, tree, settings, observer), caches, clean=clean)
-            elif only or clean:
-                job = job._replace(reason=f"--{'only' if only else 'clean'} keeps nothing unnamed")
+            elif only:
+                job = job._replace(reason="--only keeps nothing unnamed")
             else:
                 job = _keep_if_current(_with_key(job, tree, settings, observer), caches)
+                if clean and job.status != "skipped":
+                    job = _decide(job._replace(entry=None), caches, clean=True)
             debug.say(f"{job.label}: {job.status}: {job.reason or 'nothing it read has changed'}")
             jobs.append(job)
-    return leave_out_unfit(jobs, selection, tree)
+    return _leave_out_unfit(jobs, selection, tree)
 
 
-def leave_out_unfit(jobs: Sequence[Job], selection: Selection, tree: Tree) -> tuple[Job, ...]:
-    """Skip fragments, and what needs a skipped operator. Raises if the wheel needs one of them."""
+def decide_again(job: Job, caches: Caches) -> Job:
+    """Judge a job by the tree as it is now. Jobs before it may have written there."""
+    if job.status == "skipped" or job.reason == _CLEAN:
+        return job
+    return _decide(job._replace(entry=None, reason=""), caches, clean=False)
+
+
+def _leave_out_unfit(jobs: Sequence[Job], selection: Selection, tree: Tree) -> tuple[Job, ...]:
+    """Skip what needs a skipped operator. Raises if the wheel needs one of them."""
     by_soc: dict[Soc, dict[str, Job]] = {}
     for job in jobs:
-        if job.entry and job.entry.is_fragment:
-            job = job._replace(status="skipped", reason=FRAGMENT)
         by_soc.setdefault(job.soc, {})[job.operator.name] = job
     fit = [job for planned in by_soc.values() for job in _without_unmet_needs(planned)]
     _check(fit, selection, tree)
@@ -66,28 +74,28 @@ def leave_out_unfit(jobs: Sequence[Job], selection: Selection, tree: Tree) -> tu
 
 def warnings_about(jobs: Sequence[Job], caches: Caches) -> Iterator[Finding]:
     """What is amiss in the operators' settings, though they may build."""
+    yield from _unused_definitions(jobs)
     for job in jobs:
         operator = job.operator
         where = str(operator.settings_file)
-        if job.reason == FRAGMENT:
-            message = f"{operator.name} is left out: {_fragment_problem(operator)}"
-            where = str(operator.folder / "CMakeLists.txt")
-            yield Finding("warning", "fragment", message, where, _fragment_fix(operator))
         for pattern in operator.settings.inputs if job.key else ():
             if not _matches(operator, pattern, caches.observer(job.toolchain)):
                 message = f"the input {pattern!r} of {operator.name} matches no file"
                 yield Finding("warning", "settings", message, where, "correct or remove it")
 
 
-def _fragment_problem(operator: Operator) -> str:
-    return f"{operator.name}/CMakeLists.txt has no project(), and does not configure alone"
+def _unused_definitions(jobs: Sequence[Job]) -> Iterator[Finding]:
+    """It may be meant for an operator that is not built, so it is no error."""
+    entries = [job.entry for job in jobs if job.entry and job.operator.source]
+    for name in sorted({name for entry in entries for name in entry.unused_defines}):
+        given = (entry for entry in entries if name in _defined_names(entry))
+        if all(name in entry.unused_defines for entry in given):
+            message = f"no operator's CMake files read the definition {name}"
+            yield Finding("warning", "settings", message, "", "check its spelling, or remove it")
 
 
-def _fragment_fix(operator: Operator) -> str:
-    return (
-        f'to build it through the root project, write source = ".." and install = true in '
-        f"{operator.name}/op.toml, with the socs, targets and defines that it needs"
-    )
+def _defined_names(entry: Entry) -> list[str]:
+    return [fact.split(":")[1] for fact in entry.key if fact.startswith("define:")]
 
 
 def _with_key(job: Job, tree: Tree, settings: Settings, observer: Observer) -> Job:
@@ -101,14 +109,19 @@ def _with_key(job: Job, tree: Tree, settings: Settings, observer: Observer) -> J
     source = operator.source and os.path.relpath(operator.source, operator.folder)
     packages = {name: os.path.relpath(p, operator.folder) for name, p in operator.packages.items()}
     how = (source, own.generator, own.targets, own.preset, own.install, own.install_to, own.cache)
+
+    def hidden(text: str) -> str:
+        """Results are shared, and the text may hold a password."""
+        return files.hash_value(toolchain.roots.shorten_text(text))
+
     key = {
         **toolchain.identity,
         "tool:the operator": operator.name,
         "tool:the name of its environment": toolchain.python.environment,
         "tool:a setting of its build": repr(how),
-        "tool:its list of commands": toolchain.roots.shorten_text(repr(commands_for(job))),
+        "tool:its list of commands": hidden(repr(commands_for(job))),
         "tool:its list of packages": repr((operator.wheel_folder, packages)),
-        **{f"define:{name}": toolchain.roots.shorten_text(text) for name, text in defines.items()},
+        **{f"define:{name}": hidden(text) for name, text in defines.items()},
         **{fact: observer[fact] for fact in asked_for},
     }
     if tree.root.is_relative_to(tree.home):  # the bundled operators are built from anywhere
@@ -157,7 +170,7 @@ def _decide(job: Job, caches: Caches, *, clean: bool) -> Job:
     if clean and job.operator.has_build:
         last = load_entry(job.result)
         seconds = last.seconds if last else 0
-        return job._replace(status="to build", reason="--clean was given", seconds=seconds)
+        return job._replace(status="to build", reason=_CLEAN, seconds=seconds)
     observer = caches.observer(job.toolchain)
     job = _assess(job, observer)
     if job.status == "to build" and (entry := caches.store.find(job.key, observer)):
@@ -199,9 +212,6 @@ def _check(jobs: Sequence[Job], selection: Selection, tree: Tree) -> None:
         name = job.operator.name
         if job.status == "skipped":
             problem = f"{name} cannot be built for {job.soc.name}: {job.reason}"
-            if name in selection.named and job.reason == FRAGMENT:
-                operator = job.operator
-                raise TreeError(_fragment_problem(operator), fix=_fragment_fix(operator))
             if name in selection.named and name not in shipped:
                 raise TreeError(problem, fix="choose another --soc")
             if name in selection.imported:

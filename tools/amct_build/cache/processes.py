@@ -41,6 +41,7 @@ class Process:
         self.early_records: list[Record] = []  # from that time
         self.schedules = schedules  # whether its children start steps
         self.target: str = parent.target if parent else ""  # that its Make was asked for
+        self.last_written = ""  # the path
         # The ccache that it is, or works for.
         self.cached_compile: CachedCompile | None = parent.cached_compile if parent else None
 

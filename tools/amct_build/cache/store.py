@@ -14,6 +14,7 @@ from pathlib import Path
 from ..model import Entry, Facts
 from ..regex import regex
 from ..system import debug, files
+from .changes import has_changed_users_files
 from .digests import DigestCache
 from .inputs import UNSETTLED, Observer, describe, differences
 from .relocation import other_readings
@@ -54,13 +55,16 @@ def with_facts(entry: Entry, users: Facts, common: Facts, observer: Observer) ->
     own = dict(users)
     shared = {}
     for fact, value in common.items():
-        if value == UNSETTLED or fact.endswith(_NAMED_AFTER_PROJECT):
+        if value == UNSETTLED or fact.endswith(_NAMED_AFTER_PROJECT) or fact.startswith("words:"):
             own[fact] = value
         else:
             shared[fact] = value
     packed = zlib.compress(json.dumps(shared).encode(), 1)
     entry = with_files(entry, {_COMMON_FACTS: packed}, observer.digests)
-    return entry._replace(reads=own, tree=observer.roots.folders["tree"])
+    executables = [name for name in entry.digests if entry.path(name).stat().st_mode & 0o100]
+    is_local = entry.is_local or has_changed_users_files(own)
+    tree = observer.roots.folders["tree"]
+    return entry._replace(reads=own, tree=tree, executables=executables, is_local=is_local)
 
 
 def changes_since(entry: Entry, key: Facts, observer: Observer) -> list[str]:
@@ -97,8 +101,11 @@ def is_whole(entry: Entry, digests: DigestCache) -> bool:
 
 def _copy(entry: Entry, folder: Path, *, link: bool = False) -> Entry:
     twin = entry._replace(folder=files.fresh_folder(folder))
+    executables = set(entry.executables)
     for name in entry.digests:
         files.copy(entry.path(name), twin.path(name), link=link)
+        with contextlib.suppress(PermissionError):  # some mounts have one mode for all files
+            twin.path(name).chmod(0o755 if name in executables else 0o644)
     save_entry(twin)
     return twin
 
@@ -161,12 +168,14 @@ class Store:
         `link` is for an entry whose files nobody will change: they need not be copied.
         """
         is_fit = not entry.uncacheable_reason and UNSETTLED not in entry.reads.values()
-        if not is_fit or _size(entry.folder) > self._limit:
+        if not is_fit or entry.is_local or _size(entry.folder) > self._limit:
             return None
         facts = [entry.reads, entry.digests[_COMMON_FACTS]]
         home = self._entries / files.hash_value(entry.key) / files.hash_value(facts)
         draft = self._new_draft()
         try:
+            if self.folder == files.default_cache_folder():
+                files.make_default_cache_folder()
             _copy(entry, draft, link=link)
             self._drop(home)
             self.has_grown = True

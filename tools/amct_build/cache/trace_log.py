@@ -37,6 +37,7 @@ CONNECT = "N"  # the subject is the address
 BIND = "B"
 UNSEEN = "?"  # it may have read what the log does not show; the subject says why
 HINDERED = "!"  # it would have done otherwise without the tracer; the subject says why
+ABANDONED = "A"  # it was killed at the end; the subject is a file that it was writing, or ""
 FINISHED = "."
 
 LOOKS = frozenset((READ, EXECUTE, STAT, PROBE, LINK, LIST))

@@ -6,11 +6,13 @@ So this module only records, and `conclusions.py` draws the conclusions.
 
 import contextlib
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
 from ..regex import regex
+from ..system import elf
 from . import trace_log as log
 from .areas import Area, Areas
 from .processes import SCHEDULER, CachedCompile, Process
@@ -21,9 +23,23 @@ STATUS = 1  # by CMake, which asks for every source's status only to see that it
 CONTENT = 2
 
 SYSTEM = "system"  # stands for all steps where installed files are concerned
+NATIVE = "processor:"  # the fact of a build with -march=native
+NATIVE_FLAG = regex(r"-m(arch|cpu)=native")
 
 # /var/run/nscd/socket
-_NAME_SERVICES = regex(r"/(var/)?run/(nscd|systemd/userdb)/|/var/lib/sss/")
+_NAME_SERVICES = regex(
+    r"/(var/)?run/(nscd|nslcd|systemd/userdb|(samba/)?winbindd)/|/var/lib/sss/|/tmp/\.winbindd/"
+)
+# What programs ask the kernel to choose their threads and their memory, and devices of no driver.
+_ROUTINE = regex(
+    r"""/proc | /(sys|dev)$ | /sys/(fs|kernel)\b | /sys/devices(/system(/cpu)?)?$
+      | /sys/devices/system/(node|cpu/(online|offline|possible|present|kernel_max|cpufreq))
+      | /sys/devices/system/cpu/cpu\d+($|/(online|topology|cpufreq))
+      | /dev/(null|zero|full|u?random|tty|console|pts|ptmx|fd|std(in|out|err)|shm|log)\b
+    """,
+    re.VERBOSE,
+)
+_LINKER = regex(r"(.+-)?(ld(\.\w+)?|lld|mold)")  # x86_64-linux-gnu-ld.bfd
 _PROFILES = (".gcda", ".profdata")  # ccache reads these for the compiler
 
 
@@ -46,6 +62,11 @@ class Watch:
         self.unsteady: set[str] = set()  # seen in two states, though the build did not change them
         self.old_states: dict[str, str] = {}  # of each changed path, before its first change
         self.read: set[str] = set()  # opened before any change, and not by git
+        self.asked: set[str] = set()  # looked at before any change, and not only to write over it
+        self.read_outputs: set[str] = set()  # opened after a change
+        self.run_code: set[str] = set()  # programs, and the libraries that they loaded
+        self.replaced: set[str] = set()  # as a folder is by one that is renamed into its place
+        self.confirmed: set[str] = set()  # left alone, as they already held what was to be written
         self.read_by_cmake: set[str] = set()  # it fills in $ENV{NAME} in a template of any name
         self.updated: set[str] = set()  # changed with some of the old content left
         self.touched: set[str] = set()
@@ -53,8 +74,8 @@ class Watch:
         self._byte_code: list[str] = []  # written for the user's scripts
         self.programs: set[str] = set()  # looked for on PATH
         self.has_searched_prefixes = False  # those above the folders of PATH
-        self.has_run_own_program = False
-        self.asks_for_native_code = False
+        self.machine_facts: set[str] = set()  # on its processor, its devices and /sys
+        self.abandoned: dict[str, str] = {}  # a program that was killed, by the file that it wrote
         self.cached_compiles: list[CachedCompile] = []
         self.unseen = ""  # why the log may lack some of what the result depends on
         self.hindered = ""  # why the build must be run again without the tracer
@@ -95,6 +116,8 @@ class Watch:
             self._add_program(process, subject, detail)
         elif kind == log.ENDED:
             self._add_end(process, detail)
+        elif kind == log.ABANDONED:
+            self.abandoned[subject] = process.program
         elif process.step is None:
             process.early_records.append(record)
         elif kind in log.LOOKS:
@@ -117,8 +140,10 @@ class Watch:
         process.become(program, arguments)
         if process.cached_compile and not was_cached:
             self.cached_compiles.append(process.cached_compile)
-        if "=native" in arguments:
-            self.asks_for_native_code = True
+        if "=native" in arguments:  # -mtune=native changes the code, but not where it can run
+            self.machine_facts.add(NATIVE if NATIVE_FLAG.search(arguments) else "processor:tuning")
+        if _tells_the_time(process):
+            self.unseen = "it runs `date`"
         self._add_early_records(process)
 
     def _add_end(self, process: Process, status: str) -> None:
@@ -145,6 +170,8 @@ class Watch:
         area = self.areas[path]
         if area is Area.SHIMS:
             return self._add_search(path)
+        if area is Area.KERNEL:
+            return self._add_kernel_look(process, kind, state, path)
         if area is Area.IGNORED or area is Area.BYTE_CODE:
             return None
         is_seeking_untracked = process.program == "git" and not path.endswith("/.git")
@@ -155,6 +182,12 @@ class Watch:
         ):
             return None
 
+        if area is Area.USER and kind == log.READ and _compares_with_draft(process, path):
+            self.confirmed.add(path)
+            return self._add_change(process, step, log.REPLACE, state, path)
+        if _runs(process, kind, state, path):
+            self.run_code.add(path)
+
         activity = self.activities[SYSTEM if area is Area.INSTALLED else step]
         if kind == log.LIST:
             # Make and Python list the folder of each file that they run, a temporary one too.
@@ -162,17 +195,32 @@ class Watch:
                 activity.listings.setdefault(path, state)
         elif path in self.old_states:
             activity.uses.add(path)
-            self.has_run_own_program |= kind == log.EXECUTE
-            if kind == log.READ and path in self.updated:
-                self.read.add(path)
+            if _opens(process, kind, path) and process.step != SCHEDULER:
+                self.read_outputs.add(path)
         else:
             self._add_state(f"l{state}" if kind == log.LINK else state, path)
             depth = _depth(process, kind, area, path)
             if depth >= activity.looks.get(path, PRESENCE):
                 activity.looks[path] = depth
-            if kind in (log.READ, log.EXECUTE) and state != log.NOTHING:
+            if area is not Area.INSTALLED and not _only_makes_way(process, kind, state):
+                self.asked.add(path)
+            if _opens(process, kind, path) and state != log.NOTHING:
                 self._add_read(process, state, path)
         return None
+
+    def _add_kernel_look(self, process: Process, kind: str, state: str, path: str) -> None:
+        is_opened = kind in (log.READ, log.UPDATE, log.REPLACE)
+        if path == "/proc/cpuinfo" and is_opened:
+            self.machine_facts.add("processor:features")
+        elif path == "/dev" and kind == log.LIST:
+            self.machine_facts.add("glob:/dev/davinci*")  # the rest differs in each container
+        elif _ROUTINE.match(path):
+            return
+        elif is_opened and state == "o":
+            self.unseen = f"{process.program} opens the device {path}"
+        else:
+            fact = {log.READ: "kernel", log.LIST: "names"}.get(kind, "exists")
+            self.machine_facts.add(f"{fact}:{path}")
 
     def _add_read(self, process: Process, state: str, path: str) -> None:
         if state == "o":
@@ -202,7 +250,9 @@ class Watch:
             if self.areas.is_users_byte_code(path):
                 self._byte_code.append(path)
             return
-        if area in (Area.IGNORED, Area.BYTE_CODE, Area.SHIMS):
+        if area is Area.KERNEL:
+            self._add_kernel_look(process, kind, state, path)
+        if area in (Area.IGNORED, Area.KERNEL, Area.BYTE_CODE, Area.SHIMS):
             return
         exists = state != log.NOTHING
         if (kind == log.MAKE_FOLDER and exists) or (kind == log.DELETE and not exists):
@@ -210,6 +260,9 @@ class Watch:
         if kind == log.TOUCH or (kind == log.UPDATE and exists and process.program == "touch"):
             self.touched.add(path)
             return
+        if kind == log.REPLACE:
+            self.replaced.add(path)
+            process.last_written = path
         if path not in self.old_states:
             self.old_states[path] = state
             if kind == log.UPDATE and exists:
@@ -219,6 +272,44 @@ class Watch:
             self.private.add(path)
         else:
             self.activities[step].changes.add(path)
+
+
+def _tells_the_time(process: Process) -> bool:
+    """Tell whether it is `date`, unless that only formats a given time, as with `-d @0`."""
+    if not process.arguments or os.path.basename(process.arguments[0]) != "date":
+        return False
+    return not any("@" in word for word in process.arguments[1:] if not word.startswith("+"))
+
+
+def _opens(process: Process, kind: str, path: str) -> bool:
+    """Python takes a module from its byte code, and then asks only for the source's status."""
+    is_import = kind == log.STAT and path.endswith(".py") and process.program.startswith("python")
+    return is_import or kind in (log.READ, log.EXECUTE)
+
+
+def _runs(process: Process, kind: str, state: str, path: str) -> bool:
+    if state == log.NOTHING:
+        return False
+    if kind != log.READ or not elf.is_library_name(path):
+        return kind == log.EXECUTE
+    is_copied = process.program in ("cmake", "cp", "install", "git")
+    return not is_copied and not _LINKER.fullmatch(process.program)
+
+
+def _compares_with_draft(process: Process, path: str) -> bool:
+    """configure_file() writes x.tmp123, and renames that to x unless x is the same."""
+    return process.program == "cmake" and process.last_written.startswith(f"{path}.tmp")
+
+
+def _only_makes_way(process: Process, kind: str, state: str) -> bool:
+    """Tell whether a program would end the same way, whatever it finds at a path that it writes."""
+    program = process.program
+    if program == "cmake":  # if(EXISTS) is a PROBE
+        return kind == log.STAT
+    if kind not in (log.STAT, log.PROBE):
+        return False
+    writes_files = program in ("cp", "install", "ln") or bool(_LINKER.fullmatch(program))
+    return program in ("rm", "mkdir") or (writes_files and state != "d")
 
 
 def _concerns_compiler(process: Process, kind: str, path: str) -> bool:
@@ -232,8 +323,10 @@ def _concerns_compiler(process: Process, kind: str, path: str) -> bool:
 def _depth(process: Process, kind: str, area: Area, path: str) -> int:
     if kind in (log.READ, log.EXECUTE):
         return PRESENCE if process.step == SCHEDULER else CONTENT
-    if kind != log.STAT or process.step == SCHEDULER:
+    if kind != log.STAT:
         return PRESENCE
+    if process.step == SCHEDULER:  # by a file's time, Make chooses whether a rule runs
+        return CONTENT if area is Area.USER and process.program != "cmake" else PRESENCE
     if process.program == "cmake":
         return PRESENCE if area is Area.INSTALLED else STATUS
     # Python, git and Make take a file's size and time for its content, and may never open it.

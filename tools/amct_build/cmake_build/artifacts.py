@@ -6,21 +6,18 @@ A result's files are named by what becomes of them:
     install/PATH      what `cmake --install` installed
     installer/NAME    a vendor installer, which goes beside the wheel
     package/PATH      a file of one of its packages, as this build left it
-    tree/PATH         what it wrote elsewhere in the tree, where others may look for it
+    tree/PATH         a file that it wrote into the tree; see cache/restore.py
 """
 
-import json
 import os
-import shlex
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from ..cache.digests import DigestCache
-from ..cache.store import with_files
 from ..cache.variables import read_text
 from ..errors import BuildError
-from ..model import COMPILE_COMMANDS, Binary, Entry, Job, Tree
+from ..model import Binary, Entry, Job, Tree
 from ..regex import regex
 from ..system import elf, files, runpath
 from ..system.safe_paths import without_safe_link
@@ -37,42 +34,40 @@ class Artifacts(NamedTuple):
 
 
 def gather(
-    job: Job,
-    build_dir: Path,
-    tree: Tree,
-    digests: DigestCache,
-    *,
-    written: Collection[str],
-    read: Collection[str],
+    job: Job, build_dir: Path, tree: Tree, digests: DigestCache, written: Collection[str]
 ) -> Entry:
-    """An entry with no facts yet. `written` and `read` are the paths in the tree that were."""
+    """An entry with no facts yet. `written` are the paths that it changed outside its folder."""
     found = _survey(build_dir)
     for path in map(Path, sorted(filter(elf.is_library_name, written))):
         if path.is_file():  # a helper whose output folder is among the sources
             found.libraries.setdefault(path.name, path)
     made = installed_files(job, build_dir) if job.operator.settings.install else {}
     made |= {f"installer/{path.name}": path for path in found.installers}
-    in_packages = _package_files(job, written)
+    in_packages = _package_files(job, written) | _libraries_for_packages(job, build_dir)
     if job.operator.packages:
         # What the script, or a build for another SOC, left in <op>/build is not ours to ship.
         old_folder = job.operator.folder / "build"
         top = [path for path in old_folder.glob("*.so") if os.path.realpath(path) in written]
         made |= _libraries(job, build_dir, sorted(top), found, made | in_packages, digests)
-    made = _package_files(job, read) | in_packages | made
-    made |= _side_effects(job, tree, written)
+    made = in_packages | made
 
     entry = Entry(files.fresh_folder(job.result), job.key, {}, {})
     for name, path in made.items():
         _keep(job, path, entry.path(name), name, found, digests)
-    entry = entry._replace(
+    project = read_project(build_dir) if job.operator.source else None
+    return entry._replace(
         digests={name: digests.digest(entry.path(name), ours=True) for name in sorted(made)},
         libraries=sorted(found.libraries),
         kernel_source=_find_kernel_source(job),
         aliases=_aliases(build_dir, made),
         linked_from=_linked_from(job, tree, made, found, digests),
-        limited_apis=read_project(build_dir).limited_apis if job.operator.source else {},
+        limited_apis=project.limited_apis if project else {},
+        skipped_kernel=_from_operator(job, project.skipped_kernel) if project else "",
     )
-    return with_files(entry, {COMPILE_COMMANDS: _compile_commands(job, build_dir)}, digests)
+
+
+def _from_operator(job: Job, path: str) -> str:
+    return path and os.path.relpath(path, job.operator.folder)
 
 
 def _survey(build_dir: Path) -> Artifacts:
@@ -195,7 +190,7 @@ def _linked_from(
 
 
 def _package_files(job: Job, paths: Iterable[str]) -> dict[str, Path]:
-    """A build for another SOC may write them anew. CMake only reads one that would not change."""
+    """Keep them, since a build for another SOC may write them anew."""
     made = {}
     for package, given in job.operator.packages.items():
         folder = os.path.realpath(given)
@@ -207,25 +202,27 @@ def _package_files(job: Job, paths: Iterable[str]) -> dict[str, Path]:
     return made
 
 
-def _side_effects(job: Job, tree: Tree, written: Iterable[str]) -> dict[str, Path]:
-    if job.operator.settings.source:  # all the tree is its own
+def _libraries_for_packages(job: Job, build_dir: Path) -> dict[str, Path]:
+    """Find what commands put in {build}/<package>/, as `build_ext --build-lib {build}` does."""
+    operator = job.operator
+    if not operator.settings.commands:
         return {}
-    return {
-        f"tree/{os.path.relpath(path, tree.root)}": Path(path)
-        for path in written
-        if files.is_inside(path, tree.root)
-        and not files.is_inside(path, job.operator.folder)
-        and not any(files.is_inside(path, output) for output in tree.outputs)
-        and os.path.isfile(path)
-        and not os.path.islink(path)
-    }
+    targets = read_project(build_dir).libraries if operator.source else []
+    of_cmake = {path.resolve() for path in targets}
+    made = {}
+    for package in operator.packages:
+        for folder in (build_dir / package, build_dir / operator.wheel_folder / package):
+            paths = files.walk(folder) if folder.is_dir() else ()
+            for path in map(Path, filter(elf.is_library_name, paths)):
+                if path.resolve() not in of_cmake:
+                    made[f"package/{package}/{path.relative_to(folder)}"] = path
+    return made
 
 
 def _keep(
     job: Job, source: Path, target: Path, name: str, found: Artifacts, digests: DigestCache
 ) -> None:
-    is_binary = not name.startswith("tree/") and elf.is_elf(source)
-    binary = _read_binary(source, digests) if is_binary else None
+    binary = _read_binary(source, digests) if elf.is_elf(source) else None
     if not binary or not runpath.is_padded(binary.runpath):
         # A file in the tree may be written over in place.
         files.copy(source, target, link=files.is_inside(os.path.realpath(source), job.folder))
@@ -259,27 +256,3 @@ def _find_kernel_source(job: Job) -> str:
         if not path.endswith(".cpp") or "__aicore__" in read_text(path):
             return os.path.relpath(path, folder)
     return ""
-
-
-def _compile_commands(job: Job, build_dir: Path) -> bytes:
-    """The build's compilation database, in a form that suits any checkout."""
-    path = build_dir / "compile_commands.json"
-    shorten = job.toolchain.roots.shorten_text
-    try:
-        entries = json.loads(os.fsdecode(path.read_bytes())) if path.exists() else []
-        if job.operator.source:
-            # Under Make, CMake lists only the languages that it knows itself, and ASC is not one.
-            listed = {entry["file"] for entry in entries}
-            kernels = read_project(build_dir).kernel_commands
-            entries += [entry for entry in kernels if entry["file"] not in listed]
-        commands = [
-            {
-                "directory": shorten(entry["directory"]),
-                "file": shorten(entry["file"]),
-                "arguments": [shorten(word) for word in shlex.split(entry["command"])],
-            }
-            for entry in entries
-        ]
-    except (OSError, ValueError, KeyError, TypeError):  # a project may write its own
-        commands = []
-    return json.dumps(commands).encode()

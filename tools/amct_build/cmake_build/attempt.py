@@ -4,21 +4,24 @@ import os
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from ..cache.conclusions import Conclusions
+from ..cache.areas import Area
+from ..cache.changes import changes_in
+from ..cache.conclusions import CHANGES, Background, Conclusions
 from ..cache.definitions import placeholder_values, variables_for
-from ..cache.generated import mark_of
 from ..cache.processes import SCHEDULER
 from ..cache.steps import Step, Steps, merge_facts
-from ..cache.watch import SYSTEM
+from ..cache.watch import SYSTEM, Watch
+from ..errors import Error
 from ..model import Facts, Job, Progress
 from ..settings import placeholders
 from ..system import files, process
 from ..system.safe_paths import cmake_safe
-from . import continuing, script_compat, switching
-from .configure import CONFIGURE, PROGRAMS, Options, amend_rules, configure
+from . import continuing, declared, script_compat, switching
+from .configure import CONFIGURE, NINJA, PROGRAMS, Options, amend_rules, configure
 from .installed import INSTALLED
 from .precompiled.offers import Precompiler, may_have_failed_by
 from .runner import Runner, Workspace
+from .tree_changes import TreeChanges, still_running
 
 BUILD = "build"
 
@@ -33,30 +36,28 @@ class Attempt(NamedTuple):
     options: Options
     done: process.Logged  # the first command that failed, or the last
     doing: str  # what that command was for, as in "failed to configure"
-    written: Collection[str]  # the user's paths, outside the build folder
-    seen: Conclusions | None = None  # None, and no steps, if it was not watched
-    steps: Mapping[str, Step] = {}
+    steps: Mapping[str, Step]  # only CHANGES, if it was not watched
+    seen: Conclusions | None = None
     is_in_doubt: bool = False  # whether continuing may have gone otherwise than starting afresh
-    returned: Collection[str] = ()  # generated files that were set aside, and not written again
     has_doubtful_header: bool = False  # whether it may have gone otherwise with none precompiled
+
+    @property
+    def written(self) -> set[str]:
+        """The paths outside the build folder that it changed, or took over from an older build."""
+        own = os.path.realpath(self.space.job.folder)
+        outputs = {path for step in self.steps.values() for path in step.outputs}
+        outside = {path for path in outputs if not files.is_inside(path, own)}
+        return {*filter(os.path.lexists, outside), *changes_in(self.steps[CHANGES].facts)}
 
 
 def attempt(
     job: Job, options: Options, runner: Runner, precompiler: Precompiler, kept: Steps | None = None
 ) -> Attempt:
     """Start afresh, or with `kept` continue after those steps."""
-    generated = runner.context.caches.generated
-    name = job.operator.name
-    if kept is None and not options.keeps_generated:
-        generated.set_aside(name, generated.of(name))
-    try:
-        if options.is_watched:
-            made = _watched(_workspace(job, options, runner), options, runner, precompiler, kept)
-        else:
-            made = _unwatched(_workspace(job, options, runner), options, runner)
-    finally:
-        returned = generated.put_back(name)
-    return made._replace(returned=returned)
+    space = _workspace(job, options, runner)
+    if options.is_watched:
+        return _watched(space, options, runner, precompiler, kept)
+    return _unwatched(space, options, runner)
 
 
 def _workspace(job: Job, options: Options, runner: Runner) -> Workspace:
@@ -75,15 +76,28 @@ def _watched(
 ) -> Attempt:
     job, context, watch = space.job, runner.context, space.watch
     assert watch
+    observer = context.caches.observer(job.toolchain)
+    changes = TreeChanges(job, context)
+    earlier = {path for step in (kept or {}).values() for path in step.outputs}
+    background = Background(job.operator.name, earlier, changes.before)
     ending = None
     unlogged: Facts = {}
-    if kept is None:
-        ending, unlogged = _set_up(space, options, runner)
-    elif options.is_in_view:
-        script_compat.lay_out_view(job, context.tree)
-    with runner.hashing_ahead(watch):
-        offers = [] if ending else precompiler.offer(space, options, is_continued=kept is not None)
-        done, doing = ending or _build(space, options, runner)
+    offers = []
+    try:
+        if kept is None:
+            ending, unlogged = _set_up(space, options, runner)
+        elif options.is_in_view:
+            script_compat.lay_out_view(job, context.tree)
+        if not ending:
+            background = background._replace(declared=_make_way(space, options, runner, earlier))
+            with runner.hashing_ahead(watch):
+                offers = precompiler.offer(space, options, is_continued=kept is not None)
+                ending = _build(space, options, runner)
+    except Error:  # as after Ctrl-C; the next build must know what this one has written
+        seen = Conclusions(watch, observer, context.started_ns, background)
+        changes.record(seen.changes, seen.writers())
+        raise
+    done, doing = ending
     watch.remove_byte_code()
 
     has_doubtful_header = may_have_failed_by(offers, done)
@@ -91,14 +105,10 @@ def _watched(
         has_doubtful_header |= not offer.held(watch)
         offer.add_looks(watch)
 
-    observer = context.caches.observer(job.toolchain)
-    earlier = {path for step in (kept or {}).values() for path in step.outputs}
-    seen = Conclusions(watch, observer, context.started_ns, earlier)
-    packages = tuple(f"{folder.resolve()}/" for folder in job.operator.packages.values())
-    if not watch.unseen:  # what it downloaded is an input of the next build
-        context.caches.generated.add(
-            job.operator.name, seen.generated_files(), seen.products(packages)
-        )
+    seen = Conclusions(watch, observer, context.started_ns, background)
+    changes.record(seen.changes, seen.writers())
+    if not done.code:
+        _check_nothing_abandoned(job, watch)
     ran = seen.steps()
     if options.is_in_view:
         through_view = script_compat.facts_through_view(job, context.tree, ran)
@@ -107,37 +117,48 @@ def _watched(
         merge_facts([ran[SYSTEM].facts, unlogged, *(offer.facts for offer in offers)])
     )
 
-    steps = {CONFIGURE: Step({}), **(kept or {})}
+    steps = {CONFIGURE: Step({}), CHANGES: Step({}), **(kept or {})}
+    all_changes = {**steps[CHANGES].facts, **seen.changes}
     for name, step in ran.items():
         steps[name] = steps[name].merged(step) if name in steps else step
-    own = os.path.realpath(job.folder)
-    outputs = {path for step in steps.values() for path in step.outputs} | seen.rewritten
-    written = {path for path in outputs if not files.is_inside(path, own) and os.path.lexists(path)}
-    written.update(seen.generated_files())
+    builds = changes.builds_used(seen, merge_facts(step.facts for step in ran.values()))
+    steps[CHANGES] = Step(changes.take_over(builds, all_changes))
     is_in_doubt = kept is not None and continuing.is_in_doubt(
-        kept, ran, seen, has_failed=bool(done.code)
+        kept, ran, watch, seen, has_failed=bool(done.code)
     )
-    made = Attempt(space, options, done, doing, written, seen, steps, is_in_doubt)
-    return made._replace(has_doubtful_header=has_doubtful_header)
+    return Attempt(space, options, done, doing, steps, seen, is_in_doubt, has_doubtful_header)
 
 
 def _unwatched(space: Workspace, options: Options, runner: Runner) -> Attempt:
-    before = _marks_of_shipped_places(space.job)
-    ending, _ = _set_up(space, options, runner)
-    done, doing = ending or _build(space, options, runner)
-    after = _marks_of_shipped_places(space.job)
-    written = {path for path, mark in after.items() if before.get(path) != mark}
-    return Attempt(space, options, done, doing, written)
+    changes = TreeChanges(space.job, runner.context)
+    marks = changes.marks()
+    try:
+        ending, _ = _set_up(space, options, runner)
+        if not ending:
+            _make_way(space, options, runner, ())
+            ending = _build(space, options, runner)
+    finally:
+        facts = changes.compare(marks)
+        changes.record(facts, {})
+    # Nothing shows which older files it used.
+    builds = {row.build for row in changes.before.values()}
+    return Attempt(space, options, *ending, {CHANGES: Step(changes.take_over(builds, facts))})
 
 
-def _marks_of_shipped_places(job: Job) -> dict[str, str]:
-    paths = [*map(str, job.operator.folder.glob("build/*.so")), *package_files(job)]
-    return {os.path.realpath(path): mark_of(path) for path in paths}
+def _make_way(
+    space: Workspace, options: Options, runner: Runner, keep: Collection[str]
+) -> set[str]:
+    """Remove the old outputs that rules declare in the tree. Return all that they declare."""
+    rules = declared.read_rules(space.build_dir, is_ninja=options.generator == NINJA)
+    declared.remove_outputs(rules, space.job.operator.name, runner.context.caches.generated, keep)
+    return set().union(*rules)
 
 
-def package_files(job: Job) -> list[str]:
-    folders = job.operator.packages.values()
-    return [path for folder in folders if folder.is_dir() for path in files.walk(folder.resolve())]
+def _check_nothing_abandoned(job: Job, watch: Watch) -> None:
+    for path, program in watch.abandoned.items():
+        is_output = watch.areas[path] is Area.OWN or watch.areas.is_in_tree(path)
+        if not path or (is_output and path in watch.old_states):
+            raise still_running(job, program, path)
 
 
 def _set_up(space: Workspace, options: Options, runner: Runner) -> tuple[_Ending | None, Facts]:

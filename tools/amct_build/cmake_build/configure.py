@@ -1,12 +1,15 @@
 """Configure an operator's CMake project in an empty folder, with little more than it would get."""
 
 import os
+from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import ToolchainError
 from ..model import TOOL, Facts, Job
+from ..regex import regex
 from ..settings import GENERATORS
-from ..system import process
+from ..system import files, logs, process
 from ..system.safe_paths import cmake_safe
 from ..system.versions import version_order
 from . import compiler_detection, file_api, script_compat
@@ -18,6 +21,10 @@ PROGRAMS = {NINJA: "ninja", MAKE: "make"}
 CONFIGURE = "configure"  # the name of its step
 MODULE = "AmctOps"
 
+_UNUSED = ".unused"  # a record in the build folder, which a continued build reads again
+# Manually-specified variables were not used by the project:, and then one name to a line
+_UNUSED_WARNING = regex(rb"variables were not used by the project:\n\n(?P<names>( +\S+\n)+)")
+
 
 class Options(NamedTuple):
     """How a job is built. An attempt may show that it needs other options."""
@@ -28,7 +35,6 @@ class Options(NamedTuple):
     has_module: bool  # whether our CMake module is on its module path
     is_in_view: bool = False  # see script_compat.py
     recompiles: bool = False  # whether ccache is kept from giving a hit
-    keeps_generated: bool = False  # whether what earlier builds wrote into the tree stays there
     hindrance: str = ""  # why it is not watched, though the tracer can run
     precompiles: bool = True  # whether it may be offered a precompiled header
 
@@ -70,15 +76,37 @@ def configure(space: Workspace, options: Options, runner: Runner) -> tuple[proce
     file_api.ask(space.build_dir)
 
     command += ["-S", cmake_safe(job.operator.source), "-B", cmake_safe(space.build_dir)]
-    command += [_argument(name, value) for name, value in _definitions(space, options).items()]
+    definitions = _definitions(space, options)
+    command += [_argument(name, value) for name, value in definitions.items()]
     command += [f"-D{entry}" for entry in detection.entries]
-    command.append("-Wno-unused-cli")  # few projects use all that we define
+    ours = {*definitions, *detection.entries} - _users_definitions(job, runner)
+    command += ["-C", cmake_safe(_script_that_reads(ours, space.build_dir))]
     variables = {}
     if preset := job.operator.settings.preset:
         command.append(f"--preset={preset}")
         variables["CMAKE_BUILD_TYPE"] = "Release"  # unless the preset has its own
     done = runner.run(space, command, CONFIGURE, **variables)
+    if warning := logs.search(done, _UNUSED_WARNING):
+        files.write_record(job.folder / _UNUSED, os.fsdecode(warning[1]["names"]).split())
     return done, detection.facts
+
+
+def _users_definitions(job: Job, runner: Runner) -> set[str]:
+    return {*job.operator.settings.defines, *runner.context.settings.defines}
+
+
+def _script_that_reads(definitions: Iterable[str], build_dir: Path) -> Path:
+    """CMake warns of each definition that nothing reads, and few projects read all of ours."""
+    names = sorted(text.partition(":")[0] for text in definitions)
+    script = build_dir / ".definitions.cmake"
+    script.write_text("".join(f'set(_read "${{{name}}}")\n' for name in names))
+    return script
+
+
+def unused_definitions(job: Job) -> list[str]:
+    """List the user's definitions that the project never read."""
+    record = job.folder / _UNUSED
+    return files.read_record(record) or []
 
 
 def amend_rules(space: Workspace, options: Options, runner: Runner) -> None:

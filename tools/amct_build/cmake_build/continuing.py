@@ -5,25 +5,24 @@ changed file, and all that depend on them, have their outputs removed first. Mak
 to run them again. In any doubt, before or after, the folder is emptied instead.
 """
 
-import contextlib
 import os
 from collections.abc import Collection
-from pathlib import Path
 from typing import NamedTuple
 
-from ..cache.conclusions import Conclusions
-from ..cache.generated import mark_of
+from ..cache.areas import Area
+from ..cache.conclusions import CHANGES, TIMES, Conclusions
+from ..cache.digests import mark_of
 from ..cache.inputs import describe, differences
 from ..cache.steps import Step, Steps, affected_steps
-from ..cache.watch import SYSTEM
+from ..cache.watch import SYSTEM, Watch
 from ..model import Facts, Job
-from ..system import debug, files
+from ..system import debug, files, git
 from .configure import CONFIGURE, Options
 from .runner import BuildContext
 
 INSTALL = "install"  # the name of its step, which is always run again
 
-_FORMAT = 2
+_FORMAT = 3
 _STATE = ".state"  # absent while the folder changes, so a build that was killed starts afresh
 
 
@@ -71,23 +70,27 @@ def prepare(job: Job, state: FolderState, context: BuildContext) -> Steps | None
     # A command that failed while CMake configured may be why the build failed, and may work now.
     if failed and not changed and steps[CONFIGURE].has_failed:
         return _start_afresh(job, "a command failed while it was configured")
-    stale = affected_steps(steps, changed | failed | (steps.keys() & {INSTALL}))
+    stale = affected_steps(steps, changed | failed | (steps.keys() & {INSTALL, TIMES}))
     if CONFIGURE in stale:
         return _start_afresh(job, "CMake read what has changed")
+    if CHANGES in stale:
+        return _start_afresh(job, "a folder that it wrote into the tree has been changed")
     if SYSTEM in stale:
         return _start_afresh(job, "a variable or an installed file has changed")
 
-    outputs = {path for name in stale for path in steps[name].outputs if os.path.lexists(path)}
+    outputs = {path for name in stale for path in steps[name].outputs}
     own = os.path.realpath(job.folder)
-    elsewhere = {path for path in outputs if not files.is_inside(path, own)}
-    generated = context.caches.generated
-    if not all(path in generated for path in elsewhere):
-        return _start_afresh(job, "a file that it wrote into the tree has been changed")
+    in_folder = {path for path in outputs if files.is_inside(path, own)}
+    # Those stay for now. Once Make is about to run, declared.py removes the ones that it may.
+    elsewhere = set(filter(os.path.lexists, outputs - in_folder))
+    if not all(map(context.caches.generated.get, elsewhere)) or git.tracked(elsewhere):
+        return _start_afresh(job, "a command that must run again wrote a file of the user's")
     debug.say(f"{job.label}: continues; to run again: {', '.join(sorted(stale)) or 'nothing'}")
-    generated.set_aside(job.operator.name, elsewhere)
-    for path in sorted(outputs - elsewhere, reverse=True):
-        _remove(path)
-    return {name: step for name, step in steps.items() if name not in stale}
+    for path in sorted(in_folder, reverse=True):
+        files.remove_output(path)
+    facts = steps[CHANGES].facts
+    standing = {fact: facts[fact] for fact in facts if fact.partition(":")[2] not in outputs}
+    return {name: steps[name] for name in steps if name not in stale} | {CHANGES: Step(standing)}
 
 
 def _start_afresh(job: Job, reason: str) -> Steps | None:
@@ -95,7 +98,9 @@ def _start_afresh(job: Job, reason: str) -> Steps | None:
     return None
 
 
-def is_in_doubt(kept: Steps, ran: Steps, seen: Conclusions, *, has_failed: bool) -> bool:
+def is_in_doubt(
+    kept: Steps, ran: Steps, watch: Watch, seen: Conclusions, *, has_failed: bool
+) -> bool:
     """Whether a continued build may have gone otherwise than a clean one.
 
     Make runs a custom target every time. The second time, it meets what it left the first.
@@ -103,7 +108,8 @@ def is_in_doubt(kept: Steps, ran: Steps, seen: Conclusions, *, has_failed: bool)
     failed = {name for name, step in ran.items() if step.has_failed}
     if has_failed and (not failed or failed & kept.keys()):
         return True
-    built_upon = seen.rewritten | seen.updated
+    # An empty build folder would not change what it meets in the tree.
+    built_upon = {path for path in seen.outputs.rewritten if watch.areas[path] is Area.OWN}
     left = {path for step in kept.values() for path in step.outputs}
     for name, step in ran.items():
         if any(not _is_bookkeeping(path) for path in built_upon.intersection(step.outputs)):
@@ -117,14 +123,6 @@ def is_in_doubt(kept: Steps, ran: Steps, seen: Conclusions, *, has_failed: bool)
 
 def _is_bookkeeping(path: str) -> bool:
     return "/CMakeFiles/" in f"{path}/" and not path.endswith(".o")
-
-
-def _remove(path: str) -> None:
-    if mark_of(path) != "folder":
-        Path(path).unlink(missing_ok=True)
-    else:
-        with contextlib.suppress(OSError):  # Make's own files may be in it
-            os.rmdir(path)
 
 
 def _mark(job: Job, steps: Steps) -> str:

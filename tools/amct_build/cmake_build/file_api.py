@@ -33,6 +33,7 @@ class Project(NamedTuple):
     libraries: list[Path]  # that its own shared-library targets make
     limited_apis: Mapping[str, str]  # by a library's name, the oldest Python that it is for
     kernel_commands: list[dict[str, str]]  # for its ASC sources, as in compile_commands.json
+    skipped_kernel: str  # a file of Ascend C that a library lists, but that has no compiler
 
 
 def ask(build_dir: Path) -> None:
@@ -60,7 +61,16 @@ def read_project(build_dir: Path) -> Project:
         fields = (toolchain["compiler"].get(name, "") for name in ("path", "id", "version"))
         compilers[toolchain["language"]] = Compiler(*fields)
     commands = list(_kernel_commands(model["paths"], targets, compilers))
-    return Project(compilers, libraries, dict(_limited_apis(targets)), commands)
+    skipped = next(_skipped_kernels(model["paths"]["source"], targets), "")
+    return Project(compilers, libraries, dict(_limited_apis(targets)), commands, skipped)
+
+
+def _skipped_kernels(top: str, targets: Sequence[Any]) -> Iterator[str]:
+    """Without the ASC language, CMake takes such a source for a header, and says nothing."""
+    for target in targets:
+        for source in target.get("sources", ()) if target["type"] in _SHARED + _LINKED_IN else ():
+            if source["path"].endswith((".asc", ".cce")) and "compileGroupIndex" not in source:
+                yield without_safe_link(os.path.join(top, source["path"]))
 
 
 def _kernel_commands(

@@ -4,27 +4,39 @@ Its build is run as it is. If an attempt shows that it needs other options, it i
 """
 
 import os
-import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from ..cache import variables
 from ..cache.areas import is_installed
+from ..cache.changes import changes_in
+from ..cache.conclusions import CHANGES
 from ..cache.relocation import places_held, relocate
+from ..cache.restore import with_tree_changes
 from ..cache.steps import merge_facts
 from ..cache.store import save_entry, with_facts
-from ..errors import Error
-from ..model import Entry, Job
+from ..cache.watch import NATIVE, NATIVE_FLAG
+from ..errors import BuildError, Error
+from ..model import COMPILE_COMMANDS, Entry, Job, Tree
 from ..regex import regex
-from ..system import debug, files, logs
-from . import artifacts, continuing, diagnose, script_compat, switching
-from .attempt import BUILD, Attempt, attempt, package_files
-from .configure import CONFIGURE, MAKE, MODULE, NINJA, Options, find_cmake_3, first_options
+from ..system import debug, files, git, logs
+from . import artifacts, continuing, diagnose, fragment, script_compat, switching
+from .attempt import BUILD, Attempt, attempt
+from .compile_commands import with_compile_commands
+from .configure import (
+    CONFIGURE,
+    MAKE,
+    MODULE,
+    NINJA,
+    Options,
+    find_cmake_3,
+    first_options,
+    unused_definitions,
+)
 from .continuing import FolderState
 from .precompiled.offers import Precompiler
 from .runner import Runner
 
-_PROJECT_CALL = regex(r"^\s*project\s*\(", re.IGNORECASE | re.MULTILINE)  # project(a C)
 _MODULE_IN_LOG = regex(MODULE.encode())
 
 
@@ -68,6 +80,7 @@ def build_operator(
 def keep(job: Job, built: Built, runner: Runner) -> None:
     if built.entry and built.entry.uncacheable_reason:
         debug.say(f"{job.label}: is not kept, as {built.entry.uncacheable_reason}")
+    switching.label(job)  # a script may have emptied the folder
     if built.state:
         continuing.save_state(job, built.state)
     if built.entry:
@@ -107,9 +120,6 @@ def _reasons_to_retry(made: Attempt, runner: Runner) -> Iterator[tuple[str, Opti
         yield "a precompiled header did not fit it", options._replace(precompiles=False)
     if not options.recompiles and made.seen and made.seen.has_doubtful_hit():
         yield "ccache cannot see all that it reads", options._replace(recompiles=True)
-    if not options.keeps_generated and _has_missed_returned_file(made):
-        reason = "it uses a file in the tree that it no longer writes"
-        yield reason, options._replace(keeps_generated=True)
 
 
 def _cmake_text(made: Attempt) -> str:
@@ -121,17 +131,8 @@ def _cmake_text(made: Attempt) -> str:
     return "\n".join(map(variables.read_text, filter(variables.is_cmake_file, paths)))
 
 
-def _has_missed_returned_file(made: Attempt) -> bool:
-    watch = made.space.watch
-    if not watch:
-        return bool(made.returned and made.done.code)
-    looked = {path for step in watch.activities.values() for path in step.looks}
-    listed = {path for step in watch.activities.values() for path in step.listings}
-    return any(path in looked or os.path.dirname(path) in listed for path in made.returned)
-
-
 def _conclude(made: Attempt, runner: Runner) -> Built:
-    job, done = made.space.job, made.done
+    job, done, written = made.space.job, made.done, made.written
     context = runner.context
     reason = _uncacheable_reason(made)
     facts = merge_facts(step.facts for step in made.steps.values())
@@ -142,38 +143,64 @@ def _conclude(made: Attempt, runner: Runner) -> Built:
     if made.seen:
         facts |= _variables_of_commands(job, runner)
     is_cut_short = done.code < 0 or (done.code and diagnose.is_disk_full(done))
+    if error := _use_of_a_neighbours_folder(made, context.tree):
+        return Built(None, error, None, written, ())
     state = None
     if made.doing == BUILD and job.operator.source and not reason and not is_cut_short:
         state = FolderState(job.key, made.options, made.steps)
-    is_fragment = made.doing == CONFIGURE and not is_cut_short and _is_fragment(made, runner)
-    if done.code and not is_fragment:
-        error = diagnose.failure(job, made.doing, done)
-        return Built(None, error, state, made.written, read)
-
-    # What this build did not write again is the user's from now on.
-    generated = context.caches.generated
-    generated.forget([path for path in generated.of(job.operator.name) if path not in made.written])
-    if is_fragment:
-        entry = Entry(files.fresh_folder(job.result), job.key, {}, {}, is_fragment=True)
-    else:
-        contents = [fact.removeprefix("file:") for fact in facts if fact.startswith("file:")]
-        entry = artifacts.gather(
-            job,
-            made.space.build_dir,
-            context.tree,
-            context.caches.digests,
-            written=made.written,
-            read=contents if made.seen else package_files(job),
-        )
+    if done.code:
+        has_configured = made.doing != CONFIGURE or is_cut_short
+        if not has_configured and fragment.is_fragment(job.operator, context.tree):
+            return Built(None, fragment.failure(job, context.tree), None, written, ())
+        return Built(None, diagnose.failure(job, made.doing, done), state, written, read)
 
     observer = context.caches.observer(job.toolchain)
+    entry = artifacts.gather(job, made.space.build_dir, context.tree, observer.digests, written)
+    entry = with_compile_commands(entry, job, made.space.build_dir, facts, observer.digests)
+    entry = with_tree_changes(entry, job, changes_in(made.steps[CHANGES].facts), context.caches)
     given = [*job.defines.values(), *job.operator.settings.commands]
     users, common = relocate(facts, job.toolchain, given, observer)
     users |= places_held(map(entry.path, entry.digests), users, observer)
-    seconds = max(runner.seconds(job), job.seconds)  # a part built alone says little
-    entry = with_facts(entry, users, common, observer)
-    entry = entry._replace(uncacheable_reason=reason, seconds=seconds)
-    return Built(entry, None, state, made.written, read)
+    entry = with_facts(entry, users, common, observer)._replace(
+        uncacheable_reason=reason,
+        seconds=max(runner.seconds(job), job.seconds),  # a part built alone says little
+        is_native=NATIVE in facts if made.seen else _seems_native(made, entry),
+        unused_defines=unused_definitions(job),
+    )
+    return Built(entry, None, state, written, read)
+
+
+def _seems_native(made: Attempt, entry: Entry) -> bool:
+    """Look for -march=native in the commands of a build that was not watched."""
+    job = made.space.job
+    flags = [value for name, value in job.toolchain.env.items() if name.endswith("FLAGS")]
+    compiles = os.fsdecode(entry.path(COMPILE_COMMANDS).read_bytes())
+    return any(map(NATIVE_FLAG.search, [compiles, *flags, *job.operator.settings.commands]))
+
+
+def _use_of_a_neighbours_folder(made: Attempt, tree: Tree) -> BuildError | None:
+    """Under the script, an operator could use what an earlier one had left in `<op>/build`."""
+    job, watch = made.space.job, made.space.watch
+    others = [operator for operator in tree.operators if operator != job.operator]
+    for other in filter(lambda operator: operator.has_build, others):
+        if watch:
+            folders = (other.folder.resolve() / "build", job.folder.resolve().with_name(other.name))
+            starts = tuple(f"{folder}/" for folder in folders)
+            # A build that failed may have found nothing there.
+            looked = watch.asked if made.done.code else watch.read
+            paths = {path for path in looked if path.startswith(starts)}
+            is_used = bool(paths - git.tracked(paths))
+        else:
+            is_used = f"/{other.name}/build/" in _cmake_text(made)
+        if is_used:
+            return BuildError(
+                f"{job.operator.name} reads {other.name}/build/, which may be missing or out of "
+                "date: operators are built side by side",
+                where=job.operator.folder,
+                log=job.log,
+                fix=f"compile the sources that it needs of {other.name} in its own CMakeLists.txt",
+            )
+    return None
 
 
 def _variables_of_commands(job: Job, runner: Runner) -> dict[str, str]:
@@ -190,12 +217,3 @@ def _uncacheable_reason(made: Attempt) -> str:
     if not made.space.job.operator.settings.cache:
         return f"its {made.space.job.operator.settings_file.name} says cache = false"
     return made.options.hindrance or "its last build could not be watched"
-
-
-def _is_fragment(made: Attempt, runner: Runner) -> bool:
-    """Whether a CMake file that did not configure is meant for the root project to include."""
-    operator = made.space.job.operator
-    has_root_project = (runner.context.tree.root / "CMakeLists.txt").is_file()
-    if operator.settings.source or operator.is_root_project or not has_root_project:
-        return False
-    return not _PROJECT_CALL.search(variables.read_text(f"{operator.folder}/CMakeLists.txt"))

@@ -50,7 +50,8 @@ def flags_for_python(toolchain: Toolchain) -> list[str]:
     """Those of `flags_for` that concern Python and its packages, which are the same in any tree."""
     spellings = sorted(toolchain.roots.spellings, key=lambda pair: len(pair[0]))
     others = ("tree", "build", "tool", "cann")
-    return [f"{_FLAG}{cmake_safe(root)}/={name}/" for root, name in spellings if name not in others]
+    pythons = ((root, name) for root, name in spellings if not name.startswith(others))
+    return [f"{_FLAG}{cmake_safe(root)}/={name}/" for root, name in pythons]
 
 
 def _relative_maps(folder: Path, tree: Tree, names: dict[str, str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 Anything given to CMake itself can be seen by the project, which may pass it to a nested build or a
 compiler of its own. Nothing sees the generated rules but Make and Ninja. The additions are:
 
+- a fixed date for `__DATE__`, which nothing but the compilers is to see;
 - ccache, before a host compiler that has no launcher;
 - a library that makes the same compiler faster under the tracer (`cache/tracer/preload/`);
 - flags that keep this machine's folders out of objects (`path_maps.py`);
@@ -22,6 +23,7 @@ from ..cache.processes import COMPILER_NAME
 from ..model import TOOL, Toolchain
 from ..regex import regex
 from ..system import elf, runpath
+from ..system.clock import timestamp
 from ..system.safe_paths import cmake_safe, without_safe_link
 from . import path_maps
 from .file_api import Compiler, Project
@@ -33,8 +35,8 @@ _MAKE_COMPILE = regex(
 )
 # rule C_COMPILER__a ... command = ${LAUNCHER}${CODE_CHECK}/usr/bin/cc $DEFINES $INCLUDES
 _NINJA_COMPILE = regex(
-    r"(?P<start>^rule (?P<language>\w+?)_COMPILER__.*\n(  .*\n)*?  command = (\$\{\w+\})*)"
-    r"(?P<command>.+?)(?= \$DEFINES )",
+    r"(?P<start>^rule (?P<language>\w+?)_COMPILER__.*\n(  .*\n)*?  command = )"
+    r"(?P<launcher>(\$\{\w+\})*)(?P<command>.+?)(?= \$DEFINES )",
     re.M,
 )
 # command = $PRE_LINK && /usr/bin/cc -fPIC $LINK_FLAGS ...
@@ -104,8 +106,9 @@ class Rules:
     def _compile(self, rule: re.Match[str], folder: Path, *, may_cache: bool) -> str:
         language, command = rule["language"], rule["command"]
         if may_cache and self._is_plain(language, command):
-            command = escape(self._preload(language) + self._ccache()) + command
-        return rule["start"] + command + escape(self._path_maps(language, folder))
+            command = escape(self._preload(language) + self._ccache(language)) + command
+        start = rule["start"] + date_for_compilers() + rule.groupdict().get("launcher", "")
+        return start + command + escape(self._path_maps(language, folder))
 
     def _is_plain(self, language: str, command: str) -> bool:
         """ccache's key would not follow a wrapper, and nobody has tried it on device code."""
@@ -120,14 +123,16 @@ class Rules:
         library = self._runner.preload_for_gcc(self._space) if is_gcc else ""
         return f"LD_PRELOAD={shlex.quote(library)} " if library else ""
 
-    def _ccache(self) -> str:
+    def _ccache(self, language: str) -> str:
         if not self._runner.uses_ccache(self._job):
             return ""
-        ccache = shlex.quote(self._job.toolchain.programs["ccache"])
+        ccache = shlex.quote(self._job.toolchain.programs["ccache"]) + " "
+        if _is_ccache(self._project.compilers[language].path):
+            ccache = ""
         home = str(self._runner.context.tree.home)
         if self._is_at_top and cmake_safe(home) == home:
-            return f"CCACHE_BASEDIR={shlex.quote(home)} {ccache} "
-        return f"{ccache} "
+            return f"CCACHE_BASEDIR={shlex.quote(home)} {ccache}"
+        return ccache
 
     def _path_maps(self, language: str, folder: Path) -> str:
         context, toolchain = self._runner.context, self._job.toolchain
@@ -147,10 +152,23 @@ class Rules:
         return flags
 
 
+def date_for_compilers() -> str:
+    return f"SOURCE_DATE_EPOCH={timestamp()} "
+
+
+def _is_ccache(program: str) -> bool:
+    return os.path.basename(os.path.realpath(program)) == "ccache"
+
+
 def is_host_compiler(compiler: Compiler, toolchain: Toolchain) -> bool:
     """Whether it is GCC or Clang itself: no wrapper, and not the toolkit's."""
     program = os.path.realpath(compiler.path)
-    if not os.path.isfile(program) or toolchain.roots.name_of(program) == "cann":
+    if _is_ccache(program):  # it then runs the next program of that name on PATH
+        name = os.path.basename(compiler.path)
+        paths = (f"{folder}/{name}" for folder in os.get_exec_path(toolchain.env))
+        found = (path for path in paths if os.access(path, os.X_OK) and not _is_ccache(path))
+        program = os.path.realpath(next(found, program))
+    if not os.path.isfile(program) or toolchain.roots.is_in_toolkit(program):
         return False
     return bool(COMPILER_NAME.fullmatch(os.path.basename(program))) and elf.is_elf(program)
 

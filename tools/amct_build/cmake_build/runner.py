@@ -125,7 +125,9 @@ class Runner:
         job = space.job
         env = {**self._envs[job.soc.is_cpu], **space.variables, **variables}
         env["PWD"] = str(cwd) if cwd else cmake_safe(space.build_dir)
-        trace = job.folder / ".trace"
+        # Not in the build folder, which a script may empty.
+        trace = self.context.tree.scratch / f"trace-{job.variant}-{job.operator.name}"
+        trace.parent.mkdir(parents=True, exist_ok=True)
         tracer = self.context.caches.tracer.program() if space.watch else None
         prefix = [tracer, trace] if tracer else []
         with self._server.token():
@@ -142,11 +144,11 @@ class Runner:
                 seconds = time.monotonic() - start
                 self._seconds[job.folder] = self.seconds(job) + seconds
                 debug.say(f"{job.label}: {command[0]} ended with {done.code} in {seconds:.2f} s")
-        if self.stopped.is_set():
-            raise BuildError("interrupted")
         if space.watch:
             space.watch.add_log(trace, step)
             files.remove(trace)
+        if self.stopped.is_set():
+            raise BuildError("interrupted")
         return done
 
     def _environment(self, toolchain: Toolchain) -> dict[str, str]:

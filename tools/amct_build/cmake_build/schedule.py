@@ -5,12 +5,13 @@ their results wait until then, and those that did meet are built again, one afte
 """
 
 import contextlib
+import os
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..cache.plan import FRAGMENT
+from ..cache.plan import NOT_TRIED
 from ..errors import Error, file_errors
 from ..model import Job, Note, Progress
 from ..system import elf, process
@@ -21,8 +22,6 @@ from . import script_compat
 from .one_operator import Built, build_operator, keep
 from .precompiled.offers import Precompiler
 from .runner import BuildContext, Runner
-
-_NOT_TRIED = "another operator failed"
 
 
 class _Run(NamedTuple):
@@ -59,7 +58,7 @@ class _Schedule:
             for job in jobs
             if (job.seconds or job.entry)
             and job.operator.settings.cache
-            and not generated.of(job.operator.name)
+            and not generated.written_by(job.operator.name)
         }
 
     def run(self) -> tuple[Job, ...]:
@@ -73,7 +72,7 @@ class _Schedule:
             names = ", ".join(dict.fromkeys(jobs[index].operator.name for index in met))
             self._runner.context.report(Note(f"building {names} in turn: they share files"))
             self._has_failed = False
-            untried = [index for index in waiting if jobs[index].reason == _NOT_TRIED]
+            untried = [index for index in waiting if jobs[index].reason == NOT_TRIED]
             self._work_through(sorted({*met, *untried}), 1, afresh=True)
         for index, run in self._runs.items():
             if run.built.written:
@@ -127,7 +126,7 @@ class _Schedule:
                 turn.close()
             if self._has_failed and not self._runner.context.settings.keep_going:
                 self._runs.pop(index, None)
-                return job._replace(status="skipped", reason=_NOT_TRIED, seconds=0.0, error=None)
+                return job._replace(status="skipped", reason=NOT_TRIED, seconds=0.0, error=None)
             built = self._run_one(index, afresh=afresh)
             if built.entry and not (built.entry.uncacheable_reason or built.written):
                 self._tidy.add(name)
@@ -136,8 +135,6 @@ class _Schedule:
         if built.error:
             self._has_failed = True
             return job._replace(status="failed")
-        if built.entry and built.entry.is_fragment:
-            return job._replace(status="skipped", reason=FRAGMENT)
         return job._replace(status="built")
 
     def _run_one(self, index: int, *, afresh: bool) -> Built:
@@ -167,18 +164,21 @@ class _Schedule:
         written = set(run.built.written)
         is_same_operator = job.operator == self._jobs[writer].operator
         other = self._runs.get(reader)
+        if not is_same_operator:  # it may have listed a folder that got a new file
+            written.update(map(os.path.dirname, run.built.written))
         if other and reader != writer:
             has_overlapped = other.start < run.end and run.start < other.end
             if has_overlapped:
                 is_shared = not written.isdisjoint(other.built.read)
                 return is_shared or (is_same_operator and bool(other.built.written))
             inputs = set(other.built.read) - set(other.built.written)
-            return other.end <= run.start and not is_same_operator and bool(written & inputs)
+            # With several SOCs, a build for another may have come between the two.
+            is_in_order = run.end <= other.start and len({job.soc for job in self._jobs}) == 1
+            return not is_in_order and not is_same_operator and bool(written & inputs)
         if other or is_same_operator or job.status not in ("current", "cached") or not job.entry:
             return False
         observer = self._runner.context.caches.observer(job.toolchain)
-        return any(
-            observer.look_up(fact) != value
-            for fact, value in job.entry.reads.items()
-            if observer.roots.expand(fact.partition(":")[2]) in written
-        )
+        observer.forget_tree()
+        facts = job.entry.reads.items()
+        touched = {f: v for f, v in facts if observer.roots.expand(f.partition(":")[2]) in written}
+        return bool(observer.changed(touched))

@@ -31,6 +31,11 @@ def take_up_folder(job: Job) -> None:
     if present and not job.folder.is_symlink():
         with contextlib.suppress(OSError):  # a mount point cannot be renamed; it is emptied instead
             _switch(job, present, wanted)
+    label(job)
+
+
+def label(job: Job) -> None:
+    wanted = _configuration(job)
     if files.read_record(label_of(job.folder)) != wanted:
         files.write_record(label_of(job.folder), wanted)
 

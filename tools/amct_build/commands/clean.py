@@ -7,7 +7,6 @@ import contextlib
 import os
 from pathlib import Path
 
-from ..cache.generated import GeneratedFiles
 from ..model import COMPILE_COMMANDS, Report
 from ..pipeline import Request
 from ..system import files
@@ -25,7 +24,6 @@ def clean(request: Request, report: Report, *, every_soc: bool) -> list[Path]:
         chosen = find_socs(request.settings, lambda: find_toolkit(os.uname().machine))
         socs = [soc.name for soc in chosen]
     with locked(tree, report):
-        GeneratedFiles(tree).recover()
         marks = [*tree.build.glob("[!.]*/*/build.log"), *tree.build.glob("[!.]*/*/.result")]
         folders = {mark.parent for mark in marks if socs is None or _soc_of(mark) in socs}
         staged = [tree.staging / name for name in sorted({*tree.import_names, *staged_names(tree)})]

@@ -83,5 +83,5 @@ def _host_compilers(job: Job) -> list[str]:
         return []
     commands = json.loads(job.entry.path(COMPILE_COMMANDS).read_bytes())
     programs = (command["arguments"][0] for command in commands)
-    own = (program for program in programs if not program.startswith("{cann}"))
+    own = (program for program in programs if not program.startswith("{cann"))
     return [job.toolchain.roots.expand_text(program) for program in own]

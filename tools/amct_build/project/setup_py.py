@@ -17,7 +17,7 @@ import pyproject_hooks
 
 from ..cache.areas import Areas
 from ..cache.caches import Caches
-from ..cache.conclusions import Conclusions
+from ..cache.conclusions import CHANGES, Conclusions
 from ..cache.steps import merge_facts
 from ..cache.watch import Watch
 from ..errors import TreeError
@@ -68,8 +68,8 @@ def ask_back_end(
     ):
         return made, None
     # What it wrote into the tree, such as a _version.py, must be there for this to stand in for it.
-    needed = [f"file:{path}" for path in (tree.root / "ops_init.py", *seen.generated_files())]
-    facts = [step.facts for step in seen.steps().values()]
+    needed = [f"file:{path}" for path in (tree.root / "ops_init.py", *seen.outputs.in_tree())]
+    facts = [step.facts for name, step in seen.steps().items() if name != CHANGES]
     return made, merge_facts([*facts, {fact: observer.look_up(fact) for fact in needed}])
 
 

@@ -3,6 +3,7 @@
 `shutil` is imported only where it is used: it loads three compressors that an idle build can spare.
 """
 
+import contextlib
 import hashlib
 import json
 import os
@@ -38,6 +39,15 @@ def is_python_or_text(name: str) -> bool:
 def default_cache_folder() -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(home, "ops_build").absolute()
+
+
+def make_default_cache_folder() -> None:
+    """Make it for its owner alone, as the XDG specification asks: it holds private libraries."""
+    folder = default_cache_folder()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if folder.stat().st_mode & 0o007:  # a group may share it on purpose, but not everyone
+        with contextlib.suppress(OSError):
+            folder.chmod(0o700)
 
 
 def find_program(name: str, search_path: str | None = None) -> str | None:
@@ -91,6 +101,13 @@ def _leads_back(link: str, above: tuple[str, ...]) -> bool:
 def is_inside(path: str, folder: Path | str) -> bool:
     """`Path.is_relative_to` for normalised strings, and many times faster."""
     return f"{path}/".startswith(f"{folder}/")
+
+
+def folders_above(path: str) -> Iterator[str]:
+    """Yield the folders that hold a normalised absolute path, the nearest first."""
+    while path := path.rpartition("/")[0]:
+        yield path
+    yield "/"
 
 
 def chunks(stream: IO[bytes]) -> Iterator[bytes]:
@@ -151,18 +168,29 @@ def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         import shutil
 
-        shutil.rmtree(path)
+        try:
+            shutil.rmtree(path)
+        except PermissionError:  # CMake's file(COPY) keeps the mode of a read-only folder
+            _make_writable(path)
+            shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
 
 
-def move(source: str, target: str) -> None:
-    """Put a file in the place of whatever is there, on any file system."""
-    import shutil
+def _make_writable(folder: Path) -> None:
+    folder.chmod(folder.stat().st_mode | 0o700)
+    for path in folder.iterdir():
+        if path.is_dir() and not path.is_symlink():
+            _make_writable(path)
 
-    os.makedirs(os.path.dirname(target), exist_ok=True)
-    remove(Path(target))
-    shutil.move(source, target)
+
+def remove_output(path: str) -> None:
+    """Remove a file, or a folder if it is empty."""
+    if os.path.isdir(path) and not os.path.islink(path):
+        with contextlib.suppress(OSError):
+            os.rmdir(path)
+    else:
+        Path(path).unlink(missing_ok=True)
 
 
 def fresh_folder(path: Path) -> Path:

@@ -6,9 +6,11 @@ import shlex
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from . import files
 
 Command = Sequence[str | Path]
 Environment = Mapping[str, str]
@@ -18,6 +20,7 @@ Environment = Mapping[str, str]
 TAG = "AMCT_BUILD_TAG"
 _GRACE_SECONDS = 1.0
 _PATIENCE_SECONDS = 10.0
+_WRITER_SECONDS = 60.0  # as long as the tracer waits
 _POLL_SECONDS = 0.02  # they are not our children, and kernels before 5.3 cannot wait for others
 
 
@@ -39,11 +42,13 @@ class Logged(NamedTuple):
     start: int  # of its output in the log
 
 
-def capture(command: Command, env: Environment | None = None, cwd: Path | None = None) -> Finished:
-    """Run a command quietly. One that cannot start fails with 127, as in a shell."""
+def capture(
+    command: Command, env: Environment | None = None, cwd: Path | None = None, given: bytes = b""
+) -> Finished:
+    """Run a command quietly on the input `given`. One that cannot start fails with 127."""
     try:
         done = subprocess.run(
-            command, env=env, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, check=False
+            command, env=env, cwd=cwd, input=given, capture_output=True, check=False
         )
     except OSError as error:
         return Finished(127, b"", os.fsencode(f"{command[0]}: {error.strerror}"))
@@ -63,7 +68,7 @@ def run_logged(
 
     `prefix` is a program that runs the command, and that the log need not show.
     """
-    with log.open("ab", buffering=0) as stream:
+    with log.open("a+b", buffering=0) as stream:
         stream.write(os.fsencode(f"$ {shlex.join(map(str, command))}\n"))
         start = stream.tell()
         code = subprocess.call(
@@ -75,6 +80,11 @@ def run_logged(
             stderr=stream,
             pass_fds=fds,
         )
+        if not log.exists():  # the command has emptied its build folder
+            log.parent.mkdir(parents=True, exist_ok=True)
+            stream.seek(0)
+            with log.open("wb") as copy:
+                copy.writelines(files.chunks(stream))
     return Logged(code, log, start)
 
 
@@ -91,6 +101,27 @@ def end_tagged(tag: str) -> None:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGTERM if waited < _GRACE_SECONDS else signal.SIGKILL)
         time.sleep(_POLL_SECONDS)
+
+
+def wait_for_writers(tag: str, paths: Collection[str]) -> str:
+    """Wait until no process with `tag` writes any of the paths. Return one that is still open."""
+    start = time.monotonic()
+    while open_files := [path for pid in _tagged(tag) for path in _writes(pid) if path in paths]:
+        if time.monotonic() - start > _WRITER_SECONDS:
+            return open_files[0]
+        time.sleep(_POLL_SECONDS)
+    return ""
+
+
+def _writes(pid: int) -> list[str]:
+    """List the files that a process has open for writing, as the modes of their links show."""
+    paths = []
+    with contextlib.suppress(OSError):
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with contextlib.suppress(OSError):
+                if link.lstat().st_mode & 0o200:
+                    paths.append(os.readlink(link))
+    return paths
 
 
 def _tagged(tag: str) -> list[int]:

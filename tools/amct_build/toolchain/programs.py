@@ -42,7 +42,8 @@ def find_toolchain(
     env = {k: v for k, v in (toolkit.env if toolkit else os.environ).items() if k not in _DROPPED}
     # Else `import torch` in a CMake file imports torch_npu, which fails without a driver.
     env.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
-    env["SOURCE_DATE_EPOCH"] = str(timestamp())  # fixes __DATE__ too
+    if env.pop("SOURCE_DATE_EPOCH", ""):  # without one, only compilers get our default
+        env["SOURCE_DATE_EPOCH"] = str(timestamp())
     programs = _find_programs(env, use_ccache=settings.ccache)
     if settings.sanitizer:
         env |= _with_sanitizer(settings.sanitizer, programs, env, toolkit)
@@ -93,10 +94,22 @@ def _roots(tree: Tree, python: Python, toolkit: Toolkit | None) -> Roots:
     roots |= {"site": python.site, "python": python.base_prefix, "venv": python.prefix}
     if toolkit:
         roots["cann"] = toolkit.home
+        roots |= {f"cann{n}": folder for n, folder in enumerate(_releases_behind(toolkit.home), 1)}
     for name in roots.keys() - {"tree", "build"}:
         if str(roots[name]) in ("/", "/usr", "/usr/local"):  # the same on every machine
             del roots[name]
     return Roots.of({name: str(folder) for name, folder in roots.items()})
+
+
+def _releases_behind(home: Path) -> list[Path]:
+    """Before CANN 8.5, latest/ is a folder of links, such as compiler -> ../8.2.RC2/compiler."""
+    real_home = home.resolve()
+    start = f"{real_home.parent}/"
+    with os.scandir(real_home) as scan:
+        targets = [os.path.realpath(entry) for entry in scan if entry.is_symlink()]
+    beside = (target.removeprefix(start) for target in targets if target.startswith(start))
+    names = {path.partition("/")[0] for path in beside} - {real_home.name}
+    return [real_home.with_name(name) for name in sorted(names)]
 
 
 def _find_programs(env: Mapping[str, str], *, use_ccache: bool) -> dict[str, str]:

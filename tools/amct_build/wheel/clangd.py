@@ -11,11 +11,12 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..model import COMPILE_COMMANDS, TOOL, Tree, Variant
+from ..model import COMPILE_COMMANDS, TOOL, Job, Tree, Variant
 from ..regex import regex
 from ..system import files
 
 _BUILT_INS = TOOL / "resources/scripts/ascend_c.h"
+_NAMED_VALUE = regex(r"\{(env|define):([^{}]+)\}")  # {define:MIRROR}
 # -xasc, --asc-aicore-lang, --npu-arch=dav-2201 or --cce-aicore-arch=dav-c220
 _ASCEND_C_FLAG = regex(r"-x(asc|cce)$|--(asc-aicore-lang|cce-aicore-|npu-arch|npu-soc)")
 # The flags that change what a source means: -DTILE=8, -Iinclude, -std=c++20
@@ -42,10 +43,12 @@ def write_database(path: Path, tree: Tree, variant: Variant) -> None:
     expand = variant.toolchain.roots.expand_text
     for_ascend_c: list[str] = []
     lines = []
-    for entry in (job.entry for job in variant.jobs if job.entry):
-        for command in json.loads(entry.path(COMPILE_COMMANDS).read_bytes()):
+    for job in variant.jobs:
+        for command in (
+            json.loads(job.entry.path(COMPILE_COMMANDS).read_bytes()) if job.entry else ()
+        ):
             source = expand(command["file"])
-            arguments = [expand(word) for word in command["arguments"]]
+            arguments = [_with_values(expand(word), job) for word in command["arguments"]]
             if _is_ascend_c(source, arguments):
                 for_ascend_c = for_ascend_c or _flags_for_ascend_c(tree, variant)
                 arguments = ["clang++", *for_ascend_c, *_meaningful(arguments), "-c", source]
@@ -56,6 +59,11 @@ def write_database(path: Path, tree: Tree, variant: Variant) -> None:
             }
             lines.append(json.dumps(local, ensure_ascii=False))
     files.write_atomically(path, os.fsencode("[" + ",\n ".join(lines) + "]"))
+
+
+def _with_values(word: str, job: Job) -> str:
+    sources = {"env": job.toolchain.env, "define": job.defines}
+    return _NAMED_VALUE.sub(lambda found: sources[found[1]].get(found[2], ""), word)
 
 
 def _is_ascend_c(source: str, arguments: Sequence[str]) -> bool:

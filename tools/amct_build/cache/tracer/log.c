@@ -20,6 +20,8 @@ void log_record(enum Kind kind, pid_t pid, const char* detail, const char* subje
   if (fprintf(log_file, "%c%c%d%c%s%c%s%c", kind, 0, pid, 0, detail, 0, subject, 0) < 0) {
     first_error = errno;
   }
+  // Even if the tracer is killed, the next build must know what this one has written.
+  if (kind == REPLACE && fflush(log_file) != 0) first_error = errno;
 }
 
 // A log that lost a record gets no last record, so its reader knows. The command is not disturbed.

@@ -53,6 +53,7 @@ static void log_number(enum Kind kind, pid_t pid, int number) {
 
 static void on_start(pid_t child, pid_t parent) {
   program_numbers[child] = ++last_program_number;
+  note_process(child, true);
   log_number(STARTED, child, parent);
   for (int index = 0; index < held_count; ++index) {
     if (held[index] == child) {
@@ -93,6 +94,7 @@ static void on_exec(pid_t pid) {
 static void on_end(pid_t pid, int status) {
   release_core();
   program_numbers[pid] = 0;
+  note_process(pid, false);
   log_number(ENDED, pid, status);
   // A parent that is killed as it forks never reports its child.
   if (WIFSIGNALED(status)) {
@@ -160,7 +162,7 @@ static pid_t start(char** command) {
 
 static void on_alarm(int signal) { alarm_has_rung = signal; }
 
-// What still runs may be about to finish, as `tee` does. What takes longer is a daemon.
+// What still runs may be about to finish, as `tee` does.
 static void start_grace(void) {
   command_has_ended = true;
   alarm_has_rung = 0;
@@ -180,16 +182,21 @@ int trace(const char* log, char** command) {
   sigaction(SIGALRM, &action, NULL);
 
   int outcome = 0;
-  while (!(command_has_ended && alarm_has_rung)) {
-    if (alarm_has_rung && !command_has_ended) {
+  bool has_stopped = false;  // any process, since the last alarm
+  for (;;) {
+    if (alarm_has_rung) {
       alarm_has_rung = 0;
       release_core();
+      // The outputs of a command that failed are of no use.
+      if (command_has_ended && (outcome || !is_worth_waiting(has_stopped))) break;
+      has_stopped = false;
     }
     int status;
     const pid_t pid = waitpid(-1, &status, __WALL);
     if (pid < 0 && errno == EINTR) continue;
     if (pid < 0) break;
     if (WIFSTOPPED(status)) {
+      has_stopped = true;
       on_stop(pid, status);
       continue;
     }
@@ -200,6 +207,7 @@ int trace(const char* log, char** command) {
     }
   }
   signal(SIGALRM, SIG_IGN);
+  log_abandoned();
   close_log();
   return outcome;
 }

@@ -34,6 +34,7 @@ enum Kind {
   BIND = 'B',
   UNSEEN = '?',
   HINDERED = '!',
+  ABANDONED = 'A',
 };
 
 // The exit status when the tracer itself fails.
@@ -51,6 +52,11 @@ void log_call(pid_t pid);
 void log_path(pid_t pid, enum Kind kind, const char* path, bool follow);
 void log_listing(pid_t pid, const char* folder);
 void forget_paths(void);
+
+// leftovers.c
+void note_process(pid_t pid, bool is_alive);
+bool is_worth_waiting(bool has_stopped);  // asked at each alarm once the command has ended
+void log_abandoned(void);
 
 // pinning.c
 void count_stop(pid_t pid);

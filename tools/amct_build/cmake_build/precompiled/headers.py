@@ -19,6 +19,7 @@ from ...cache.watch import Watch
 from ...model import Entry, Facts, Job
 from ...regex import regex
 from ...system import files, logs
+from ...system.clock import timestamp
 from ...system.safe_paths import cmake_safe
 from .. import path_maps
 from ..runner import Runner, Workspace
@@ -118,6 +119,8 @@ def make_entry(recipe: Recipe, space: Workspace, runner: Runner) -> None:
     watch = runner.new_watch(space.job)
     try:
         variables = _for_speed(space, runner)
+        # The compiler may be a link to ccache, which must not keep a second copy.
+        variables |= {"SOURCE_DATE_EPOCH": str(timestamp()), "CCACHE_DISABLE": "1"}
         done = runner.run(space._replace(watch=watch), command, "precompiling", **variables)
         steps = Conclusions(watch, observer, context.started_ns).steps()
         facts = merge_facts(step.facts for step in steps.values())

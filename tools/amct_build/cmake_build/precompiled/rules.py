@@ -18,6 +18,7 @@ from ..rules import NINJA_LAUNCHER, edit, escape
 # ccache adds a flag to a compile that has a precompiled header, and debug information records it.
 _NO_CCACHE = "CCACHE_DISABLE=1"
 # What stands before the compiler in a rule that has no launcher but ccache.
+_DATE = r"SOURCE_DATE_EPOCH=\d+ "
 _START = r"((LD_PRELOAD|CCACHE_BASEDIR)=(\S+|'[^']*') )*(\S*/ccache )?"
 # FIRST_HEADER = $ -include /a/b.h
 _OUR_NINJA_LINE = regex(rf"^  (FIRST_HEADER = .*|LAUNCHER = {_NO_CCACHE} )\n", re.MULTILINE)
@@ -37,13 +38,14 @@ def has_plain_rules(build_dir: Path, generator: str, compiler: str, output: str)
     """Whether the compiler gets the flags as CMake wrote them. A launcher might change them."""
     command = _START + re.escape(compiler) + " "
     if generator != NINJA:
-        rule = rf"^\t(cd .+? && )?{command}.* -MT {re.escape(output)} "
+        rule = rf"^\t(cd .+? && )?{_DATE}{command}.* -MT {re.escape(output)} "
         return bool(re.search(rule, _read(_makefile_of(build_dir, output)), re.MULTILINE))
     statement = _ninja_statement(output).search(_read(build_dir / "build.ninja"))
     if not statement or NINJA_LAUNCHER.search(_OUR_NINJA_LINE.sub("", statement[0])):
         return False
     name = re.escape(statement["rule"])
-    rule = rf"^rule {name}\n(  .*\n)*?  command = \$\{{LAUNCHER\}}\$\{{CODE_CHECK\}}{command}"
+    launcher = re.escape("${LAUNCHER}${CODE_CHECK}")
+    rule = rf"^rule {name}\n(  .*\n)*?  command = {_DATE}{launcher}{command}"
     return bool(re.search(rule, _read(build_dir / "CMakeFiles/rules.ninja"), re.MULTILINE))
 
 
