@@ -59,15 +59,10 @@ def prepare(manifest: Record) -> Record:
     """The wheel's SOC for this machine. Raises ImportError if there is none."""
     socs = _versions.best_builds(manifest["socs"])
     checked = os.environ.get(SKIP_VARIABLE, "").lower() in ("", "0", "false", "no", "off")
-    # CANN's libraries read the vendor path once, as they load, and asking for the chip loads them.
-    if len(socs) == 1:
-        soc: Record = socs[0]
-        _add_vendors(soc)
-        if checked:
-            _check_chip(manifest, soc)
-    else:
-        soc = _choose(manifest, socs)
-        _add_vendors(soc)
+    soc: Record = socs[0] if len(socs) == 1 else _choose(manifest, socs)
+    if checked and len(socs) == 1:
+        _check_chip(manifest, soc)
+    _add_vendors(soc)
     if checked:
         _versions.check_glibc(manifest)
         _versions.check_packages(manifest, soc)
@@ -79,10 +74,7 @@ def detect(manifest: Record) -> tuple[str, Record | None]:
     known = manifest["known_socs"]
     given = os.environ.get(SOC_VARIABLE, "").strip()
     if not given:
-        socs = manifest["socs"]
-        has_choice = len({soc["name"] for soc in socs}) > 1
-        in_subprocess = has_choice and any(soc["vendors"] for soc in socs)
-        chip = _chip.chip_name_in_subprocess() if in_subprocess else _chip.chip_name()
+        chip = _chip.chip_name()
         return chip, next((soc for soc in known if _has_chip(soc, chip.lower())), None)
     word = given.lower()
     for soc in known:
