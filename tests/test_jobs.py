@@ -1,6 +1,7 @@
 """One budget of compilers over all operators."""
 
 import os
+import shutil
 from itertools import accumulate
 
 import pytest
@@ -64,6 +65,18 @@ def test_ninja_make_and_nested_make_share_the_budget(tree, events):
     tree.build("-j", "3", env={"TOGETHER": "3"})
     assert events.read_text().count("+") == 15
     assert peak(events) == 3
+
+
+@pytest.mark.parametrize("unknown", ["--jobserver-fds", "--jobserver-auth"], ids=["4.2", "4.1"])
+def test_older_make_keeps_to_the_budget(tree, events, tmp_path, unknown):
+    """Each knows one name of the option, and ignores the other without a word."""
+    body = f"""
+        MAKEFLAGS=$(printf %s "$MAKEFLAGS" | sed 's/{unknown}=[0-9,]* -/-/')
+        exec {shutil.which("make")} "$@"
+    """
+    path = f"{script(tmp_path / 'bin/make', body).parent}:{tree.env['PATH']}"
+    tree.build("a", "b", "-j", "2", env={"TOGETHER": "2", "PATH": path})
+    assert peak(events) == 2
 
 
 @pytest.mark.parametrize("generator", ["Unix Makefiles", "Ninja"])

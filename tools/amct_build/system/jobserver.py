@@ -20,7 +20,9 @@ class JobServer:
         self.give(jobs)
         # Ninja takes only a fifo, on which Make 4.3 aborts. But Make reads no options after
         # "--" and Ninja obeys the last, so one value serves both, however they are nested.
-        self.makeflags = f"-j{jobs} --jobserver-fds={read},{write} -- --jobserver-auth=fifo:{fifo}"
+        # Make 4.1 knows only --jobserver-fds, and Make 4.2 only --jobserver-auth.
+        for_make = f"--jobserver-fds={read},{write} --jobserver-auth={read},{write}"
+        self.makeflags = f"-j{jobs} {for_make} -- --jobserver-auth=fifo:{fifo}"
 
     def give(self, count: int) -> None:
         os.write(self.fds[1], b"+" * count)
