@@ -149,8 +149,10 @@ def test_editable_install_follows_python_at_once_and_libraries_after_a_build(
     )
 
     project.write("a/a.c", returning('"rebuilt"'))
-    project.run("--soc", socs)
+    shown = project.run("--soc", socs, "--python", project.target).stdout
+    assert shown.endswith("the editable install is up to date\n")
     assert project.use(SHOW).stdout == "rebuilt\n"
+    assert "is unchanged" in project.run("--soc", "cpu", "--python", project.target).stdout
     project.run("clean")
     next(project.target.parents[1].rglob("ours.pth")).unlink()  # which may have an amct_ops too
     assert "run ops_build there" in project.use(SHOW, check=False).stderr

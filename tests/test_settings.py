@@ -1,6 +1,5 @@
 """Settings from flags, the environment and files."""
 
-import json
 import os
 import sys
 from pathlib import Path
@@ -8,8 +7,10 @@ from pathlib import Path
 import pytest
 
 from amct_build import settings
+from amct_build.errors import SettingsError
+from amct_build.pipeline import open_tree
 from amct_build.settings import load_operator_settings, load_settings
-from trees import REPOSITORY, returning, run
+from trees import OPS_BUILD, REPOSITORY, returning, run
 
 STORED = Path(__file__).parent / "stored"
 
@@ -24,7 +25,7 @@ def plain_environment(monkeypatch):
 def test_flag_beats_environment_beats_table(tree):
     tree.add("a", 'target_compile_definitions(a PRIVATE WORD="${ONE}${TWO}${THREE}${FOUR}")')
     tree.write("a/a.c", returning("WORD"))
-    tree.write("a/op.toml", 'defines = { ONE = "{soc}/{npu_arch}/{x}", TWO = "op" }')
+    tree.write("a/op.toml", 'defines = { ONE = "{soc}/{npu_arch}/{{x}}", TWO = "op" }')
     tree.write(
         "pyproject.toml",
         '[tool.ops_build]\nsoc = "cpu"\ndefines = { TWO = true, THREE = 0, FOUR = 0 }',
@@ -52,8 +53,7 @@ def test_stored_files_read_the_same_however_they_were_saved(tmp_path, saving):
     for name in ("pyproject", "op"):
         text = (STORED / f"{name}-1.toml").read_text("utf-8")
         (tmp_path / f"{name}.toml").write_bytes(SAVINGS[saving](text))
-    warnings = []
-    found = load_settings(tmp_path, {}, "", warnings.append)
+    found = load_settings(tmp_path, {})
     tree_settings = {
         "soc": ("ascend310p", "cpu"),
         "jobs": 3,
@@ -72,7 +72,7 @@ def test_stored_files_read_the_same_however_they_were_saved(tmp_path, saving):
     soc = found.socs[3]
     assert (soc.name, soc.arch, soc.chips) == ("ascend310p", "dav-2002", ("ascend310p*",))
 
-    found = load_operator_settings(tmp_path, warnings.append)
+    found = load_operator_settings(tmp_path)
     operator_settings = {
         "socs": ("ascend950",),
         "needs": ("b",),
@@ -85,7 +85,6 @@ def test_stored_files_read_the_same_however_they_were_saved(tmp_path, saving):
         "install": True,
     }
     assert {name: getattr(found, name) for name in operator_settings} == operator_settings
-    assert not warnings
 
 
 def test_windows_files_give_the_same_wheel(tree):
@@ -125,7 +124,7 @@ def test_windows_files_give_the_same_wheel(tree):
         ("a/op.toml", "generator = 'make'", ["Ninja or Unix Makefiles"]),
         ("a/op.toml", "source = 'nowhere'", ["has no CMakeLists.txt"]),
         ("a/op.toml", "cache = ", ["not valid TOML"]),
-        ("a/op.toml", "x = " + "[" * 9000, ["not valid TOML"]),
+        ("a/op.toml", "x = " + "[" * 9000, ["limit of 32 nested"]),
         ("a/op.toml", "\n# 算子".encode("gbk"), ["line 2", "UTF-8"]),
         ("a/op.toml", "#" * (2 << 20), ["limit of 1 MiB"]),
     ],
@@ -152,11 +151,15 @@ def test_reference_page_holds_the_tables():
 @pytest.mark.parametrize(
     ("name", "text", "words"),
     [
-        ("pyproject.toml", "[tool.ops_build]\npy_api = 'cp39'", "the keys are cache_dir, "),
+        ("pyproject.toml", "[tool.ops_build]\npy_api = 'cp39'", "the keys are allow, "),
         ("pyproject.toml", "[tool.ops_build]\ninputs = ['x']", "belongs in an operator's op.toml"),
         ("pyproject.toml", "[[tool.ops_build.socs]]\nname = 'x'\njobs = 1", "move jobs above"),
         ("pyproject.toml", "[[tool.ops_build.socs]]\nfamily = 'x'", "keys are arch, chips, name"),
-        ("pyproject.toml", "[project]\nname = 'x'\nhomepage = 'y'", "the keys are authors, "),
+        (
+            "pyproject.toml",
+            "[project]\nname = 'amct_ops'\nhomepage = 'y'",
+            "the keys are authors, ",
+        ),
         ("a/op.toml", "depends = ['b']", "the keys are cache, "),
         ("a/op.toml", "jobs = 2", "belongs in [tool.ops_build]"),
         ("a/op.toml", "[op]\nsocs = ['cpu']", "remove the header"),
@@ -186,22 +189,11 @@ def test_operator_names_the_variables_that_it_depends_on(tmp_path):
     assert load_operator_settings(tmp_path).env == ("MODE", "http_proxy")
 
 
-def warnings_of(tree, *args, **options):
-    """The warnings of a dry run, as text. Each is also shown, once."""
-    done = tree.run("--dry-run", "--json", *args, **options)
-    findings = json.loads(done.stdout)["findings"]
-    assert done.stderr.count("warning: ") == len(findings)
-    for finding in findings:
-        assert (finding["severity"], finding["code"]) == ("warning", "settings")
-        assert finding["message"] in done.stderr
-    return [f"{f['message']} | {f['where']} | {f['fix']}" for f in findings]
-
-
 @pytest.mark.parametrize(
     ("name", "text", "words"),
     [
-        ("pyproject.toml", "[tool.ops_build]\ncache_size = 5", "means 5 bytes"),
-        ("pyproject.toml", "[tool.ops_build]\ncache-size = '2.5'", "means 2.5 bytes"),
+        ("pyproject.toml", "[tool.ops_build]\ncache_size = 5", "5 has no unit"),
+        ("pyproject.toml", "[tool.ops_build]\ncache-size = '2.5'", "2.5 has no unit"),
         ("pyproject.toml", "[ops_build]\njobs = 1", "[ops_build] is not read"),
         ("pyproject.toml", "[ops-build.defines]\nX = 1", "[ops-build] is not read"),
         ("pyproject.toml", "[tools.ops_build]\njobs = 1", "[tools.ops_build] is not read"),
@@ -212,13 +204,19 @@ def warnings_of(tree, *args, **options):
         ("pyproject.toml", "soc = 'cpu'", "soc is not read at the top"),
         ("pyproject.toml", "[build-system]\nsoc = 'cpu'", "soc is not read in [build-system]"),
         ("pyproject.toml", "[tool.ops_build.defines]\nX = 1\n\nsoc = 'cpu'", "move soc above"),
-        ("pyproject.toml", "[tool.ops_build]\ndefines = ['-DX=1']", "leave out the -D"),
+        ("pyproject.toml", "[defines]\nX = 1", "defines is not read at the top"),
+        ("pyproject.toml", "[project]\nname = 'Acme-Ops'", 'set package = "acme_ops"'),
+        ("pyproject.toml", "[tool.ops_build]\ndefines = ['--preset=x']", "KEY=VALUE"),
+        ("pyproject.toml", "[tool.ops_build]\ndefines = {X = '{socc}'}", "did you mean soc?"),
+        ("pyproject.toml", "[tool.ops_build]\nwheel_version = 'v1.2-3-gabc'", "1.2.post3"),
         ("pyproject.toml", "[tool.ops_build]\ndefines = {X = '{soc}'}", "is not filled in"),
-        ("pyproject.toml", "[tool.ops_build]\nout = '$HOME/w'", "$HOME in out is not expanded"),
+        ("pyproject.toml", "[tool.ops_build]\nout = '$UNSET/w'", "$UNSET, which is not set"),
         ("pyproject.toml", "[tool.ops_build]\nout = 'x\\w'", "separate folders with /"),
         ("a/op.toml", "[defines]\nFAST = true\n\nsocs = 'ascend950'", "move socs above"),
         ("a/op.toml", "[defines]\ncache = false", "move cache above"),
         ("a/op.toml", "[defines]\nWHEN = 2025-01-02T03:04:05Z", "put it in quotes"),
+        ("a/op.toml", "defines = { X = '{arch}' }", "write {{arch}}"),
+        ("a/op.toml", "install = false\ninstall_to = '.'", "install is false"),
         ("a/ops.toml", "socs = ['cpu']", "a/op.toml"),
         ("a/Op.toml", "[defines]\nX = 1", "a/op.toml"),
         ("a/op.toml.txt", "cache = false", "a/op.toml"),
@@ -229,49 +227,66 @@ def warnings_of(tree, *args, **options):
         ("../pyproject.toml", "[tool.ops_build]\njobs = 1", "to tree/pyproject.toml"),
     ],
 )
-def test_setting_that_is_not_read_as_it_was_meant_is_a_warning(tree, name, text, words):
+def test_setting_that_would_not_be_read_as_it_was_meant_is_refused(tree, name, text, words):
     path = tree.write(name, text)
-    (warning,) = warnings_of(tree)
-    assert words in warning
-    assert f"| {path.resolve()} |" in warning
+    with pytest.raises(SettingsError) as refusal:
+        open_tree(tree.root, {})
+    assert words in str(refusal.value)
+    assert refusal.value.where == path.resolve()
 
 
 @pytest.mark.parametrize(
     ("args", "variables", "words"),
     [
-        (["--soc", "ascend910b", "--soc=cpu"], {}, "--soc ascend910b,cpu"),
-        (["-j", "1", "--jobs", "2"], {}, "2 replaces 1"),
-        (["--out", "x", "--out", "y"], {}, "y replaces x"),
-        (["-C", "nowhere", "-C", "."], {}, ". replaces nowhere"),
-        (["-DX=1", "-DX=2"], {}, "'2' replaces '1'"),
-        ([], {"OPS_BUILD_CACHE_SIZE": "10"}, "10 bytes | $OPS_BUILD_CACHE_SIZE"),
-        ([], {"OPS_BUILD_DEFINES": "A=1,B=2"}, "B is not defined"),
+        (["-DX={soc}"], {}, "{soc} is not filled in"),
+        ([], {"OPS_BUILD_CACHE_SIZE": "10"}, "in: $OPS_BUILD_CACHE_SIZE"),
+        ([], {"OPS_BUILD_DEFINES": "A=1,B=2"}, "separate definitions with spaces"),
         ([], {"OPS_BUILD_soc": "cpu"}, "did you mean OPS_BUILD_SOC?"),
         ([], {"OPS_BUILD_JBOS": "1"}, "did you mean OPS_BUILD_JOBS?"),
     ],
 )
-def test_flag_or_variable_that_is_lost_is_a_warning(tree, args, variables, words):
-    (warning,) = warnings_of(tree, *args, env=variables)
-    assert words in warning
+def test_flag_or_variable_that_would_be_lost_is_refused(tree, args, variables, words):
+    assert words in tree.fails(*args, env=variables)
 
 
-def test_last_soc_flag_wins(tree):
-    tree.build("a", "--soc", "ascend950", "--soc", "cpu")
-    assert tree.value("a") == "cpu"
-    assert [finding["code"] for finding in tree.last["findings"]] == ["settings"]
+def test_back_end_refuses_too(tree):
+    tree.write("pyproject.toml", "[ops_build]\njobs = 1")
+    code = "from amct_build import backend; backend.build_wheel('w', {'soc': 'cpu'})"
+    done = run([sys.executable, "-c", code], cwd=tree.root, env=tree.env, check=False)
+    assert done.returncode == 1
+    assert "error: the table [ops_build] is not read" in done.stderr
 
 
-def test_right_settings_give_no_warning_and_import_nothing_slow(tree):
+def test_settings_with_a_plain_meaning_are_obeyed(solo):
+    solo.add("a", 'target_compile_definitions(a PRIVATE WORD="${A} ${B} ${C} ${D}")')
+    solo.write("a/a.c", returning("WORD"))
+    solo.append("a/CMakeLists.txt", "install(FILES a.c DESTINATION .)")
+    solo.write("a/op.toml", "generator = 'NINJA'\ninstall_to = 'amct_ops/a/data'")
+    solo.write("pyproject.toml", "[tool.ops_build]\ndefines = ['-DA=1']\nout = '${PLACE}/dist'")
+    solo.env |= {"PLACE": str(solo.root), "OPS_BUILD_DEFINES": "-D B=2 C='3,X=4'"}
+    flags = ("-C", "nowhere", "-C", ".", "-DD=old", "-DD={new}", "--soc", "cpu", "--soc=A5")
+    done = solo.run(*flags, "--python", sys.executable, "--python", sys.executable)
+    assert "warning" not in done.stderr
+    assert "for ascend950, cpu" in done.stdout
+    assert solo.value("a") == "1 2 3,X=4 {new}"
+    assert "_socs/cpu/a/data/a.c" in solo.files or "_socs/ascend950/a/data/a.c" in solo.files
+    assert (solo / "build/cpu/a/build.ninja").is_file()
+
+
+def test_other_tools_settings_are_left_alone_and_nothing_slow_is_imported(tree):
     tree.write(
         "pyproject.toml",
         """
         [project]
-        name = "amct_ops"
+        name = "AMCT-Ops"
         version = "1"
         scripts = { ops_build = "x:y" }
+        [python]
+        version = "3"
         [tool.ruff.lint]
         [tool.scikit-build]
         python = "3"
+        [tool.other.defines]
         [tool.uv.sources]
         amct-ops-build = { path = "../tool" }
         [tool.ops_build]
@@ -279,35 +294,66 @@ def test_right_settings_give_no_warning_and_import_nothing_slow(tree):
         defines = { debug = true }
         """,
     )
-    tree.write("a/op.toml", "[defines]\nDEBUG = true\n'cache:STRING' = 'x'\nUNIT = '{soc}'")
-    tree.write("a/ops.toml", "names = ['add']")
-    tree.write("../pyproject.toml", "[tool.ruff]")
+    awk = """commands = ["echo word | awk '{print}' > {build}/word"]"""
+    tree.write(
+        "a/op.toml", f"{awk}\n[defines]\nDEBUG = true\n'cache:STRING' = 'x'\nsoc = '{{soc}}'"
+    )
+    tree.write("a/ops.toml", "name = 'add'\ninputs = ['x', 'y']")
+    tree.write("b/op.toml", "")
+    tree.write("b/pyproject.toml", "[tool.ops_build.project]\npackages = ['python/b']")
+    tree.write("../pyproject.toml", "[tool.ops_build.project]\npackages = []")
     tree.env["OPS_BUILD_NUMBER"] = "7"
-    assert warnings_of(tree, "--soc", "cpu", "--soc", "cpu") == []
-    tree.build()
+    assert "warning" not in tree.run().stderr
+    assert (tree / "build/ascend910b/a/word").read_text() == "word\n"
     assert "difflib" not in tree.run(env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
 
-
-@pytest.mark.parametrize("line", ["", "-q", "list", "doctor", "clean", "test"])
-def test_every_command_shows_a_warning_once(tree, line):
-    tree.write("pyproject.toml", "[ops_build]\njobs = 1")
-    done = tree.run(*line.split(), "--soc", "cpu", check=line != "test")
-    assert done.stderr.count("warning: the table [ops_build] is not read") == 1
+    tree.append("pyproject.toml", "[tool.docs_build]\nout = 'html'\n[tool.op_builder]\nx = 1")
+    tree.run("--dry-run", env={"OPS_BUILD_COMPILER": "gcc"})
+    tree.write("b/op.toml", "cache = false")
+    tree.run("--dry-run", "-C", "b")
 
 
-def test_warning_is_listed_when_the_build_cannot_start(tree):
-    tree.write("pyproject.toml", "[ops_build]\nsoc = 'cpu'")
-    report = tree.json(check=False, env={"ASCEND_HOME_PATH": "/nonexistent"})
-    assert report["error"]
-    assert "[ops_build]" in report["findings"][0]["message"]
+def numbered(line, count):
+    return "".join(line.replace("N", str(number)) for number in range(count))
 
 
-def test_back_end_shows_the_warnings(tree):
-    tree.write("pyproject.toml", "[ops_build]\njobs = 1")
-    code = "from amct_build import backend; backend.build_wheel('w', {'soc': 'cpu', 'out': 'x'})"
-    done = run([sys.executable, "-c", code], cwd=tree.root, env=tree.env)
-    assert done.stderr.count("[ops_build] is not read") == 1
-    assert done.stderr.count("out has no effect") == 1
+DEEP = ".a" * 30
+HUGE_FILES = {
+    "dotted key": (lambda: "defines" + ".a" * 20_000 + " = 1", "32 parts"),
+    "quoted parts": (lambda: "defines" + " . 'a'" * 20_000 + " = 1", "32 parts"),
+    "dotted header": (lambda: "[a" + '."#"' * 20_000 + "]", "32 parts"),
+    "inline tables": (lambda: "x = " + "{a = " * 20_000, "32 nested"),
+    "many tables": (lambda: numbered("[N.a]\n", 90_000), "30,000 keys"),
+    "long number": (lambda: "x = 0x" + "f" * 900_000, "1,000 characters"),
+    "long line": (lambda: f"defines = 'X={'x' * 900_000}'", "100,000 characters"),
+    "long key": (lambda: f"'{'x' * 500_000}' = 1", "unknown setting"),
+    "long name": (lambda: f"socs = '{'x' * 500_000}'", "unknown SOC"),
+    "just within": (lambda: f"[x{DEEP}]\n" + numbered(f"N{DEEP} = []\n", 930), "unknown setting"),
+}
+
+
+@pytest.mark.parametrize("kind", HUGE_FILES)
+def test_huge_file_is_refused_in_little_memory_and_few_words(solo, kind):
+    make_text, words = HUGE_FILES[kind]
+    solo.write("a/op.toml", make_text())
+    command = ["prlimit", f"--data={100 << 20}", *OPS_BUILD, "--dry-run"]
+    done = run(command, cwd=solo.root, env=solo.env, check=False)
+    assert done.returncode == 1
+    assert words in done.stderr
+    assert "in: a/op.toml" in done.stderr
+    assert len(done.stderr) < 1000
+
+
+def test_strings_and_comments_count_against_no_limit(tmp_path):
+    marks = "[{." * 40
+    lines = [
+        f'"\\"{marks}\\\\"',
+        f"'{marks}\\'",
+        f'"""\n""{marks}\\"""\n{marks}""""',
+        f"'''\n'{marks}'''",
+    ]
+    (tmp_path / "op.toml").write_text(f"# it's {marks}\ncommands = [{', '.join(lines)}]")
+    assert [marks in line for line in load_operator_settings(tmp_path).commands] == [True] * 4
 
 
 def test_decimal_definition_keeps_its_digits(tree):

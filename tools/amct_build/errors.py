@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_LONGEST_TEXT = 500
+
 
 class Error(Exception):
     """An expected failure, shown without a traceback."""
@@ -33,6 +35,15 @@ class Error(Exception):
 
 class SettingsError(Error):
     """A flag, an environment variable or a settings file is wrong."""
+
+    def __init__(self, message: str, *, where: Path | str = "", fix: str = "") -> None:
+        # Both may quote the file, where one key or value can be as long as a book.
+        super().__init__(_cut_short(message), where=where, fix=_cut_short(fix))
+
+
+def _cut_short(text: str) -> str:
+    half = _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}...{text[-half:]}"
 
 
 class TreeError(Error):

@@ -4,6 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .errors import SettingsError
+from .regex import regex
+
+DEFAULT_SOC = "ascend910b"
+_SMALL_LETTER = regex(r"(?<=^Ascend950.._\d{3})[A-Z]$")  # the B of Ascend950PR_957B
 
 
 class Soc(NamedTuple):
@@ -12,24 +16,39 @@ class Soc(NamedTuple):
     family: str = ""
     chips: tuple[str, ...] = ()  # lower case; a final * stands for any ending
     usual_chip: str = ""
-    named_chip: str = ""  # if --soc named one
+    named_chip: str = ""  # if the user named one
+    spellings: tuple[str, ...] = ()  # `chips`, as the tree that adds this SOC writes them
 
     @property
     def chip(self) -> str:
-        """A chip of this SOC, as Huawei writes it."""
+        """Name a chip of this SOC. CANN opens `<chip>.ini` by this very spelling."""
         listed = (name for name in self.chips if not name.endswith("*"))
         name = self.named_chip or self.usual_chip or next(listed, self.name)
-        return f"Ascend{name[6:].upper()}" if name.startswith("ascend") else name
+        usual = _usual_spelling(name)
+        for spelling in self.spellings:
+            if _matches(name, spelling.lower()) and not (spelling.islower() or spelling.isupper()):
+                start = spelling.removesuffix("*")
+                return start + usual[len(start) :]
+        return usual
 
     @property
     def is_cpu(self) -> bool:
         return self.name == "cpu"
 
     def has_chip(self, chip: str) -> bool:
-        return any(
-            chip.lower().startswith(name[:-1]) if name.endswith("*") else chip.lower() == name
-            for name in self.chips
-        )
+        return any(_matches(chip.lower(), pattern) for pattern in self.chips)
+
+
+def _matches(chip: str, pattern: str) -> bool:
+    return chip.startswith(pattern[:-1]) if pattern.endswith("*") else chip == pattern
+
+
+def _usual_spelling(chip: str) -> str:
+    """Spell a lower-case name as in Ascend910B4-1, Ascend950DT_95A1 and Ascend950PR_957b."""
+    if not chip.startswith("ascend"):
+        return chip
+    capitals = "Ascend" + chip.removeprefix("ascend").upper().replace("910B4_1", "910B4-1")
+    return _SMALL_LETTER.sub(lambda letter: letter[0].lower(), capitals)
 
 
 _A2 = ("1", "2", "2c", "3", "4", "4_1", "4-1")
@@ -71,8 +90,12 @@ def find_soc(word: str, known: Sequence[Soc]) -> Soc:
 
 
 def soc_of_chip(chip: str, known: Sequence[Soc]) -> Soc | None:
-    soc = next((soc for soc in known if soc.has_chip(chip)), None)
-    return soc and soc._replace(named_chip=chip.lower())
+    """Find the SOC of a chip, whose name may lack "Ascend", as npu-smi prints it."""
+    text = chip.strip().lower()
+    for soc in known:
+        for name in filter(soc.has_chip, (text, f"ascend{text}")):
+            return soc._replace(named_chip=name)
+    return None
 
 
 def choices(known: Sequence[Soc]) -> str:

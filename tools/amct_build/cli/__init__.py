@@ -9,6 +9,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ..console import views
 from ..errors import Error, Interrupted, file_errors
 from ..model import Outcome
 from ..system import signals
@@ -42,7 +43,7 @@ def run(args: list[str], fallback: Path | None = None) -> int:
         console.stop_drawing()
     with contextlib.suppress(OSError):  # the terminal or the pipe may have gone too
         console.problem(error)
-        console.result({**(session.blank or session.build_data(Outcome())), "error": str(error)})
+        console.result({**(session.blank or views.build_data(Outcome())), "error": str(error)})
     return status
 
 
@@ -53,10 +54,10 @@ def plain_build(args: list[str]) -> dict[str, Any] | None:
     """
     if "_OPS_BUILD_COMPLETE" in os.environ:
         return None
-    soc = None
+    soc: tuple[str, ...] = ()
     names = args
     if len(args) >= 2 and args[0] == "--soc":
-        soc = args[1]
+        soc = (args[1],)
         names = args[2:]
     if any(name.startswith("-") or name in COMMANDS for name in names):
         return None

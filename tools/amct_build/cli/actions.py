@@ -4,14 +4,14 @@ Nothing here knows click, so that the everyday build can skip it. Each command i
 module when it runs, because a build must not pay for the others.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from .. import pipeline
 from ..console import Console, views
-from ..errors import SettingsError, TreeError
-from ..model import Finding, Outcome, Tree
+from ..errors import TreeError
+from ..model import Outcome, Tree
 from ..pipeline import Request
 from ..settings import TABLE, load_settings
 
@@ -22,19 +22,7 @@ class Session:
     def __init__(self, fallback: Path | None) -> None:
         self.console = Console()
         self.blank: dict[str, Any] = {}  # the command's JSON, should it fail early
-        self.warnings: tuple[Finding, ...] = ()  # about the settings; all have been shown
         self._fallback = fallback
-
-    def warn(self, mistake: SettingsError) -> None:
-        self._show([Finding.of_settings(mistake)])
-
-    def _show(self, warnings: Iterable[Finding]) -> None:
-        for warning in warnings:
-            self.warnings += (warning,)
-            self.console.findings([warning])
-
-    def build_data(self, outcome: Outcome) -> dict[str, Any]:
-        return views.build_data(outcome._replace(findings=(*self.warnings, *outcome.findings)))
 
     def request(self, options: Options) -> Request:
         folder = options.get("folder")
@@ -44,9 +32,8 @@ class Session:
             bundled=options.get("bundled", False),
             fallback=None if folder else self._fallback,
         )
-        self._show(request.warnings)
         chosen = {name: options[name] for name in ("operators", "only", "clean") if name in options}
-        return request._replace(warnings=self.warnings, **chosen)
+        return request._replace(**chosen)
 
     def make_wheel(self, request: Request) -> Outcome:
         outcome = pipeline.make_wheel(request, self.console.report)
@@ -72,8 +59,8 @@ def build(session: Session, options: Options) -> int:
         lines = views.dry_run(outcome.jobs)
     else:
         outcome = session.make_wheel(request)
-        lines = views.summary(outcome, quiet=console.verbosity < 0)
-    console.result(session.build_data(outcome), lines)
+        lines = views.summary(request.tree, outcome, quiet=console.verbosity < 0)
+    console.result(views.build_data(outcome), lines)
     return 1 if outcome.errors else 0
 
 
@@ -107,7 +94,9 @@ def test(session: Session, options: Options, arguments: Sequence[str]) -> int:
     console = session.console
     session.blank = {**views.build_data(Outcome()), "pytest": None}
     request = session.request(options)
-    session.blank |= session.build_data(Outcome())
+    # The tree's `out` is for releases, which a test must not replace.
+    out = request.settings.out if options["out"] else None
+    request = request._replace(settings=request.settings._replace(out=out, is_for_tests=True))
     if options["sanitize"]:
         request = sanitizing.with_sanitizer(request, options["sanitize"], options["out"])
     outcome = session.make_wheel(request)
@@ -116,7 +105,7 @@ def test(session: Session, options: Options, arguments: Sequence[str]) -> int:
         warnings = tuple(sanitizing.unchecked_operators(request.settings.sanitizer, outcome))
         console.findings(warnings)
         outcome = outcome._replace(findings=outcome.findings + warnings)
-        session.blank |= session.build_data(outcome)
+        session.blank |= views.build_data(outcome)
         status, error = run_tests(
             request, outcome, arguments, console.report, to_stderr=console.as_json
         )
@@ -124,7 +113,7 @@ def test(session: Session, options: Options, arguments: Sequence[str]) -> int:
             console.err.say()  # a crash leaves pytest's last line open
             console.problem(error)
             outcome = outcome._replace(errors=(error,))
-    console.result({**session.build_data(outcome), "pytest": status})
+    console.result({**views.build_data(outcome), "pytest": status})
     return 1 if outcome.errors else 0
 
 
@@ -138,7 +127,7 @@ def doctor(session: Session, options: Options) -> int:
         if options["folder"] and not options["folder"].is_dir():
             raise
         tree = Tree(Path.cwd(), Path.cwd())
-        settings = load_settings(None, _flags(options), warn=session.warn)
+        settings = load_settings(None, _flags(options))
     diagnosis = examine(tree, settings)
     session.console.result(views.diagnosis_data(diagnosis), views.diagnosis(diagnosis))
     return 1 if diagnosis.error else 0
@@ -161,7 +150,7 @@ def clean(session: Session, options: Options) -> int:
 
     session.blank = {"removed": []}
     request = session.request(options)
-    removed = cleaning.clean(request, session.console.report, every_soc=options["soc"] is None)
+    removed = cleaning.clean(request, session.console.report, every_soc=not options["soc"])
     data = {"removed": list(map(str, removed)), "error": None}
     session.console.result(data, views.paths("removed", removed))
     return 0

@@ -95,7 +95,10 @@ def commands() -> None:
 @click.option("--dry-run", is_flag=True, help="Say what would be built, and why.")
 @click.pass_obj
 def build(session: Session, /, **given: Any) -> int:
-    """Build the operators (all, if none is named) into a wheel."""
+    """Build the operators (all, if none is named) into a wheel.
+
+    The wheel keeps the operators that it had, unless --only is given.
+    """
     return actions.build(session, given)
 
 
@@ -128,7 +131,7 @@ def new(session: Session, name: str, folder: Path | None, package: str | None) -
 def test(ctx: click.Context, /, **given: Any) -> int:
     """Build, then run the operators' tests against the wheel.
 
-    Arguments after `--` go to pytest.
+    The wheel goes into build/, unless --out is given. Arguments after `--` go to pytest.
     """
     return actions.test(ctx.obj, given, ctx.meta["passed_on"])
 

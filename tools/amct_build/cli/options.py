@@ -11,9 +11,8 @@ from typing import Any, TypeVar
 
 import click
 
-from ..errors import Error, SettingsError
+from ..errors import Error
 from ..pipeline import Request, open_tree
-from ..settings import COMMAND_LINE
 from ..socs import SOCS
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -57,24 +56,9 @@ def _switch(*names: str, help: str) -> Callable[[Any], Any]:
     return click.option(*names, is_flag=True, default=None, help=help)
 
 
-def _single(*names: str, **attributes: Any) -> Callable[[Any], Any]:
-    """An option with one value. If it is repeated, the last wins, with a warning."""
-    return click.option(*names, multiple=True, callback=_keep_last, **attributes)
-
-
-def _keep_last(ctx: click.Context, param: click.Parameter, values: tuple[object, ...]) -> object:
-    if not values:
-        return None
-    last = values[-1]
-    ignored = [str(value) for value in dict.fromkeys(values) if value != last]
-    if ignored and ctx.obj and not ctx.resilient_parsing:
-        flag = param.opts[-1]
-        problem = f"{flag} is given more than once: {last} replaces {' and '.join(ignored)}"
-        fix = f"give {flag} once"
-        if param.name == "soc":
-            fix = f"for several SOCs in one wheel: --soc {','.join([*ignored, str(last)])}"
-        ctx.obj.warn(SettingsError(problem, where=COMMAND_LINE, fix=fix))
-    return last
+def _list(*names: str, **attributes: Any) -> Callable[[Any], Any]:
+    """Make an option whose values add up when it is repeated."""
+    return click.option(*names, multiple=True, **attributes)
 
 
 def _set_verbosity(ctx: click.Context, param: click.Parameter, value: bool) -> None:
@@ -89,15 +73,17 @@ _PATH = click.Path(path_type=Path, readable=False)
 json_option = click.option(
     "--json", is_flag=True, expose_value=False, help="Print the result as JSON."
 )
-folder_option = _single(
+folder_option = click.option(
     "-C",
     "folder",
     type=_PATH,
     metavar="DIR",
     help="Start from DIR, not the current folder.",
 )
-python_option = _single("--python", metavar="EXE", help="The interpreter whose torch to judge by.")
-sanitize_option = _single(
+python_option = click.option(
+    "--python", metavar="EXE", help="The interpreter whose torch to judge by."
+)
+sanitize_option = click.option(
     "--sanitize",
     type=click.Choice(["address", "undefined"]),
     help="Build and test the host code with this sanitizer.",
@@ -107,7 +93,7 @@ operators_argument = click.argument(
 )
 
 tree_options = _together(
-    _single(
+    _list(
         "--soc",
         metavar="SOC[,SOC]...",
         shell_complete=_complete_socs,
@@ -115,28 +101,32 @@ tree_options = _together(
     ),
     folder_option,
     click.option("--bundled", is_flag=True, help="Take the operators that come with the tool."),
-    _single("--python", metavar="EXE[,EXE]...", help="The interpreters to build for."),
+    _list("--python", metavar="EXE[,EXE]...", help="The interpreters to build for."),
 )
 
 build_options = _together(
     operators_argument,
     tree_options,
-    _single("-j", "--jobs", metavar="N", help="Most compilers at once, over all operators."),
-    click.option("-D", "defines", multiple=True, metavar="KEY=VALUE", help="A CMake definition."),
-    _single(
+    click.option("-j", "--jobs", metavar="N", help="Most compilers at once, over all operators."),
+    _list("-D", "defines", metavar="KEY=VALUE", help="A CMake definition."),
+    click.option(
         "--out",
         type=click.Path(readable=False),
         metavar="DIR",
-        help="Put the wheel here, not in dist/.",
+        help="Put the wheel here, not in dist/ (for test, not in build/).",
     ),
     _switch("--label-soc", help="Add the SOC to the version: 1.0.0+ascend950."),
-    _single("--wheel-version", metavar="V", help="Give the wheel this version."),
-    _switch("--portable", help="Give the wheel the widest tags that are true."),
+    click.option("--wheel-version", metavar="V", help="Give the wheel this version."),
+    _switch("--portable", help="Use the most compatible tags that the libraries allow."),
     _switch("--strip", help="Strip the libraries, and put their symbols beside the wheel."),
-    click.option("--only", is_flag=True, help="Ship the named operators and no others."),
-    click.option("--clean", is_flag=True, help="Use nothing kept or cached."),
+    click.option(
+        "--only",
+        is_flag=True,
+        help="Ship only the named operators. Else the wheel keeps its others.",
+    ),
+    click.option("--clean", is_flag=True, help="Build from scratch, without the cache."),
     _switch("--debug", help="Build for a debugger."),
-    _single(
+    click.option(
         "--cache-dir",
         type=click.Path(readable=False),
         metavar="DIR",

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import Error
-from ..model import Job, Member, Outcome, Python, SocRecord, Wheel
+from ..model import Job, Member, Outcome, Python, SocRecord, Tree, Wheel
 from ..regex import regex
 from ..system import files
 from ..system.elf import is_library_name
+from ..wheel.pack import is_sanitized
 from .stream import Part, counted, short, size
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def build_data(outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def summary(outcome: Outcome, *, quiet: bool = False) -> Lines:
+def summary(tree: Tree, outcome: Outcome, *, quiet: bool = False) -> Lines:
     wheel = outcome.wheel
     if not wheel:
         return
@@ -72,8 +73,22 @@ def summary(outcome: Outcome, *, quiet: bool = False) -> Lines:
         yield [(short(path), "bold"), f"  {size(path.stat().st_size)}, a vendor installer"]
     if archive := wheel.debug_archive:
         yield [(short(archive), "bold"), f"  {size(archive.stat().st_size)}, debug symbols"]
-    command = _install_command(wheel, outcome.jobs[0].toolchain.python)
-    yield ["install: ", (command, "cyan")]
+    python = outcome.jobs[0].toolchain.python
+    hook = _editable_hook(tree, python)
+    same_socs = ascii(",".join(soc.name for soc in outcome.socs)) in hook
+    if same_socs and not is_sanitized(wheel.contents):
+        yield ["the editable install is up to date"]
+        return
+    if hook:
+        yield ["the editable install is of another build, and is unchanged; this replaces it:"]
+    yield ["install: ", (_install_command(wheel, python), "cyan")]
+
+
+def _editable_hook(tree: Tree, python: Python) -> str:
+    """Read the .pth file of this tree's editable install, which names its SOCs; "" if none."""
+    paths = (Path(site, f"_{tree.package}_editable.pth") for site in python.search_path)
+    hooks = (path.read_text("utf-8") for path in paths if os.path.isfile(path))
+    return next((hook for hook in hooks if ascii(str(tree.root)) in hook), "")
 
 
 def _contents(wheel: Wheel) -> Lines:

@@ -1,16 +1,17 @@
-"""Find settings that lie in a file which is never read."""
+"""Refuse settings that lie in a file which is never read."""
 
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..errors import SettingsError
 from ..model import Tree
 from ..regex import regex
-from ..settings import OPERATOR_TABLE, TABLE
-from ..settings.toml import read_text
+from ..settings.table import is_setting
+from ..settings.toml import read_text, read_toml
+from .root_project import is_root_project
 
 # ops.toml, Op.toml, .op.toml, op.tml, op.toml.txt, operator.toml, ops_build.toml, pyproject.tml
 _FILE_NAME = regex(
@@ -19,13 +20,20 @@ _FILE_NAME = regex(
 )
 # [tool.ops_build], [[tool.ops_build.socs]], and setup.cfg's [tool:ops_build]
 _OUR_HEADER = regex(r"^[ \t]*\[+ *(tools?[.:])?ops[-_]build\b", re.MULTILINE)
-# jobs = 4, [defines]
-_KEY = regex(r"^[ \t]*\[?([\w-]+)[ \t]*[=\]]", re.MULTILINE)
+# ops.toml or operator.toml, which may well describe operators for a code generator
+_COMMON_NAME = regex(r"\.?(ops|po|operator)\.", re.IGNORECASE)
 
 
-def unread_settings(tree: Tree) -> Iterator[SettingsError]:
+def unread_settings(tree: Tree) -> Sequence[SettingsError]:
+    """Raise an error for the first file whose settings would be lost."""
+    for error in _find_unread(tree):
+        raise error
+    return ()
+
+
+def _find_unread(tree: Tree) -> Iterator[SettingsError]:
     for path in _candidates(tree.root, read="pyproject.toml"):
-        if _holds_settings(path):
+        if _holds_settings(path) and not _is_built_both_ways(path):
             fix = (
                 "the tree's settings go in [tool.ops_build] in pyproject.toml,"
                 " and an operator's in the op.toml in its folder"
@@ -33,7 +41,7 @@ def unread_settings(tree: Tree) -> Iterator[SettingsError]:
             yield _unread(path, fix)
     for operator in () if tree.is_root_project else tree.operators:
         for path in _candidates(operator.folder, read="op.toml"):
-            if _holds_settings(path):
+            if _holds_settings(path) and not _is_built_both_ways(path):
                 fix = (
                     f"an operator's settings go in {operator.name}/op.toml,"
                     " and [tool.ops_build] in the tree's pyproject.toml"
@@ -52,9 +60,22 @@ def _beside_the_tree(tree: Tree) -> Iterator[SettingsError]:
         folder = tree.root.parent
         fix = f"move [tool.ops_build] to {tree.root.name}/pyproject.toml"
     path = folder / "pyproject.toml"
-    is_another_tree = os.path.isfile(folder / "ops_init.py")
-    if not is_another_tree and _OUR_HEADER.search(_text(path)):
+    if _OUR_HEADER.search(_text(path)) and not _is_a_tree(folder):
         yield _unread(path, fix)
+
+
+def _is_a_tree(folder: Path) -> bool:
+    """Tell whether the folder has a build of its own, which reads its pyproject.toml."""
+    builds = (path for name in ("CMakeLists.txt", "op.toml") for path in folder.glob(f"*/{name}"))
+    has_operator = any(os.path.isdir(path.with_name("python")) for path in builds)
+    return has_operator or os.path.isfile(folder / "ops_init.py") or is_root_project(folder)
+
+
+def _is_built_both_ways(path: Path) -> bool:
+    """Tell whether this file's folder is a project of its own, and an operator of a tree too."""
+    folder = path.parent
+    is_one_of_two = path.name in ("pyproject.toml", "op.toml") and (folder / "op.toml").exists()
+    return is_one_of_two and is_root_project(folder) and os.path.isfile(folder / "../ops_init.py")
 
 
 def _candidates(folder: Path, *, read: str) -> Iterator[Path]:
@@ -78,8 +99,11 @@ def _holds_settings(path: Path) -> bool:
         return True
     if path.name == "setup.cfg" or "project" in path.name.lower():
         return False
-    keys = [key.replace("-", "_") for key in _KEY.findall(text)]
-    return any(key in TABLE or key in OPERATOR_TABLE for key in keys)
+    try:
+        are_ours = list(map(is_setting, read_toml(path)))
+    except (SettingsError, OSError):
+        return False
+    return any(are_ours) and (all(are_ours) or not _COMMON_NAME.match(path.name))
 
 
 def _text(path: Path) -> str:

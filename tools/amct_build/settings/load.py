@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..errors import SettingsError, Warn, closest, nearest
-from . import mistakes
+from ..errors import SettingsError, Warn, closest
+from ..regex import regex
+from . import mistakes, placeholders
 from .table import (
     ONLY_IN_THE_FILE,
     OPERATOR_TABLE,
@@ -23,25 +24,22 @@ from .toml import read_toml
 PREFIX = "OPS_BUILD_"
 COMMAND_LINE = "the command line"
 _PER_RUN = {name: key for name, key in TABLE.items() if name not in ONLY_IN_THE_FILE}
-
-
-def _ignore(warning: SettingsError) -> None:
-    pass
+_SHELL_VARIABLE = regex(r"\$([A-Za-z_]\w*|\{[A-Za-z_]\w*\})")  # $HOME, ${HOME}
 
 
 def load_settings(
     root: Path | None,
     flags: Mapping[str, object],
     origin: str = COMMAND_LINE,
-    warn: Warn = _ignore,
+    warn: Warn | None = None,
 ) -> Settings:
-    """A flag beats the environment, which beats the tree's `[tool.ops_build]`."""
+    """Merge the settings. A flag beats the environment, which beats `[tool.ops_build]`."""
     for name in flags.keys() & set(ONLY_IN_THE_FILE):
         raise SettingsError(f"{name} can be set only in pyproject.toml", where=origin)
     layers = (
-        _from_tree(root / "pyproject.toml", warn) if root else {},
-        _from_environment(warn),
-        _read(flags, TABLE, origin, warn),
+        _from_tree(root / "pyproject.toml") if root else {},
+        _from_environment(),
+        _read(flags, TABLE, origin),
     )
     values: dict[str, Any] = {}
     defines: dict[str, str] = {}
@@ -52,68 +50,67 @@ def load_settings(
     return Settings(**values)
 
 
-def load_operator_settings(folder: Path, warn: Warn = _ignore) -> OperatorSettings:
+def load_operator_settings(folder: Path, warn: Warn | None = None) -> OperatorSettings:
     path = folder / "op.toml"
-    return OperatorSettings(**_read(read_toml(path), OPERATOR_TABLE, path, warn))
+    return _operator_settings(_read(read_toml(path), OPERATOR_TABLE, path), path)
 
 
-def _from_tree(path: Path, warn: Warn) -> dict[str, Any]:
+def _operator_settings(values: dict[str, Any], path: Path) -> OperatorSettings:
+    if "install_to" in values and not values.setdefault("install", True):
+        problem = "install_to is set, but install is false"
+        raise SettingsError(problem, where=path, fix="remove one of them")
+    return OperatorSettings(**values)
+
+
+def _from_tree(path: Path) -> dict[str, Any]:
     document = read_toml(path)
     tools = document.get("tool", {})
     table = tools.get("ops_build", {}) if isinstance(tools, dict) else None
     if not isinstance(table, dict):
         raise SettingsError("[tool.ops_build] must be a table", where=path)
-    for name in tools:
-        if name != "ops_build" and closest(name.lower(), ["ops_build"], 0.85):
-            raise SettingsError(f"unknown table [tool.{name}]", where=path, fix="[tool.ops_build]")
-    for warning in mistakes.outside_the_table(document, path):
-        warn(warning)
-    values = _read(table, TABLE, path, warn)
+    mistakes.check_tables(document, path)
+    values = _read(table, TABLE, path)
     if "project" in values:
-        build = _read(table["project"], PROJECT_TABLE, path, warn)
-        values["project"] = ProjectSettings(build.pop("packages", ()), OperatorSettings(**build))
-    else:
-        for warning in mistakes.in_the_name(document, values.get("package"), path):
-            warn(warning)
+        build = _read(table["project"], PROJECT_TABLE, path)
+        packages = build.pop("packages", ())
+        values["project"] = ProjectSettings(packages, _operator_settings(build, path))
+    elif "package" not in values:
+        mistakes.check_project_name(document, path)
     return values
 
 
-def _from_environment(warn: Warn) -> dict[str, Any]:
+def _from_environment() -> dict[str, Any]:
     for variable in sorted(os.environ):
-        _check_variable_name(variable, warn)
+        _check_variable_name(variable)
     values: dict[str, Any] = {}
     for name, key in _PER_RUN.items():
         for variable in (PREFIX + name.upper(), *key.variables):
             if os.environ.get(variable):
-                values |= _read({name: os.environ[variable]}, TABLE, f"${variable}", warn)
+                values |= _read({name: os.environ[variable]}, TABLE, f"${variable}")
                 break
     return values
 
 
-def _check_variable_name(variable: str, warn: Warn) -> None:
-    """The prefix is common in CI (OPS_BUILD_NUMBER), so only a near miss is reported."""
+def _check_variable_name(variable: str) -> None:
+    """Refuse a near miss only. The prefix is common in CI, as in OPS_BUILD_NUMBER."""
     if not variable.upper().startswith(PREFIX):
         return
     name = variable[len(PREFIX) :].lower()
-    if variable.startswith(PREFIX) and name not in TABLE and (near := closest(name, _PER_RUN, 0.8)):
-        fix = f"did you mean {PREFIX}{near.upper()}?"
+    same_letters = (key for key in _PER_RUN if sorted(key) == sorted(name))
+    meant = next(same_letters, None) or closest(name, _PER_RUN, 0.8)
+    if meant and variable != PREFIX + meant.upper():
+        fix = f"did you mean {PREFIX}{meant.upper()}?"
         raise SettingsError(f"unknown environment variable {variable}", fix=fix)
-    near = nearest(name, _PER_RUN)
-    if near and variable != PREFIX + near.upper():
-        fix = f"did you mean {PREFIX}{near.upper()}?"
-        warn(SettingsError(f"the environment variable {variable} is not read", fix=fix))
 
 
 def _read(
-    given: Mapping[str, object], table: Mapping[str, Key], where: Path | str, warn: Warn
+    given: Mapping[str, object], table: Mapping[str, Key], where: Path | str
 ) -> dict[str, Any]:
-    """The values of one source. A path in a file starts at the file."""
+    """Parse the values of one source. A path in a file starts at the file."""
     if isinstance(where, Path):
-        for warning in mistakes.below_the_defines_header(given, where):
-            warn(warning)
+        mistakes.check_defines_header(given, where)
     values = check(given, table, where)
-    for warning in mistakes.in_values(given, table, where):
-        warn(warning)
+    mistakes.check_placeholders(values.get("defines", {}), where, is_filled=table is not TABLE)
 
     start = Path.cwd()
     if isinstance(where, Path):
@@ -121,10 +118,24 @@ def _read(
         values = {name: _for_the_system(name, value) for name, value in values.items()}
     for name, value in values.items():
         if isinstance(value, Path):
-            values[name] = Path(os.path.normpath(start / value))
+            values[name] = Path(os.path.normpath(start / _expanded(str(value), name, where)))
         elif name == "python":
-            values[name] = tuple(path for text in value for path in _programs(text, start))
+            texts = [_expanded(text, name, where) for text in value]
+            values[name] = tuple(path for text in texts for path in _programs(text, start))
     return values
+
+
+def _expanded(path: str, name: str, where: Path | str) -> str:
+    """Fill in the variables of a path in a file. Any other path has been through a shell."""
+    if not isinstance(where, Path):
+        return path
+    if "\\" in path:
+        raise SettingsError(f"{name} has a \\ in it", where=where, fix="separate folders with /")
+    for variable in _SHELL_VARIABLE.findall(path):
+        if not os.environ.get(variable.strip("{}")):
+            problem = f"{name} uses ${variable}, which is not set"
+            raise SettingsError(problem, where=where, fix="set it, or write the path out")
+    return os.path.expandvars(path)
 
 
 def _programs(text: str, start: Path) -> list[str]:
@@ -141,7 +152,7 @@ def _programs(text: str, start: Path) -> list[str]:
 def _for_the_system(name: str, value: object) -> object:
     """A file's value, in a form that can be a path or a program's argument in any locale."""
     if name == "defines" and isinstance(value, dict):  # CMake reads UTF-8, whatever the locale
-        return {_as_utf8(key): _as_utf8(text) for key, text in value.items()}
+        return {_as_utf8(key): _as_utf8(placeholders.unescape(text)) for key, text in value.items()}
     if isinstance(value, Path):
         return Path(_encodable(str(value)))
     if isinstance(value, tuple) and all(isinstance(item, str) for item in value):

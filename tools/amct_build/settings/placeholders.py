@@ -8,6 +8,7 @@ from ..regex import regex
 NAMES = ("soc", "npu_arch", "cann", "build", "chip", "chip_lower", "torch", "torch_npu")
 
 _PLACEHOLDER = regex(r"(?<!\$)\{([A-Za-z_]\w*)\}")  # {soc}, but not ${HOME}
+_DOUBLED = regex(r"(?<!\$)\{(\{([A-Za-z_]\w*)\})\}")  # {{name}}
 _PLAIN_WORD = regex(r"[\w@%+=:,./-]+", re.ASCII)  # /a/b-1.0, which no shell would change
 # All that changes how a shell reads what follows, and the placeholders themselves.
 _SHELL_TOKEN = regex(r"""\\.|\$\(|[()"'`]|""" + _PLACEHOLDER.pattern, re.DOTALL)
@@ -17,6 +18,16 @@ _OPENERS = {'"': ("$(", "`"), "'": ()}  # inside quotes; elsewhere all of the ab
 
 def named_in(text: str) -> list[str]:
     return _PLACEHOLDER.findall(text)
+
+
+def first_unknown(text: str) -> str | None:
+    """Find a `{name}` that is no placeholder, and whose braces are not doubled."""
+    return next((name for name in named_in(_DOUBLED.sub("", text)) if name not in NAMES), None)
+
+
+def unescape(text: str) -> str:
+    """Turn `{{name}}` into `{name}`. `{{soc}}` stays: it is a placeholder between braces."""
+    return _DOUBLED.sub(lambda found: found[0] if found[2] in NAMES else found[1], text)
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:

@@ -55,7 +55,7 @@ class ProjectSettings(NamedTuple):
 
 
 class Settings(NamedTuple):
-    soc: tuple[str, ...] = ("ascend910b",)
+    soc: tuple[str, ...] = ()  # `find_socs` has the default
     jobs: int | None = None
     defines: Mapping[str, str] = {}
     out: Path | None = None
@@ -76,6 +76,7 @@ class Settings(NamedTuple):
     project: ProjectSettings | None = None
     keeps_version: bool = False  # no key: the front end has been promised a version with no label
     sanitizer: str = ""  # no key: only `ops_build test` takes one
+    is_for_tests: bool = False  # no key: `ops_build test` sets it
 
 
 def _socs(value: object) -> tuple[Soc, ...]:
@@ -89,9 +90,9 @@ def _socs(value: object) -> tuple[Soc, ...]:
             raise ValueError
         if name in ("all", "auto", *(soc.name for soc in socs)):
             raise SettingsError(f"the SOC name {name} is taken", fix="give the new SOC another")
-        socs.insert(
-            -1, Soc(name, fields["arch"], "", tuple(map(str.lower, fields.get("chips", ()))))
-        )
+        spellings = fields.get("chips", ())
+        chips = tuple(map(str.lower, spellings))
+        socs.insert(-1, Soc(name, fields["arch"], chips=chips, spellings=spellings))
     return tuple(socs)
 
 
@@ -102,7 +103,9 @@ class Key(NamedTuple):
 
 
 TABLE = {
-    "soc": Key(NAMES, "SOCs to build for, or `all` or `auto`. Default: `ascend910b`."),
+    "soc": Key(
+        NAMES, "SOCs to build for, or `all` or `auto`. Default: `$SOC_VERSION`, else `ascend910b`."
+    ),
     "jobs": Key(
         JOBS,
         "Most compilers at once, over all operators. Default: what cores and memory allow.",
@@ -113,7 +116,7 @@ TABLE = {
     "python": Key(PROGRAMS, "Interpreters to build for. Default: the active environment's."),
     "label_soc": Key(SWITCH, "Add the SOCs to the version, as in `1.0.0+ascend950`."),
     "wheel_version": Key(VERSION, "Replace the version."),
-    "portable": Key(SWITCH, "Give the wheel the widest tags that are true."),
+    "portable": Key(SWITCH, "Use the most compatible wheel tags that the libraries allow."),
     "strip": Key(SWITCH, "Strip the libraries, and put their symbols beside the wheel."),
     "debug": Key(SWITCH, "Build with debug information and no optimisation."),
     "keep_going": Key(SWITCH, "Go on after a failure, and report every failing operator."),
@@ -147,7 +150,7 @@ OPERATOR_TABLE = {
     "cache": Key(SWITCH, "False: build it afresh every time."),
     "install": Key(SWITCH, "True: what `cmake --install` installs goes into the wheel."),
     "install_to": Key(
-        WHEEL_FOLDER, "Where it goes; `.` is the wheel's root. Default: the package."
+        WHEEL_FOLDER, "Install, into this folder; `.` is the wheel's root. Default: the package."
     ),
     "exclude": Key(TEXTS, "Patterns of files that do not ship."),
     "include": Key(TEXTS, "Patterns of files that ship though git ignores them."),
@@ -179,7 +182,7 @@ def check(
         name = key_of(spelling)
         if name not in table:
             fix = _fix_for_unknown(name, raw, table)
-            raise SettingsError(f"unknown setting {spelling!r}", where=where, fix=fix)
+            raise SettingsError(f"unknown setting {spelling!r:.80}", where=where, fix=fix)
         if name in values:
             raise SettingsError(f"{name} is set twice", where=where, fix="keep one spelling")
         try:

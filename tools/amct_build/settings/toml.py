@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,18 @@ from ..errors import SettingsError
 from ..regex import regex
 
 SIZE_LIMIT = 1 << 20
+# tomllib needs a kilobyte for each table, and memory that grows with the square of a key's parts.
+_MOST_ITEMS = 30_000
+_DEEPEST = 32
+_LONGEST_WORD = 1000
+# "text", 'text', the same in three quotes, or # a comment. One with no end takes all that is left.
+_STRING_OR_COMMENT = regex(
+    r'"""(?s:.*?)(?:(?<!\\)"{3,5}|\Z)|".*?(?:(?<!\\)"|$)'
+    r"|'''(?s:.*?)(?:'{3,5}|\Z)|'.*?(?:'|$)|#.*",
+    re.MULTILINE,
+)
+_BRACKET = regex(r"[\[\]{}]")  # each of the four in [{}]
+_KEY_OR_VALUE = regex(r"[^=,\[\]{}\n]+")  # a.b and 1, in a.b = 1
 _POSITION = regex(r"at line (\d+), column (\d+)")  # Invalid value (at line 2, column 7)
 
 
@@ -48,11 +61,32 @@ def read_toml(path: Path) -> dict[str, Any]:
         import tomli as tomllib
 
     text = read_text(path)
+    if limit := _passed_limit(text):
+        raise SettingsError(f"{path.name} is over the limit of {limit}", where=path)
     try:
         return tomllib.loads(text, parse_float=TypedFloat)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         problem = f"{path.name} is not valid TOML: {error}"
         raise SettingsError(problem, where=path, fix=_fix_for_syntax(text, error)) from None
+
+
+def _passed_limit(text: str) -> str | None:
+    """Name a limit that the text passes, without parsing it."""
+    # With the escaped backslashes gone, a backslash before a quote always escapes it.
+    bare = _STRING_OR_COMMENT.sub("", text.replace("\\\\", "_"))
+    depth = 0
+    for bracket in _BRACKET.finditer(bare):
+        depth += 1 if bracket[0] in "[{" else -1
+        if depth > _DEEPEST:
+            return f"{_DEEPEST} nested arrays and tables"
+    for item in _KEY_OR_VALUE.finditer(bare):
+        if item[0].count(".") >= _DEEPEST:
+            return f"{_DEEPEST} parts in a dotted key"
+        if len(item[0].strip()) > _LONGEST_WORD:
+            return f"{_LONGEST_WORD:,} characters in a number, or in a key without quotes"
+    if sum(map(bare.count, "=.,[{")) > _MOST_ITEMS:
+        return f"{_MOST_ITEMS:,} keys and values"
+    return None
 
 
 def _fix_for_syntax(text: str, error: Exception) -> str:

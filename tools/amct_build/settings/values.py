@@ -14,8 +14,13 @@ from .toml import TypedFloat
 
 GENERATORS = ("Ninja", "Unix Makefiles")
 _MOST_JOBS = 4096
+_SMALLEST_USEFUL_CACHE = 1 << 20
+_LONGEST_LINE_OF_DEFINES = 100_000  # shlex takes quadratic time
 _SIZE = regex(r"(\d{1,15}(?:\.\d+)?) *(?:([KMGT])I?)?B?")  # 500M, 1.5 GIB
-_DEFINE_NAME = regex(r"[\w./+-]+(:[A-Z]+)?")  # USE_FAST_PATH, USE_FAST_PATH:BOOL
+_DEFINE_NAME = regex(r"(?!-)[\w./+-]+(:[A-Z]+)?")  # USE_FAST_PATH, USE_FAST_PATH:BOOL
+_QUOTED = regex(r""""[^"]*"|'[^']*'""")  # "1,B=2"
+_JOINED_PAIR = regex(r"[,;]([A-Za-z_]\w*)(:[A-Z]+)?=")  # the ,B= of A=1,B=2
+_AFTER_A_TAG = regex(r"v?(.+)-(\d+)-g[0-9a-f]+")  # v1.2.0-3-g1a2b3c4, from git describe
 _VARIABLE_NAME = regex(r"[A-Za-z_][A-Za-z0-9_]*")  # BUILD_MODE
 _NAME_SEPARATORS = regex(r"[-_.]+")  # the - of amct-ops
 
@@ -48,7 +53,11 @@ def _size(value: object) -> int:
     match = _SIZE.fullmatch(str(value).strip().upper())
     if not match:
         raise ValueError
-    return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
+    number = match[1]
+    if match[0] == number and 0 < float(number) < _SMALLEST_USEFUL_CACHE:
+        fix = f'add the unit, as in "{number}M" or "{number}G"'
+        raise SettingsError(f"the size {number} has no unit", fix=fix)
+    return int(float(number) * 1024 ** " KMGT".index(match[2] or " "))
 
 
 def _texts(value: object) -> tuple[str, ...]:
@@ -81,27 +90,43 @@ def _path(value: object) -> Path:
 
 
 def _generator(value: object) -> str:
-    return GENERATORS[GENERATORS.index(_text(value))]
+    names = [name.lower() for name in GENERATORS]
+    return GENERATORS[names.index(_text(value).lower())]
 
 
 def _version(value: object) -> str:
     from packaging.version import Version
 
+    if after := _AFTER_A_TAG.fullmatch(_text(value)):
+        problem = f"{value} is no version: this commit comes after the tag"
+        fix = f"tag this commit, or give a version such as {after[1]}.post{after[2]}"
+        raise SettingsError(problem, fix=fix)
     return str(Version(_text(value)))
 
 
-def define_pairs(value: object) -> list[tuple[str, object]]:
-    """The names and values of a table, of a list of KEY=VALUE, or of one line of them."""
+def _define_pairs(value: object) -> list[tuple[str, object]]:
+    """List the names and values of a table, of a list of KEY=VALUE, or of one line of them."""
     if isinstance(value, dict):
         return list(value.items())
-    words = shlex.split(value) if isinstance(value, str) else _texts(value)
-    pairs = (word.split("=", 1) for word in words)
+    words = _split_defines(value) if isinstance(value, str) else _texts(value)
+    pairs = (word.split("=", 1) for word in words if word != "-D")
     return [(name, item) for name, item in pairs]
+
+
+def _split_defines(line: str) -> list[str]:
+    if len(line) > _LONGEST_LINE_OF_DEFINES:
+        problem = f"defines is over the limit of {_LONGEST_LINE_OF_DEFINES:,} characters"
+        raise SettingsError(problem, fix="write it as a table")
+    if joined := _JOINED_PAIR.search(_QUOTED.sub("", line)):
+        problem = f"{joined[1]} may be a definition, or a part of the value before it"
+        raise SettingsError(problem, fix="separate definitions with spaces, or quote the value")
+    return shlex.split(line)
 
 
 def _defines(value: object) -> dict[str, str]:
     defines = {}
-    for name, item in define_pairs(value):
+    for spelling, item in _define_pairs(value):
+        name = spelling.removeprefix("-D").lstrip()  # as on CMake's command line
         if not _DEFINE_NAME.fullmatch(name):
             raise ValueError
         defines[name] = _cmake_value(item)
@@ -153,6 +178,8 @@ def _cmake_value(item: object) -> str:
     text = str(item)
     if isinstance(item, dict | list) or "\0" in text or "\n" in text:
         raise ValueError
+    if not isinstance(item, str) and ":" in text:  # TOML does not keep how a time was typed
+        raise SettingsError(f"a definition is read as the time {text}", fix="put it in quotes")
     return text
 
 

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SettingsError, ToolchainError
-from ..model import RUNTIME, Distribution, Python, Toolkit
+from ..model import RUNTIME, Distribution, Operator, Python, Toolkit
 from ..regex import regex
 from ..resources.scripts import describe_python
 from ..settings import Settings
-from ..socs import Soc, choices, find_soc, soc_of_chip
+from ..socs import DEFAULT_SOC, Soc, choices, find_soc, soc_of_chip
 from ..system import files, process
 from ..system.versions import version_order
 
@@ -27,20 +27,51 @@ _CHIP_LINE = regex(r"^chip=(.*)$", re.MULTILINE)  # chip=Ascend910B3
 _VERSION_LINE = regex(r"""^__version__\b[^=\n]*= *['"]([^'"]+)""", re.MULTILINE)
 
 
-def find_socs(settings: Settings, toolkit: Callable[[], Toolkit]) -> tuple[Soc, ...]:
-    """The chosen SOCs, in one order however they were given. `toolkit` serves `auto`."""
-    chosen: dict[str, Soc] = {}
-    for word in settings.soc:
-        if word.lower() == "all":
-            chosen = {soc.name: soc for soc in settings.socs if not soc.is_cpu} | chosen
-            continue
-        if word.lower() == "auto":
-            soc = _soc_of(ask_chip(toolkit()), settings.socs)
-        else:
-            soc = find_soc(word, settings.socs)
-        if soc.named_chip or soc.name not in chosen:
-            chosen[soc.name] = soc
-    return tuple(chosen[soc.name] for soc in settings.socs if soc.name in chosen)
+def find_socs(
+    settings: Settings, toolkit: Callable[[], Toolkit], operators: Sequence[Operator] = ()
+) -> tuple[Soc, ...]:
+    """Find the chosen SOCs, in one order however they were given. `toolkit` serves `auto`."""
+    known = settings.socs
+    variable = os.environ.get("SOC_VERSION", "").strip()
+    named = [soc for word in settings.soc for soc in _socs_meant_by(word, known, toolkit)]
+    named = named or [_default_soc(variable, known)]
+    if not operators or any(map(_is_told_the_chip, operators)):
+        _check_one_chip_for_each(named)
+
+    # Of those for one SOC, the first counts: a named chip, then SOC_VERSION's, then the usual one.
+    best = [soc for soc in (*named, soc_of_chip(variable, known)) if soc and soc.named_chip] + named
+    names = [soc.name for soc in known if any(soc.name == other.name for other in named)]
+    return tuple(next(soc for soc in best if soc.name == name) for name in names)
+
+
+def _socs_meant_by(word: str, known: Sequence[Soc], toolkit: Callable[[], Toolkit]) -> list[Soc]:
+    if word.lower() == "all":
+        return [soc for soc in known if not soc.is_cpu]
+    if word.lower() == "auto":
+        return [_soc_of(ask_chip(toolkit()), known)]
+    return [find_soc(word, known)]
+
+
+def _default_soc(soc_version: str, known: Sequence[Soc]) -> Soc:
+    try:
+        return find_soc(soc_version or DEFAULT_SOC, known)
+    except SettingsError as error:
+        error.where = "$SOC_VERSION"
+        error.fix = f"unset SOC_VERSION, or give --soc: {error.fix}"
+        raise
+
+
+def _is_told_the_chip(operator: Operator) -> bool:
+    texts = (*operator.settings.defines.values(), *operator.settings.commands)
+    return operator.is_root_project or any("{chip" in text for text in texts)
+
+
+def _check_one_chip_for_each(socs: Sequence[Soc]) -> None:
+    chips: dict[str, str] = {}
+    for soc in socs:
+        if soc.named_chip and (other := chips.setdefault(soc.name, soc.chip)) != soc.chip:
+            problem = f"{other} and {soc.chip} are both {soc.name}, which a wheel holds only once"
+            raise SettingsError(problem, fix="name one of them, or build a wheel for each")
 
 
 def ask_chip(toolkit: Toolkit) -> str:
@@ -59,6 +90,7 @@ def _soc_of(chip: str, known: Sequence[Soc]) -> Soc:
 
 def find_pythons(choices: Sequence[str]) -> tuple[Python, ...]:
     """The interpreters that were asked for, in one order however they were given."""
+    choices = list(dict.fromkeys(choices))
     if len(choices) <= 1:
         return (find_python(choices[0] if choices else None),)
     named: dict[str, Python] = {}
