@@ -90,3 +90,29 @@ def test_ccache_must_be_able_to_do_what_is_asked(tree, tmp_path, banner, variabl
     found = checks(tree, "--soc", "cpu", env=variables)["ccache"]
     assert found["status"] == ("warning" if words else "ok")
     assert (words or "") in found["detail"] + found["fix"]
+
+
+def install(tree, name, version):
+    """Make a package that has only its version."""
+    tree.write(f"../site/{name}/__init__.py", "")
+    tree.write(f"../site/{name}/version.py", f"__version__ = '{version}'")
+    tree.env["PYTHONPATH"] = str(tree.root.parent / "site")
+
+
+def test_newer_torch_needs_a_newer_compiler(empty, tmp_path):
+    body = '[ "$1" = --version ] && exec echo "g++ (GCC) 10.3.1"\nexec g++ "$@"'
+    empty.env["CXX"] = str(script(tmp_path / "old", body))
+    assert checks(empty, "--soc", "cpu")["C++ compiler"]["status"] == "ok"
+    install(empty, "torch", "2.14.0")
+    assert "install GCC 11" in checks(empty, "--soc", "cpu")["C++ compiler"]["fix"]
+
+
+def test_torch_npu_without_cann_is_named_as_what_breaks_torch(empty):
+    install(empty, "torch_npu", "2.13.0")
+    assert "import torch" not in checks(empty, "--soc", "cpu")
+    empty.env["ASCEND_HOME_PATH"] = ""
+    found = checks(empty, "--soc", "cpu")["import torch"]
+    assert found["status"] == "problem"
+    assert "no CANN" in found["detail"]
+    empty.env["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
+    assert "import torch" not in checks(empty, "--soc", "cpu")

@@ -35,6 +35,12 @@ _CMAKE_COMMENT = regex(r"#.*")  # to the end of its line
 _VERSION = regex(r"\d+(\.\d+)+")  # 3.26.4
 # g++ (GCC) 7.3.1 20180303 (Red Hat 7.3.1-5), or Debian clang version 14.0.6
 _COMPILER_VERSION = regex(r"(?:(?P<clang>clang) version|\)) (?P<version>\d+(\.\d+)+)")
+# From each release of torch on, the oldest compilers that its headers accept.
+_OLDEST_COMPILERS = (
+    ([2, 14], {"GCC": 11, "Clang": 10}),  # the first to report all of C++20 in __cplusplus
+    ([2, 2, 2], {"GCC": 9, "Clang": 9}),
+    ([2, 1], {"GCC": 7, "Clang": 5}),  # C++17
+)
 _CCACHE_FEATURES = regex(r"^Features: (.*)", re.MULTILINE)  # Features: file-storage
 # The first release of ccache that reads each variable. Older ones ignore it without a word.
 _CCACHE_VARIABLES = {
@@ -46,7 +52,7 @@ _CCACHE_VARIABLES = {
 
 class Check(NamedTuple):
     name: str
-    status: Literal["ok", "warning", "problem"]  # a problem stops the chosen SOC's build
+    status: Literal["ok", "warning", "problem"]  # a problem stops the build, or its import
     detail: str
     fix: str = ""
 
@@ -58,7 +64,7 @@ class Diagnosis(NamedTuple):
     @property
     def error(self) -> str | None:
         problems = ", ".join(check.name for check in self.checks if check.status == "problem")
-        return f"cannot build for {', '.join(self.socs)}: see {problems}" if problems else None
+        return f"not ready for {', '.join(self.socs)}: see {problems}" if problems else None
 
 
 def examine(tree: Tree, settings: Settings) -> Diagnosis:
@@ -68,7 +74,7 @@ def examine(tree: Tree, settings: Settings) -> Diagnosis:
 
 
 def _examine_for(python: Python, tree: Tree, settings: Settings) -> Diagnosis:
-    socs = find_socs(settings, lambda: find_toolkit(python.machine))
+    socs = find_socs(settings, lambda: find_toolkit(python.machine), tree.operators)
     for_npu = not all(soc.is_cpu for soc in socs)
     needs = _needs(tree, socs) - (set() if for_npu else {"torch_npu", "ASC"})
     checks = [Check("Python", "ok", f"{python.version}, {python.executable}")]
@@ -88,6 +94,7 @@ def _examine_for(python: Python, tree: Tree, settings: Settings) -> Diagnosis:
     checks.append(_check_ccache(toolchain, enabled=settings.ccache))
     checks.append(_check_tracer())
     checks += _check_python(python, needs, for_npu=for_npu)
+    checks += _check_autoload(python, needs)
     if toolkit:
         checks.append(_check_chip(ask_chip(toolkit), socs, settings.socs))
     return Diagnosis([soc.name for soc in socs], checks)
@@ -153,14 +160,8 @@ def _too_old_for_torch(compiler: Check, python: Python, needs: set[str]) -> Chec
     if compiler.status != "ok" or not torch or not found:
         return None
     family = "Clang" if found["clang"] else "GCC"
-    # torch has demanded release 9 of either compiler since 2.2.2, and C++17 since 2.1.
     release = version_order(torch.version)
-    if release >= [2, 2, 2]:
-        least = 9
-    elif release >= [2, 1] and family == "GCC":
-        least = 7
-    else:
-        return None
+    least = next((oldest[family] for first, oldest in _OLDEST_COMPILERS if release >= first), 0)
     if version_order(found["version"]) >= [least]:
         return None
     detail = f"{family} {found['version']} is too old for torch {torch.version}"
@@ -231,7 +232,10 @@ def _check_tracer() -> Check:
     with tempfile.TemporaryDirectory() as folder:
         if Tracer(Path(folder, "tracer"), problems.append).program():
             return Check("tracer", "ok", "builds can be watched, and so kept")
-    fix = "allow ptrace and seccomp, and use no strace or qemu-user; until then no build is kept"
+    fix = (
+        "allow ptrace and seccomp (in Docker, with --cap-add SYS_PTRACE),"
+        " and use no strace or qemu-user; until then no build is kept"
+    )
     return Check("tracer", "warning", problems[0], fix)
 
 
@@ -260,6 +264,31 @@ def _check_python(python: Python, needs: set[str], *, for_npu: bool) -> Iterator
         )
     else:
         yield Check("torch_npu", "ok", torch_npu.version)
+
+
+def _check_autoload(python: Python, needs: set[str]) -> Iterator[Check]:
+    """Find a torch_npu that breaks torch. From 2.5 on, torch imports it, and it needs CANN."""
+    torch = python.frameworks.get("torch")
+    if not torch or "torch_npu" not in python.frameworks or version_order(torch.version) < [2, 5]:
+        return
+    if os.environ.get("TORCH_DEVICE_BACKEND_AUTOLOAD", "1") != "1" or _has_cann(python):
+        return
+    detail = "fails, because it loads torch_npu, and this machine has no CANN"
+    fix = (
+        "install CANN, or export TORCH_DEVICE_BACKEND_AUTOLOAD=0,"
+        f" or run {python.executable} -m pip uninstall torch-npu"
+    )
+    yield _lack("import torch", detail, fix, needed="torch" in needs)
+
+
+def _has_cann(python: Python) -> bool:
+    """Look for the toolkit, or for the libraries of a CANN that has only its runtime."""
+    folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    try:
+        find_toolkit(python.machine)
+    except Error:
+        return any(os.path.isfile(f"{folder}/libhccl.so") for folder in folders)
+    return True
 
 
 def _release(version: str) -> str:

@@ -92,4 +92,6 @@ class Tracer:
         if not done.code:
             return ""
         first_line = done.text.partition("\n")[0]
+        if "ptrace" in first_line:  # Docker before 19.03 forbids it
+            first_line += " (in Docker, start the container with --cap-add SYS_PTRACE)"
         return first_line.replace("tracer:", "the tracer", 1) or "the tracer was killed"
