@@ -1,6 +1,7 @@
 """What terminals, pipes, shells and CI systems are shown."""
 
 import contextlib
+import json
 import os
 import pty
 import re
@@ -50,9 +51,11 @@ def test_quiet_prints_the_path_alone(tree):
     assert (done.stdout, done.stderr) == (f"dist/{tree.wheel.name}\n", "")
 
 
-def test_compiler_warnings_are_counted_and_shown_on_request(tree):
+def test_warnings_of_compilers_and_cmake_files_are_counted_and_shown_on_request(tree):
     tree.append("a/a.c", '#warning "look here"')
-    assert "1 warning in build/ascend910b/a/build.log" in tree.run().stderr
+    tree.append("b/CMakeLists.txt", 'message(WARNING "kernels are disabled")')
+    shown = tree.run().stderr
+    assert all(f"1 warning in build/ascend910b/{name}/build.log" in shown for name in "ab")
     assert "look here" in tree.run("-v", "--clean").stderr
 
 
@@ -146,7 +149,8 @@ def test_long_log_is_not_held_in_memory(solo, ending, status):
 @pytest.mark.parametrize("flags", [[], ["-v"]])
 def test_github_gets_folded_logs_and_annotations(tree, flags):
     tree.write("a/a.c", "\nint broken = ;")
-    tree.append("b/CMakeLists.txt", 'message("::add-mask::x")\nmessage(FATAL_ERROR "100% wrong")')
+    tree.append("b/CMakeLists.txt", 'message("::add-mask::x")')
+    tree.append("b/CMakeLists.txt", 'message(FATAL_ERROR "100% wrong ##[error]x")')
     env = {"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": str(tree.root.parent)}
     lines = tree.fails("--keep-going", *flags, env=env).splitlines()
     commands = [line.strip() for line in lines if line.strip().startswith("::")]
@@ -157,6 +161,13 @@ def test_github_gets_folded_logs_and_annotations(tree, flags):
         *["group"] * 2,
     ]
     assert "100%25 wrong" in commands[-1]
+    assert not any("##[" in line for line in lines)
+
+
+def test_json_on_github_keeps_its_text_and_is_no_command(tree):
+    done = tree.run("--json", "##[error]x", env={"GITHUB_ACTIONS": "true"}, check=False)
+    assert "##[" not in done.stdout + done.stderr
+    assert "##[error]x" in json.loads(done.stdout)["error"]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Make an error of what a failed CMake, Ninja or Make printed."""
 
 import os
+import re
 import shutil
 import sys
 
@@ -13,9 +14,19 @@ from ..system.process import Logged
 _LINES = 40
 _WIDTH = 400
 _WINDOW = 1 << 16  # bytes that are read on each side of the first error
+_END = 1 << 12  # bytes at the end of a log, where a failed script is named
 _LEAST_FREE_BYTES = 1 << 20
 
-_ERROR = regex(rb"error:|CMake Error|undefined reference")
+
+def _any_of(*patterns: str) -> re.Pattern[bytes]:
+    """Join patterns, of which some are the Chinese messages of GCC, ld or the C library."""
+    return regex(b"|".join(logs.encodings(*patterns)))
+
+
+_ERROR = _any_of(
+    "error:|CMake Error|undefined reference",
+    "(错误|錯誤)(:|\N{FULLWIDTH COLON})|未定义的引用",
+)
 _COLOUR = regex(r"\x1b\[[0-9;]*[mK]")  # ESC[1;31m
 _CHATTER = regex(
     r"\[ *\d+(/\d+|%)\] |ninja: (Jobserver|build stopped|Entering)|g?make(\[\d+\])?: \*\*\* \["
@@ -23,14 +34,14 @@ _CHATTER = regex(
 )
 # ../../../a/a.c:1:14: error, or In file included from ../../../a/a.c:1
 _RELATIVE_PLACE = regex(r"^(?P<start>(.*\bfrom )?)(?P<path>\.\./[^:]+)(?=:(\d| In | At ))")
-_COMPILE_ERROR = regex(rb":\d+:\d+: (fatal )?error")  # a.c:3:7: error
+_COMPILE_ERROR = _any_of(r":\d+:\d+: (fatal |致命)?(error|错误|錯誤)")  # a.c:3:7: error
 _NINJA_ERROR = regex(rb"ninja: error: |MAKE: (command )?not found")
 # What CMake 4 refuses and CMake 3 only warns of, whatever CMAKE_POLICY_VERSION_MINIMUM says.
 TOO_OLD = regex(rb"No cmake_minimum_required command|may not be set to OLD behavior")
-_DISK_FULL = regex(rb"No space left on device|Disk quota exceeded")
+_DISK_FULL = _any_of("No space left on device|Disk quota exceeded", "设备上没有空间|超出磁盘限额")
 # No module named 'torch'
 _MISSING_PACKAGE = regex(rb"No module named '(\w+)|Python package (\w+) is not installed")
-_KILLED = regex(rb"Killed signal terminated")
+_KILLED = _any_of("(Killed|已杀死) signal terminated")
 _ISOLATED = regex(r"build-env-|/builds-v\d+/")  # /tmp/pip-build-env-x1, or uv's /builds-v0/
 _FIXES = {
     regex(rb"No cmake_minimum_required command"): (
@@ -39,10 +50,14 @@ _FIXES = {
     regex(rb"No such (configure )?preset|Could not read presets"): (
         "set preset to a name that `cmake --list-presets` shows"
     ),
-    regex(rb"No CMAKE_\w+_COMPILER could be found|Python\.h: No such file"): (
+    _any_of(r"No CMAKE_\w+_COMPILER could be found", r"Python\.h\W+(No such file|没有那个文件)"): (
         "run `ops_build doctor`"
     ),
 }
+# ./gen: cannot execute: required file not found; but not Python's [Errno 2] No such file
+_NOT_STARTED = _any_of("not found|: No such file|bad interpreter", "找不到|未找到|没有那个文件")
+_SHOWN_RETURN = regex(rb"(env|line \d+): [^ \n]{0,40}\\r")  # env: 'python3\r': No such file
+_PATH_WORD = regex(r"""[^\s:;&|'"`()]+""")  # ./gen.sh, in bash: line 1: ./gen.sh: not found
 _NO_ASC = regex(rb'provided by\s+"ASC"')
 
 
@@ -76,7 +91,7 @@ def _excerpt(job: Job, done: Logged) -> str:
     middle = error[0] if error else size
     start = max(done.start, middle - _WINDOW)
     lines = _telling_lines(logs.read_part(done.log, start, min(size, middle + _WINDOW)))
-    numbers = (n for n, line in enumerate(lines) if _ERROR.search(os.fsencode(ascii(line))))
+    numbers = (n for n, line in enumerate(lines) if _ERROR.search(line.encode(errors="replace")))
     first = next(numbers, len(lines))
     top = max(0, min(first - _LINES // 3, len(lines) - _LINES))
     shown = (_with_full_place(job, line)[:_WIDTH] for line in lines[top : top + _LINES])
@@ -121,7 +136,31 @@ def _fix(job: Job, done: Logged) -> str:
         return "a program was killed, perhaps for lack of memory: try a smaller -j"
     if job.soc.is_cpu and logs.search(done, _NO_ASC):
         return "this operator needs the toolkit: list its `socs` in op.toml to skip it on cpu"
-    return next((fix for sign, fix in _FIXES.items() if logs.search(done, sign)), "")
+    known = (fix for sign, fix in _FIXES.items() if logs.search(done, sign))
+    return next(known, "") or _fix_for_line_ends(job, done)
+
+
+def _fix_for_line_ends(job: Job, done: Logged) -> str:
+    """Look at the scripts that the log's end names, as shells seldom name this cause."""
+    size = done.log.stat().st_size
+    text = logs.read_part(done.log, max(0, size - _END), size)
+    could_not_start = bool(logs.search(done, _NOT_STARTED))
+    fix = "has Windows line ends (CRLF): convert it, as with dos2unix"
+    for word in _PATH_WORD.findall(text):
+        path = os.path.normpath(os.path.join(job.operator.folder, word))
+        first = _first_line(path)
+        # `python3 gen.py` reads such lines well, but `./gen.py` finds no interpreter.
+        is_harmed = path.endswith(".sh") or (first.startswith(b"#!") and could_not_start)
+        if is_harmed and first.endswith(b"\r\n"):
+            return f"{path} {fix}"
+    return f"a script {fix}" if logs.search(done, _SHOWN_RETURN) else ""
+
+
+def _first_line(path: str) -> bytes:
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return b""
+    with open(path, "rb") as stream:
+        return stream.readline(_WIDTH)
 
 
 def is_isolated() -> bool:

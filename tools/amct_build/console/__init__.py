@@ -103,7 +103,8 @@ class Console:
         """A command's result: `data` with --json, else the lines."""
         self.stop_drawing()
         if self.as_json:
-            self.out.say(json.dumps(data))
+            # The same JSON, but `say` finds no workflow command in it to change.
+            self.out.say(json.dumps(data).replace("##[", r"##\u005b"))
         else:
             for line in lines:
                 self.out.say(*line)
@@ -141,7 +142,7 @@ class Console:
         if label in self._started:
             detail = detail or f"in {job.seconds:.1f} s"
         if label in self._started and job.log.is_file():
-            if warnings := logs.count(job.log, b": warning: "):
+            if warnings := logs.count_warnings(job.log):
                 detail += f", {counted(warnings, 'warning')} in {short(job.log)}"
             if on_github():
                 from .github import fold

@@ -12,7 +12,9 @@ from ..regex import regex
 from .stream import Stream
 
 # a/a.c:2:14: error: expected expression
-_LOCATION = regex(r"^(/?[^\s:][^:\n]*):(\d+):(?:\d+:)? (?:fatal )?error: (.*)", re.MULTILINE)
+_LOCATION = regex(
+    r"^(/?[^\s:][^:\n]*):(\d+):(?:\d+:)? (?:fatal |致命|嚴重)?(?:error:|错误|錯誤)", re.MULTILINE
+)
 # CMake Error at CMakeLists.txt:7 (message):
 _CMAKE_LOCATION = regex(r"^CMake Error at (.+?):(\d+) .*\n\s*(.*)", re.MULTILINE)
 

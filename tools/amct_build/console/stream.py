@@ -90,7 +90,9 @@ def _wrapped(pairs: list[tuple[str, str]], width: int) -> list[tuple[str, str]]:
 
 
 def harmless(text: str) -> str:
-    """Text whose control characters cannot steer a terminal."""
+    """Change text so that it can steer neither a terminal nor GitHub's runner."""
+    if "##[" in text and on_github():  # ##[error] is a command anywhere in a line
+        text = text.replace("##[", "## [")
     return _CONTROL_CHARACTER.sub(lambda found: ascii(found[0])[1:-1], text)
 
 

@@ -55,9 +55,21 @@ def _swap(one: Path, other: Path) -> None:
     elif _exchange(one, other):
         return
     else:  # on NFS or an old C library, the folder is missing for a moment
-        other.rename(aside)
+        _move(other, aside)
     one.replace(other)
     aside.rename(one)
+
+
+def _move(source: Path, target: Path) -> None:
+    try:
+        source.rename(target)
+    except OSError as error:
+        # overlayfs renames no folder of a lower layer, such as one that a Dockerfile's RUN made.
+        if error.errno != errno.EXDEV:
+            raise
+        import shutil
+
+        shutil.move(source, target)
 
 
 def _exchange(one: Path, other: Path) -> bool:

@@ -35,14 +35,20 @@ def read_part(log: Path, start: int, end: int) -> str:
         return decode(stream.read(max(0, end - start)))
 
 
-def count(log: Path, word: bytes) -> int:
+def encodings(*texts: str) -> list[bytes]:
+    """List each text as the programs of a UTF-8 locale print it, and as those of a GBK one do."""
+    return list(dict.fromkeys(text.encode(name) for text in texts for name in ("utf-8", "gbk")))
+
+
+def count_warnings(log: Path) -> int:
+    """Count the warnings of compilers, in English or Chinese, and those of the CMake files."""
+    words = encodings(": warning: ", ": 警告", "CMake Warning at ", "CMake Warning in ")
     total = 0
-    tail = b""
+    last = b""
     with log.open("rb") as stream:
         while piece := stream.read(CHUNK):
-            window = tail + piece
-            total += window.count(word)
-            tail = window[1 - len(word) :]
+            total += sum((last[1 - len(word) :] + piece).count(word) for word in words)
+            last = piece
     return total
 
 
