@@ -4,6 +4,8 @@ name: wheels
 on:
   push:
     tags: ["v*"]
+    # A tag cannot read another tag's cache, but it can read the default branch's.
+    branches: [main]
   workflow_dispatch:
 
 permissions:
@@ -36,7 +38,8 @@ jobs:
           pythons=
           while read -r tag torch torch_npu && [[ $tag ]]; do
             folder=$RUNNER_TEMP/$tag-$torch
-            "/opt/python/$tag-$tag/bin/python" -m venv "$folder"
+            # Python 3.10's own pip discards typing_extensions from torch's index.
+            "/opt/python/$tag-$tag/bin/python" -m venv --upgrade-deps "$folder"
             "$folder/bin/pip" install "torch==$torch" --index-url https://download.pytorch.org/whl/cpu
             "$folder/bin/pip" install --no-deps "torch-npu==$torch_npu" nanobind
             pythons+=${pythons:+,}$folder/bin/python
