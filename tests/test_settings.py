@@ -313,6 +313,15 @@ def test_other_tools_settings_are_left_alone_and_nothing_slow_is_imported(tree):
     tree.run("--dry-run", "-C", "b")
 
 
+def test_testing_leaves_the_folder_for_releases_alone(solo):
+    solo.write("a/tests/test_a.py", "def test_imports(): import amct_ops.a")
+    solo.write("pyproject.toml", "[tool.ops_build]\nout = 'releases'")
+    solo.run("test")
+    assert not (solo / "releases").exists()
+    solo.run("test", "--out", "asked")
+    assert list(solo.root.glob("asked/*.whl"))
+
+
 def numbered(line, count):
     return "".join(line.replace("N", str(number)) for number in range(count))
 

@@ -72,10 +72,10 @@ def _programs(value: object) -> tuple[str, ...]:
 
 
 def _names(value: object) -> tuple[str, ...]:
-    text = ",".join(_texts(value)) if isinstance(value, list) and value else value
-    if not isinstance(text, str):
+    texts = value if isinstance(value, list) else [value]
+    if not texts or not all(isinstance(text, str) for text in texts):
         raise ValueError
-    return tuple(name.strip() for name in text.split(","))
+    return tuple(name.strip() for text in texts for name in text.split(","))
 
 
 def _variables(value: object) -> tuple[str, ...]:
