@@ -116,7 +116,7 @@ def test_windows_files_give_the_same_wheel(tree):
             "[[tool.ops_build.socs]]\nname = 'x'\narhc = 'y'",
             ["did you mean arch?"],
         ),
-        ("pyproject.toml", "[[tool.ops_build.socs]]\nname = '../x'\narch = 'y'", ["socs must be"]),
+        ("pyproject.toml", "[[tool.ops_build.socs]]\nname = '../x'\narch = 'y'", ["a SOC's name"]),
         ("pyproject.toml", "[[tool.ops_build.socs]]\nname = 'cpu'\narch = 'y'", ["cpu is taken"]),
         ("a/op.toml", "sosc = ['cpu']", ["'sosc'", "did you mean socs?"]),
         ("a/op.toml", "socs = ['ascend9']", ["unknown SOC 'ascend9'"]),

@@ -86,8 +86,10 @@ def _socs(value: object) -> tuple[Soc, ...]:
     for row in value:
         fields = check(row, SOC_TABLE, "[[tool.ops_build.socs]]")
         name = fields.get("name", "").lower()
-        if not _SOC_NAME.fullmatch(name) or "arch" not in fields:
+        if not name or "arch" not in fields:
             raise ValueError
+        if not _SOC_NAME.fullmatch(name):
+            raise SettingsError(f"{name!r} cannot be a SOC's name", fix="use a to z, digits and _")
         if name in ("all", "auto", *(soc.name for soc in socs)):
             raise SettingsError(f"the SOC name {name} is taken", fix="give the new SOC another")
         spellings = fields.get("chips", ())

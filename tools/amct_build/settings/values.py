@@ -75,7 +75,7 @@ def _names(value: object) -> tuple[str, ...]:
     texts = value if isinstance(value, list) else [value]
     if not texts or not all(isinstance(text, str) for text in texts):
         raise ValueError
-    return tuple(name.strip() for text in texts for name in text.split(","))
+    return tuple(name.strip() for text in texts for name in str(text).split(","))
 
 
 def _variables(value: object) -> tuple[str, ...]:
