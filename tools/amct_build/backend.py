@@ -14,7 +14,7 @@ from pathlib import Path
 from . import pipeline
 from .console import Console
 from .errors import Error, Interrupted, SettingsError, TreeError, file_errors
-from .model import TOOL, Finding, Member, Outcome, Tree, Wheel
+from .model import TOOL, Member, Outcome, Tree, Wheel
 from .pipeline import Request
 from .regex import regex
 from .settings import Settings
@@ -76,10 +76,10 @@ def _hook(config: ConfigSettings) -> Iterator[tuple[Request, Console]]:
     console = Console()
     try:
         with signals.raised(), file_errors():
+            _refuse_what_the_front_end_decides(config or {})
             # The front end chose the interpreter, whatever environment is active.
             flags = {**(config or {}), "python": sys.executable}
             request = pipeline.open_tree(Path.cwd(), flags, origin=_ORIGIN)
-            request = request._replace(warnings=(*_unused(config or {}), *request.warnings))
             console.findings(request.warnings)
             if request.tree.root != Path.cwd():
                 problem = "pyproject.toml must lie beside the operators"
@@ -103,11 +103,11 @@ def _editable_arguments(tree: Tree, outcome: Outcome) -> tuple[object, ...]:
     return str(tree.root), str(own_folder), str(tree.staging), tree.package, folders, socs
 
 
-def _unused(config: Mapping[str, object]) -> Iterator[Finding]:
+def _refuse_what_the_front_end_decides(config: Mapping[str, object]) -> None:
     for name, fix in _FRONT_END_DECIDES.items():
         if name in config:
-            problem = f"{name} has no effect here, because the front end decides it"
-            yield Finding.of_settings(SettingsError(problem, where=_ORIGIN, fix=fix))
+            problem = f"{name} cannot be set here, because the front end decides it"
+            raise SettingsError(problem, where=_ORIGIN, fix=fix)
 
 
 def _for_an_sdist(settings: Settings, tree: Tree) -> Settings:

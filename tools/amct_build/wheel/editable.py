@@ -6,6 +6,7 @@ was built. The folder holds a record of what it is for, so it outlives `rm -rf b
 """
 
 import os
+import posixpath
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from ..system.atomic import put_in_place
 from .pack import EDITABLE, Staging, is_sanitized
 
 _RECORD = ".record"
+_GENERATED = ".generated"  # resources/scripts/editable.py reads it
 
 
 def folder_for(tree: Tree, jobs: Sequence[Job]) -> Path:
@@ -31,6 +33,7 @@ def create(tree: Tree, jobs: Sequence[Job], contents: Contents) -> None:
         "tag": python.tag,
         "prefix": python.prefix,
         "versions": _versions(python),
+        "sites": jobs[0].toolchain.sites,
         "marks": {},
         "owners": {},
     }
@@ -40,6 +43,7 @@ def create(tree: Tree, jobs: Sequence[Job], contents: Contents) -> None:
 def refresh(tree: Tree, jobs: Sequence[Job], contents: Contents) -> None:
     """Put a new wheel's files in the folder of each install that they suit."""
     for folder in _folders(tree):
+        _note_generated(folder / _GENERATED, contents)
         record = files.read_record(folder / _RECORD)
         if not record or record["kind"] != _kind(tree, jobs, contents):
             continue
@@ -111,3 +115,45 @@ def _fill(folder: Path, record: dict[str, Any], tree: Tree, members: Sequence[Me
     if drafts:
         owners = {m.name: (m.operator, m.digest, m.executable) for m in members if m.operator}
         files.write_record(folder / _RECORD, record | {"marks": staging.marks(), "owners": owners})
+    _link_to_other_packages(folder, members, record.get("sites", ()))
+
+
+def _note_generated(path: Path, contents: Contents) -> None:
+    """List the tree's Python files that are as a build left them, each with its time.
+
+    That build may have been for another SOC, so an install runs its own copies of these.
+    """
+    old = os.fsdecode(path.read_bytes()).splitlines() if path.exists() else []
+    built = (m.origin for m in contents.members if m.is_built and m.origin.endswith(".py"))
+    lines = {*filter(_is_unchanged, old), *map(_with_time, filter(os.path.isfile, built))}
+    if lines != set(old):
+        files.write_atomically(path, os.fsencode("\n".join(sorted(lines))))
+
+
+def _with_time(source: str) -> str:
+    return f"{os.stat(source).st_mtime_ns} {source}"
+
+
+def _is_unchanged(line: str) -> bool:
+    source = line.partition(" ")[2]
+    return os.path.isfile(source) and _with_time(source) == line
+
+
+def _link_to_other_packages(folder: Path, members: Sequence[Member], sites: Sequence[str]) -> None:
+    """Make a RUNPATH such as $ORIGIN/../../torch/lib work, though this is not site-packages."""
+    for library in (path for member in members for path in _places_searched(member)):
+        site = next((site for site in sites if os.path.isfile(f"{site}/{library}")), None)
+        if site and not (folder / library).exists():
+            steps = [*reversed(Path(library).parents), Path(library)]
+            link = next(step for step in steps if not (folder / step).exists())
+            (folder / link).unlink(missing_ok=True)  # one that leads nowhere
+            (folder / link).symlink_to(site / link)
+
+
+def _places_searched(member: Member) -> Iterator[str]:
+    """Yield the paths in site-packages at which a library looks for those that it needs."""
+    here = posixpath.dirname(member.name) or "."
+    for entry in member.binary.search_path if member.binary else ():
+        folder = posixpath.normpath(entry.replace("$ORIGIN", here))
+        if member.binary and entry.startswith("$ORIGIN") and not folder.startswith(".."):
+            yield from (f"{folder}/{name}" for name in member.binary.needed if "/" not in name)

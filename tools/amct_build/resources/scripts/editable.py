@@ -69,12 +69,15 @@ class _Finder:
         own = f"{self._folders[name]}/__init__.py" if self._folders else f"{self._tree}/ops_init.py"
         if found and found.origin and os.path.abspath(found.origin) not in (staged, own):
             return None  # another copy comes first, as under `ops_build test`
+        is_namespace = self._folders and not (os.path.isfile(own) or os.path.isfile(staged))
+        if found and is_namespace:
+            return None  # Python joins our part of it to those of other distributions
         found = PathFinder.find_spec(name, [self._staging])
         if not found or not (found.origin or self._folders):
             problem = f"{name} is installed from {self._tree}, which is not built"
             fix = f"run ops_build there, with --soc {self._socs}"
             raise ModuleNotFoundError(f"{problem}: {fix}", name=name)
-        if found.origin and os.path.isfile(own):
+        if found.origin and os.path.isfile(own) and not self._is_generated(own):
             checks = f"{name}._ops_build._start" if self._folders else f"{name}._start"
             found.loader = _Loader(name, own, staged, checks)
         return found
@@ -89,6 +92,8 @@ class _Finder:
             source = os.path.join(start, *inner)
             for ending in ("/__init__.py", ".py"):
                 if os.path.isfile(source + ending):
+                    if self._is_generated(source + ending):
+                        return None
                     loader = _Loader(name, source + ending, staged + ending)
                     spec = ModuleSpec(name, loader, origin=staged + ending)
                     spec.has_location = True
@@ -99,6 +104,15 @@ class _Finder:
                 spec.submodule_search_locations = [staged]
                 return spec
         return None
+
+    def _is_generated(self, source: str) -> bool:
+        """Tell whether a file of the tree is as some build left it, perhaps for another SOC."""
+        try:
+            with open(f"{self._staging}/.generated", "rb") as stream:
+                lines = os.fsdecode(stream.read()).splitlines()
+        except FileNotFoundError:
+            return False
+        return f"{os.stat(source).st_mtime_ns} {source}" in lines
 
 
 def install(
