@@ -185,6 +185,20 @@ def test_npu_build_of_kernels_with_no_device_code_is_told(solo, name):
     assert codes(solo) == []
 
 
+def test_kernel_that_a_target_lists_and_cmake_skips_is_refused(solo):
+    solo.write("a/k.asc", "__global__ __aicore__ void add() {}")
+    solo.append("a/CMakeLists.txt", "target_sources(a PRIVATE k.asc)")
+    assert "no device code for ascend910b: a target lists k.asc" in solo.fails()
+    solo.build("--soc", "cpu")
+    assert codes(solo) == []
+
+
+def test_libpython_that_the_interpreter_lacks_is_refused_if_it_is_loaded(solo):
+    library(solo, "a/python/a/libuser.so", "", library(solo, "../libpython3.1.so.1.0"))
+    solo.append("a/python/a/__init__.py", "ctypes.CDLL(__path__[0] + '/libuser.so')")
+    assert "error: libuser.so links libpython3.1.so.1.0" in solo.fails()
+
+
 def test_library_that_python_opens_and_nothing_built_is_told(solo):
     code = """
         # It was once called "libold.so".

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from trees import device_code, index_environment, members, run
+from trees import device_code, empty_environment, index_environment, library, members, run
 
 STORED = Path(__file__).parent / "stored"
 RECORD = "x-1.dist-info/RECORD"
@@ -67,7 +67,6 @@ def test_later_manifest_is_shown_but_not_interpreted(empty):
         ({"x.py": ""}, "no .dist-info/RECORD"),
         ({"x.py": "", RECORD: "x.py,sha256=AAAA,0"}, "x.py: it does not match its hash"),
         ({RECORD: "x.py,sha256=AAAA,0"}, "x.py: it is in the RECORD, but not in the wheel"),
-        ({"x/libx.so": "text", RECORD: ""}, "x/libx.so"),
         ({"amct_ops/_manifest.json": "{", RECORD: ""}, "_manifest.json"),
         ({"amct_ops/_manifest.json": '{"format": 1, "socs": [1]}', RECORD: ""}, "_manifest.json"),
         ({"amct_ops/_manifest.json": "[]", RECORD: ""}, "_manifest.json"),
@@ -75,6 +74,27 @@ def test_later_manifest_is_shown_but_not_interpreted(empty):
 )
 def test_unsound_wheel_is_refused_with_its_cause(empty, contents, cause):
     assert cause in empty.fails("inspect", write(empty / "x.whl", contents))
+
+
+def test_damaged_library_does_not_hide_the_others(empty):
+    contents = {
+        "x/libempty.so": "",
+        "x/libx.so": library(empty, "libx.so").read_bytes(),
+        RECORD: "",
+    }
+    report = empty.json("inspect", write(empty / "x.whl", contents), check=False)
+    assert [(f["code"], f["where"]) for f in report["findings"]] == [("damaged", "x/libempty.so")]
+    assert [binary["path"] for binary in report["binaries"]] == ["x/libx.so"]
+    assert "libempty.so is not an ELF library" in report["error"]
+
+
+def test_another_machines_loader_and_an_absent_torch_are_no_findings(empty, tmp_path):
+    needed = [library(empty, name) for name in ("ld-linux-aarch64.so.1", "libc10.so")]
+    data = library(empty, "libx.so", "", *needed).read_bytes()
+    contents = {"x/libx.so": data[:18] + bytes([183, 0]) + data[20:], RECORD: ""}
+    wheel = write(empty / "x-1-py3-none-linux_aarch64.whl", contents)
+    python = empty_environment(tmp_path / "bare")
+    assert empty.json("inspect", "--python", python, wheel)["findings"] == []
 
 
 def test_damaged_archive_is_named(tree):

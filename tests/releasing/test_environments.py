@@ -7,10 +7,12 @@ import shutil
 import sys
 import sysconfig
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from amct_build.system.elf import read_binary
+from amct_build.wheel.tags import plain_tag
 from trees import (
     REPOSITORY,
     codes,
@@ -158,10 +160,35 @@ def test_comma_in_the_path_of_one_interpreter_is_no_list(solo, tmp_path):
 def test_own_requirement_that_shuts_out_the_linked_torch_is_told(tree, with_torch):
     python = with_torch("2.10.0")
     project = '[project]\nname = "amct_ops"\nversion = "1"\ndependencies = ["%s", "torchao<1"]'
-    for requirement, expected in (("torch>=2.7", []), ("torch==2.7.1", ["requirement"])):
+    tolerable = {
+        "torch>=2.7": [],
+        "torch==2.7.1; python_version<'3'": [],
+        "torch>2.10.0": ["requirement"],
+    }
+    for requirement, expected in tolerable.items():
         tree.write("pyproject.toml", project % requirement)
         tree.build("--python", python)
         assert codes(tree) == expected
+    for requirement in ("torch==2.7.1", "torch>=2.11; python_version>'3'"):
+        tree.write("pyproject.toml", project % requirement)
+        assert "was built against torch 2.10.0" in tree.fails("--python", python)
+
+
+def test_tags_of_several_pythons_are_sorted_as_text():
+    pythons = (SimpleNamespace(tag=f"cp{minor}-cp{minor}-linux_x86_64") for minor in (39, 310))
+    variants = [SimpleNamespace(toolchain=SimpleNamespace(python=python)) for python in pythons]
+    assert plain_tag(variants) == "cp310.cp39-cp310.cp39-linux_x86_64"
+
+
+def test_openmp_counts_as_torchs_only_under_its_usual_name(tree, with_torch):
+    python = with_torch("2.9.0")
+    tree.append("a/CMakeLists.txt", "target_link_libraries(a gomp)")
+    tree.build("a", "--portable", "--python", python)
+    assert "liba.so needs libgomp.so.1" in tree.last["findings"][-1]["message"]
+    (site,) = python.parents[1].glob("lib/python*/site-packages")
+    library(tree, site / "torch/lib/libgomp.so.1")
+    tree.build("a", "--portable", "--python", python)
+    assert "manylinux" in tree.wheel.name
 
 
 def test_printed_command_installs_beside_a_torch_npu_that_pins_a_label(tree, with_torch):

@@ -112,6 +112,35 @@ def test_npu_wheel_for_every_chip_is_fit_for_pypi(solo, runtime):
     run([sys.executable, "-m", "twine", "check", "--strict", solo.wheel])
 
 
+def test_executable_stack_keeps_the_plain_platform(solo):
+    library(solo, "a/python/a/libstack.so", "", "-Wl,-z,execstack")
+    solo.build("--portable")
+    assert codes(solo) == ["executable-stack", "not-portable"]
+    assert tags(solo)[2] == f"linux_{platform.machine()}"
+
+
+def test_code_for_this_machines_processor_keeps_the_plain_platform(solo):
+    option = "-mcpu=native" if platform.machine() == "aarch64" else "-march=native"
+    solo.append("a/CMakeLists.txt", f"target_compile_options(a PRIVATE {option})")
+    solo.build("--portable")
+    assert codes(solo) == ["not-portable"]
+    assert tags(solo)[2] == f"linux_{platform.machine()}"
+
+
+def test_strip_never_ships_a_library_that_objcopy_damaged(solo):
+    path = library(solo, "a/python/a/libvendor.so", "int table[4000] = {5};", "-Wl,-soname,libv.so")
+    edits = ["--set-soname libvendor.so", "--add-needed libm.so.6", "--set-rpath $ORIGIN/../x.libs"]
+    for edit in edits:
+        run(["patchelf", *edit.split(), path], env=solo.env)
+    solo.append("a/python/a/__init__.py", "ctypes.CDLL(__path__[0] + '/libvendor.so')")
+    done = solo.run("--strip", check=False)
+    if done.returncode:  # it depends on the versions of patchelf and objcopy
+        assert "libvendor.so cannot be stripped" in done.stderr
+        solo.write("pyproject.toml", '[tool.ops_build]\nallow = ["not-stripped:libvendor.so"]')
+        solo.build("--strip")
+    assert solo.value("a") == "dav-2201"
+
+
 def test_builds_that_come_out_the_same_are_stored_once(solo):
     solo.build("--soc", "all")
     assert {name.split("/")[1] for name in solo.files} == {"ascend910b", "ascend950"}

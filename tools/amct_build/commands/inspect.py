@@ -62,7 +62,8 @@ def inspect(path: Path, interpreter: str | None) -> Inspection:
     if not path.is_file():
         raise DamagedError(f"{path} is not a file", fix="give the path of a wheel")
     with tempfile.TemporaryDirectory(prefix="ops_build-") as scratch:
-        members, package, manifest = _read(path, Path(scratch))
+        findings: list[Finding] = []
+        members, package, manifest = _read(path, Path(scratch), findings)
         socs = _socs_of(manifest, path)
         platform = _PLATFORM.search(path.name.rpartition("-")[2])
         folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
@@ -72,13 +73,16 @@ def inspect(path: Path, interpreter: str | None) -> Inspection:
         machine = platform[1] if platform else None
         loader = Loader(machine, python.frameworks, list(filter(None, folders)))
         expected = Expectation(machine, loader)
-        findings = [] if socs else list(examine(members, expected, DigestCache()))
+        digests = DigestCache()
+        if not socs:
+            findings += examine(members, expected, digests)
         for soc in socs:
             folder = os.path.normpath(f"{package}/{soc['folder']}")
             own = [m for m in members if len(socs) == 1 or files.is_inside(m.name, folder)]
-            frameworks = python.frameworks if _was_built_with(python, manifest, soc) else None
+            is_comparable = machine == python.machine and _was_built_with(python, manifest, soc)
+            frameworks = python.frameworks if is_comparable else None
             for_soc = expected._replace(soc=Soc(soc["name"], soc["arch"]), frameworks=frameworks)
-            findings += examine(own, for_soc, DigestCache())
+            findings += examine(own, for_soc, digests)
     if manifest and not socs:
         message = (
             f"its manifest has format {manifest['format']}, which is newer than this ops_build"
@@ -98,10 +102,11 @@ def _was_built_with(python: Python, manifest: dict[str, Any], soc: SocRecord) ->
     return bool(linked)
 
 
-def _read(path: Path, scratch: Path) -> tuple[list[Member], str, Any]:
+def _read(path: Path, scratch: Path, findings: list[Finding]) -> tuple[list[Member], str, Any]:
     """The wheel's members, checked against its RECORD, with the binaries unpacked.
 
-    Also our manifest, if it has one, and the package that holds it.
+    Also our manifest, if it has one, and the package that holds it. A damaged library is added
+    to `findings`, so that the others are still judged.
     """
     name = ""
     try:
@@ -112,7 +117,8 @@ def _read(path: Path, scratch: Path) -> tuple[list[Member], str, Any]:
             members = []
             for number, info in enumerate(listed):
                 name = info.filename
-                members.append(_unpack(archive, info, scratch / str(number), record.pop(name, "")))
+                member = _unpack(archive, info, scratch / str(number), record.pop(name, ""))
+                members.append(_with_binary(member, findings))
             if name := next(iter(record), ""):
                 raise ValueError("it is in the RECORD, but not in the wheel")
             name = _find_manifest({member.name for member in members})
@@ -180,10 +186,17 @@ def _unpack(archive: zipfile.ZipFile, info: zipfile.ZipInfo, path: Path, recorde
     spellings = (record_hash(digest.hexdigest()), f"sha256={digest.hexdigest()}")
     if recorded.startswith("sha256=") and recorded.rstrip("=") not in spellings:
         raise ValueError("it does not match its hash in the RECORD")
-    binary = elf.read_binary(path, info.filename) if wanted else None
-    return Member(
-        info.filename, path, digest.hexdigest(), info.file_size, binary=binary, origin=info.filename
-    )
+    return Member(info.filename, path, digest.hexdigest(), info.file_size, origin=info.filename)
+
+
+def _with_binary(member: Member, findings: list[Finding]) -> Member:
+    if not member.path.exists():  # only binaries are unpacked
+        return member
+    try:
+        return member._replace(binary=elf.read_binary(member.path, member.name))
+    except DamagedError as error:
+        findings.append(Finding("error", "damaged", error.message, member.name, error.fix))
+        return member
 
 
 def _socs_of(manifest: Any, path: Path) -> list[SocRecord]:

@@ -28,7 +28,8 @@ _HEADER_SIZE = 52
 _NOTE_HEADER_SIZE = 16  # three numbers, and "GNU"
 _WEAK = 2
 _DYNAMIC, _NO_BITS, _DYNAMIC_SYMBOLS, _REQUIRED_VERSIONS = 6, 8, 11, 0x6FFFFFFE  # types of section
-_COMPRESSED = 0x800
+_ALLOCATED, _COMPRESSED = 0x2, 0x800  # flags of a section
+_EXECUTABLE = 0x1  # a flag of a segment
 
 
 class _Section(NamedTuple):
@@ -36,6 +37,7 @@ class _Section(NamedTuple):
     name: str
     type: int
     flags: int
+    address: int
     offset: int
     size: int
 
@@ -91,6 +93,36 @@ def find_build_id(path: Path) -> range | None:
             return None
         start = section["sh_offset"]
         return range(start + _NOTE_HEADER_SIZE, start + section["sh_size"])
+
+
+def has_symbols_to_strip(path: Path) -> bool:
+    from elftools.elf.elffile import ELFFile
+
+    with path.open("rb") as stream:
+        sections = _list_sections(ELFFile(stream))
+    return any(section.name.startswith((".symtab", ".debug_")) for section in sections)
+
+
+def can_be_mapped(path: Path) -> bool:
+    """Tell whether the loader would accept a file, and put each section at its address."""
+    from elftools.elf.elffile import ELFFile
+
+    with path.open("rb") as stream:
+        elf: Any = ELFFile(stream)
+        segments = _segments(elf, "PT_LOAD")
+        sections = _list_sections(elf)
+
+    def is_mapped(section: _Section) -> bool:
+        return any(
+            section.address - segment["p_vaddr"] == section.offset - segment["p_offset"]
+            and 0 <= section.offset - segment["p_offset"] <= segment["p_filesz"] - section.size
+            for segment in segments
+        )
+
+    if any((one["p_vaddr"] - one["p_offset"]) % max(one["p_align"], 1) for one in segments):
+        return False
+    loaded = (one for one in sections if one.flags & _ALLOCATED and one.type != _NO_BITS)
+    return all(is_mapped(section) for section in loaded if section.size)
 
 
 def read_symbols(path: Path) -> Symbols:
@@ -176,7 +208,25 @@ def _parse(stream: IO[bytes]) -> Binary:
         is_object=elf["e_type"] == "ET_REL",
         sanitizers=[name for symbol, name in _SANITIZERS.items() if symbol in symbol_names],
         stable_torch=max(marks, key=version_order, default="").removeprefix(_STABLE_TORCH_MARK),
+        has_executable_stack=_has_executable_stack(elf, machine),
     )
+
+
+def _segments(elf: Any, kind: str) -> list[Any]:
+    """Return the headers of the segments of one type, such as PT_LOAD."""
+    headers = []
+    for number in range(elf["e_phnum"]):
+        elf.stream.seek(elf["e_phoff"] + number * elf["e_phentsize"])
+        headers.append(elf.structs.Elf_Phdr.parse_stream(elf.stream))
+    return [header for header in headers if header["p_type"] == kind]
+
+
+def _has_executable_stack(elf: Any, machine: str) -> bool:
+    if elf["e_type"] != "ET_DYN":
+        return False
+    if stack := _segments(elf, "PT_GNU_STACK"):
+        return bool(stack[0]["p_flags"] & _EXECUTABLE)
+    return machine != "aarch64"  # glibc's default for a library that does not say
 
 
 def _list_sections(elf: Any) -> list[_Section]:
@@ -185,7 +235,7 @@ def _list_sections(elf: Any) -> list[_Section]:
     if not count:
         return []
     order = "<" if elf.little_endian else ">"
-    layout = struct.Struct(order + ("IIQ8xQQ" if elf.elfclass == 64 else "III4xII"))
+    layout = struct.Struct(order + ("IIQQQQ" if elf.elfclass == 64 else "IIIIII"))
     names = elf.get_section(elf.get_shstrndx())
     sections = []
     for number in range(count):

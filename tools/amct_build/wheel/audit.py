@@ -1,4 +1,7 @@
-"""Judge a wheel's binaries, without loading them, by whether they will work where it is going."""
+"""Judge a wheel, without loading its libraries, by whether it will work where it is going.
+
+A finding is an error only if the wheel is certain to be broken or incomplete.
+"""
 
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,18 +9,20 @@ from typing import NamedTuple
 
 from ..cache.digests import DigestCache
 from ..errors import AuditError
-from ..model import Contents, Distribution, Finding, Member, Tree, Variant
+from ..model import Contents, Distribution, Finding, Member, Tree, Variant, variant_name
 from ..regex import regex
 from ..socs import SOCS, Soc
 from ..system import elf
-from . import policies
+from .binaries import is_linked_code
+from .findings import check_allowed, is_allowed, with_way_to_allow
+from .imports import check_entry_points, check_imports, entry_modules
+from .links import Build, check_links, check_stack, check_system_libraries
 from .loader import Loader
+from .modules import Modules
 from .python_names import hidden_modules, missing_libraries
-from .symbols import check_symbols
+from .symbols import Symbols
 
 _KERNEL_FOLDER = regex(r"/op_impl/.*/kernel/(?P<soc>[^/]+)/")  # .../tbe/kernel/ascend950/
-_ORIGIN = ("$ORIGIN", "${ORIGIN")
-_FROM_ORIGIN = regex(r"^\$ORIGIN/(.*/)?")  # before the name of a needed library
 # .../op_impl/ai_core/tbe/op_tiling/liboptiling.so
 _TILING_LINK = regex(r"/op_impl/.*/liboptiling\.so$")
 
@@ -26,38 +31,44 @@ class Expectation(NamedTuple):
     machine: str | None  # None: any
     loader: Loader
     soc: Soc | None = None
-    built: frozenset[str] = frozenset()  # every library that the build made
     # Those that it was built against. None: they are not here, so no symbol is judged.
     frameworks: Mapping[str, Distribution] | None = None
+    build: Build | None = None
 
 
 def audit(
     tree: Tree, variants: Sequence[Variant], contents: Contents, digests: DigestCache
 ) -> tuple[Finding, ...]:
+    of_variants = {member.name for variant in variants for member in variant.members}
+    shared = [member for member in contents.members if member.name not in of_variants]
+    modules = [Modules(tree, variant, shared, digests) for variant in variants]
     findings: list[Finding] = []
-    for variant in variants:
-        python = variant.toolchain.python
-        loader = Loader.of(variant.toolchain)
-        built = (name for job in variant.jobs if job.entry for name in job.entry.libraries)
-        expected = Expectation(
-            python.machine, loader, variant.soc, frozenset(built), python.frameworks
-        )
-        findings += examine(variant.members, expected, digests)
-        findings += missing_libraries(variant.members, loader.has, digests)
-        findings += hidden_modules(variant.members, python)
-        findings += _check_kernels(variant)
-        findings += _check_system_libraries(variant, loader, digests)
+    for variant, its_modules in zip(variants, modules, strict=True):
+        findings += _audit_variant(variant, its_modules, contents, digests)
+    findings += check_entry_points(contents, modules, variants[0].toolchain.python)
     return tuple(dict.fromkeys(findings))
 
 
+def _audit_variant(
+    variant: Variant, modules: Modules, contents: Contents, digests: DigestCache
+) -> Iterator[Finding]:
+    python = variant.toolchain.python
+    loader = Loader.of(variant.toolchain)
+    build = Build.of(variant, modules, digests)
+    expected = Expectation(python.machine, loader, variant.soc, python.frameworks, build)
+    always_run = modules.imported_with([*modules.roots, *entry_modules(contents)])
+    yield from examine(variant.members, expected, digests)
+    yield from check_imports(modules, always_run, variant_name(variant.soc, python))
+    yield from missing_libraries(modules, always_run, contents.members, loader.has)
+    yield from hidden_modules(variant.members, python)
+    yield from _check_kernels(variant)
+    yield from check_system_libraries(variant, loader, digests)
+
+
 def without_allowed(findings: Sequence[Finding], allowed: Sequence[str]) -> tuple[Finding, ...]:
-    """Drop the findings that the setting `allow` accepts, by their code or as `code:file`."""
-
-    def is_allowed(finding: Finding) -> bool:
-        file = posixpath.basename(finding.where)
-        return finding.code in allowed or f"{finding.code}:{file}" in allowed
-
-    return tuple(finding for finding in findings if not is_allowed(finding))
+    """Drop the findings that the setting `allow` accepts, and say how to accept the others."""
+    check_allowed(allowed)
+    return tuple(with_way_to_allow(found) for found in findings if not is_allowed(found, allowed))
 
 
 def errors_of(findings: Sequence[Finding]) -> tuple[AuditError, ...]:
@@ -71,20 +82,21 @@ def examine(
 ) -> Iterator[Finding]:
     """The findings on one SOC's files."""
     binaries = [member for member in members if member.binary]
-    shipped = {posixpath.basename(member.name): member for member in binaries}
-    code = [m for m in binaries if m.is_host_code and m.binary and not m.binary.is_object]
-    by_operator: dict[str, list[Member]] = {}
-    for member in code:
-        by_operator.setdefault(member.operator, []).append(member)
+    shipped = {posixpath.basename(member.name) for member in binaries}
+    code = list(filter(is_linked_code, binaries))
+    symbols = Symbols(code, expected.frameworks or {}, expected.loader, digests)
+
+    def is_unaided(member: Member) -> bool:
+        return bool(expected.build and expected.build.loading.is_unaided(member))
+
     for member in binaries:
         yield from _check_code(member, expected)
     for member in code:
         assert member.binary
-        yield from _check_links(member, shipped, expected)
+        yield from check_links(member, shipped, expected.loader, expected.build)
+        yield from check_stack(member, is_unaided)
         if expected.frameworks is not None and member.binary.machine == expected.machine:
-            linked = [shipped[name] for name in member.binary.needed if name in shipped]
-            others = [*by_operator[member.operator], *linked]
-            yield from check_symbols(member, others, expected.frameworks, expected.loader, digests)
+            yield from symbols.check(member, is_unaided)
     yield from _check_twins(binaries)
 
 
@@ -123,71 +135,22 @@ def _soc_of(member: Member, wheels: Soc | None) -> Soc | None:
 
 def _check_kernels(variant: Variant) -> Iterator[Finding]:
     for job in variant.jobs if not variant.soc.is_cpu else ():
-        source = job.entry.kernel_source if job.entry else ""
-        members = [member for member in variant.members if member.operator == job.operator.name]
-        if source and members and not any(m.binary and m.binary.archs for m in members):
-            yield Finding(
-                "warning",
-                "no-device-code",
-                f"{job.operator.name} has Ascend C sources, but ships no device code for "
-                f"{variant.soc.name}",
-                str(job.operator.folder / source),
-                "see that its build knows this SOC, and that its kernels' target is built",
-            )
-
-
-def _check_links(
-    member: Member, shipped: Mapping[str, Member], expected: Expectation
-) -> Iterator[Finding]:
-    binary = member.binary
-    assert binary
-    name, where = posixpath.basename(member.name), member.origin
-    foreign = [entry or "." for entry in binary.search_path if not entry.startswith(_ORIGIN)]
-    if foreign:
-        message = f"{name} has a RUNPATH outside the wheel: {', '.join(foreign)}"
-        yield Finding("warning", "runpath", message, where, "see that users' machines have it too")
-    absent = []
-    for needed in binary.needed:
-        if needed.startswith("libpython"):
-            fix = "link Python3::Module, not Python3::Python: many interpreters have no libpython"
-            yield Finding("warning", "libpython", f"{name} links {needed}", where, fix)
-        elif _FROM_ORIGIN.sub("", needed) in shipped:
+        name, entry = job.operator.name, job.entry
+        members = [member for member in variant.members if member.operator == name]
+        if not entry or not members or any(m.binary and m.binary.archs for m in members):
             continue
-        elif posixpath.basename(needed) in expected.built:
-            message = f"{name} needs {needed}, which was built here but is not shipped"
-            fix = "give it a SONAME, and put it at the top of the build folder or install it"
-            yield Finding("error", "not-shipped", message, where, fix)
-        elif not expected.loader.has(needed, binary.search_path):
-            absent.append(needed)
-    if absent:
-        message = f"{name} needs {', '.join(absent)}: neither in the wheel nor on this machine"
-        fix = "what the driver or CANN does not supply belongs in the package"
-        yield Finding("warning", "not-found", message, where, fix)
-
-
-def _check_system_libraries(
-    variant: Variant, loader: Loader, digests: DigestCache
-) -> Iterator[Finding]:
-    """A library that this machine has, but that nothing puts on the user's."""
-    machine = variant.toolchain.python.machine
-    code = [member for member in variant.members if member.is_host_code]
-    from_system = loader.from_system(code)
-    names = sorted({name for needed in from_system.values() for name in needed})
-
-    def look() -> list[str]:
-        newest = policies.manylinux(machine)[-1:]
-        return [name for policy in newest for name in names if not policy.has_library(name)]
-
-    unusual = digests.answer(["not on every Linux", names], look)
-    for member in code:
-        assert member.binary
-        # One that is absent here too, or that its RUNPATH leads to, is judged by the links.
-        needed = [name for name in from_system[member.name] if name in unusual]
-        if lent := [name for name in needed if loader.has(name) and "libpython" not in name]:
-            name = posixpath.basename(member.name)
-            message = f"{name} needs {', '.join(lent)} of this machine, which users may lack"
-            fix = "link it statically, put it in the package, or tell users to install it"
-            yield Finding("warning", "system-library", message, member.origin, fix)
+        problem = f"ships no device code for {variant.soc.name}"
+        if source := entry.skipped_kernel:
+            message = f"{name} {problem}: a target lists {source}, but CMake does not compile it"
+            fix = "call find_package(ASC REQUIRED), and add ASC to the languages in project()"
+            yield Finding(
+                "error", "no-device-code", message, str(job.operator.folder / source), fix
+            )
+        elif source := entry.kernel_source:  # which may be for another SOC
+            message = f"{name} has Ascend C sources, but {problem}"
+            fix = "see that its build knows this SOC, and that its kernels' target is built"
+            where = str(job.operator.folder / source)
+            yield Finding("warning", "no-device-code", message, where, fix)
 
 
 def _check_twins(binaries: Sequence[Member]) -> Iterator[Finding]:

@@ -6,7 +6,12 @@ from pathlib import Path
 from ..cache.digests import DigestCache
 from ..errors import ToolchainError
 from ..model import Member, Toolchain, Tree
-from ..system import files, process
+from ..system import elf, files, process
+
+
+def is_linked_code(member: Member) -> bool:
+    """Tell a host library or program from device code, object files and data."""
+    return bool(member.is_host_code and member.binary and not member.binary.is_object)
 
 
 class Editor:
@@ -36,8 +41,15 @@ class Editor:
         changed = self._edit(member, "relinked", patchelf, calls)
         return changed._replace(binary=binary._replace(runpath=runpath, needed=needed))
 
-    def stripped(self, member: Member) -> Member:
-        return self._edit(member, "stripped", self._objcopy(), [["--strip-unneeded"]])
+    def stripped(self, member: Member) -> Member | None:
+        """Strip a library, or return None: objcopy damages some that patchelf has edited."""
+        changed = self._edit(member, "stripped", self._objcopy(), [["--strip-unneeded"]])
+        answer = self._digests.answer
+        if answer(["can be mapped", changed.digest], lambda: elf.can_be_mapped(changed.path)):
+            return changed
+        if answer(["has symbols", member.digest], lambda: elf.has_symbols_to_strip(member.path)):
+            return None
+        return member  # it came stripped
 
     def debug_part(self, member: Member) -> Member:
         """What `stripped` takes away."""

@@ -24,11 +24,20 @@ _ASCEND_LIBRARIES = """
 """
 _ASCEND_NAMES = frozenset(f"lib{name}.so" for name in _ASCEND_LIBRARIES.split())
 _OPENMP = "libgomp.so.1"
+_DRIVER_NAMES = ("libascend_hal.so", "libdcmi.so", "libdrvdsmi.so", "libdrvdsmi_host.so")
+# What these folders hold is only there to link against.
+_STUB_FOLDERS = ("devlib", "stub", "stubs")
+# .git, include or python3.11: large folders with no library to link
+_WITHOUT_LIBRARIES = regex(r"\..*|include|impl|kernel|pkgs|envs|python3\.\d+t?")
 _CLIMB = regex(r"^\$ORIGIN(/\.\.)+/")  # from a package up to site-packages
 
 
 def is_well_known(name: str) -> bool:
     return name in _ASCEND_NAMES or bool(TORCH_LIBRARY.match(name))
+
+
+def comes_with_torch(name: str) -> bool:
+    return bool(TORCH_LIBRARY.match(name)) or name.startswith("libgomp")
 
 
 class Loader:
@@ -37,30 +46,32 @@ class Loader:
         machine: str | None,
         frameworks: Mapping[str, Distribution],
         folders: Sequence[str],
-        toolkit: Path | None = None,
+        toolkit_folders: Sequence[str] = (),
     ) -> None:
         """`folders` are searched first, as LD_LIBRARY_PATH is."""
         own = [str(found.folder / "lib") for found in frameworks.values()]
         multiarch = [f"{lib}/{machine}-linux-gnu" for lib in ("/lib", "/usr/lib")]
         self.folders = [*folders, *own, *multiarch, *_SYSTEM_FOLDERS]
-        in_toolkit = [folder for folder in folders if toolkit and files.is_inside(folder, toolkit)]
-        self._provided_folders = [*own, *in_toolkit]
+        self.provided_folders = [*own, *toolkit_folders]
+        self._framework_folders = own
         self._found: dict[str, str | None] = {}
 
     @classmethod
     def of(cls, toolchain: Toolchain) -> "Loader":
-        folders = toolchain.env.get("LD_LIBRARY_PATH", "").split(":")
-        home = toolchain.toolkit.home if toolchain.toolkit else None
-        if home:
-            folders += [f"{home}/lib64", f"{home}/{toolchain.arch_dir}/lib64"]
+        folders = list(filter(None, toolchain.env.get("LD_LIBRARY_PATH", "").split(":")))
+        in_toolkit = []
+        if toolchain.toolkit:
+            home = toolchain.toolkit.home
+            in_toolkit = [folder for folder in folders if files.is_inside(folder, home)]
+            in_toolkit += [f"{home}/lib64", f"{home}/{toolchain.arch_dir}/lib64"]
         python = toolchain.python
-        return cls(
-            python.machine, python.frameworks, [*filter(None, folders), *toolchain.sites], home
-        )
+        return cls(python.machine, python.frameworks, [*folders, *toolchain.sites], in_toolkit)
 
     def find(self, name: str, runpath: Sequence[str] = ()) -> str | None:
         if name not in self._found:
-            self._found[name] = find_in(name, self.folders)
+            # torch_npu loads CANN's main libraries, so those need not be on the path.
+            also = self.provided_folders if is_well_known(name) else []
+            self._found[name] = find_in(name, [*self.folders, *also])
         if self._found[name]:
             return self._found[name]
         entries = [_CLIMB.sub("", entry) for entry in runpath]
@@ -74,23 +85,51 @@ class Loader:
 
     def is_provided(self, name: str) -> bool:
         """Whether it comes with torch, torch_npu, CANN or the driver, which users have."""
-        return is_well_known(name) or bool(find_in(name, self._provided_folders))
+        return is_well_known(name) or bool(find_in(name, self.provided_folders))
 
     def from_system(self, shipped: Sequence[Member]) -> dict[str, list[str]]:
         """By each member's name, what it needs that neither the wheel nor those provide."""
         needs = {member.name: member.binary.needed for member in shipped if member.binary}
         wanted = {name for names in needs.values() for name in names}
         in_wheel = set(map(posixpath.basename, needs))
+        # torch brings OpenMP only for those who load torch, and some of its wheels rename it.
         has_torch = any(map(TORCH_LIBRARY.match, wanted))
+        has_openmp = has_torch and find_in(_OPENMP, self._framework_folders)
 
         def is_missing(name: str) -> bool:
             if posixpath.basename(name) in in_wheel:
                 return False
-            # torch brings OpenMP, in its own folder or not, but only for those who load torch.
-            return not has_torch if name == _OPENMP else not self.is_provided(name)
+            return not has_openmp if name == _OPENMP else not self.is_provided(name)
 
         missing = set(filter(is_missing, wanted))
         return {user: [name for name in names if name in missing] for user, names in needs.items()}
+
+
+def find_off_the_path(name: str, toolchain: Toolchain) -> str | None:
+    """Find a library in the folders that a wheel's RUNPATH never names.
+
+    Those are the toolkit, the Python environment and the tree.
+    """
+    if name in _DRIVER_NAMES:
+        return None
+    roots = toolchain.roots.folders
+    # Trees keep stubs of CANN's libraries.
+    owners = ["cann", "venv", "python", *([] if is_well_known(name) else ["tree"])]
+    queue = [roots[owner] for owner in owners if owner in roots]
+    seen = {roots["build"], *(f"{roots['tree']}/{output}" for output in ("dist", "staging"))}
+    for folder in queue:  # which grows. An old toolkit is a folder of links, so they are followed.
+        real = os.path.realpath(folder)
+        if real in seen or not os.access(folder, os.R_OK | os.X_OK):
+            continue
+        seen.add(real)
+        if path := find_in(name, [folder]):
+            return path
+        with os.scandir(folder) as entries:
+            inner = sorted(entry.name for entry in entries if os.path.isdir(entry))
+        for child in inner:
+            if child not in _STUB_FOLDERS and not _WITHOUT_LIBRARIES.fullmatch(child):
+                queue.append(f"{folder}/{child}")
+    return None
 
 
 def find_in(name: str, folders: Sequence[str]) -> str | None:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from .. import __version__
@@ -23,6 +23,7 @@ from ..regex import regex
 from ..settings import Settings
 from ..socs import Soc
 from ..system.versions import version_order
+from .binaries import is_linked_code
 from .needs import LINKS, Needs, needs_of
 from .requirements import check_own_requirements, requirement_lines
 from .startup import with_startup
@@ -50,7 +51,9 @@ def describe(
     if settings.portable:
         tag, findings = portable_tag(variants, needs, digests)
     linked = _linked_versions(variants, needs)
-    findings += check_own_requirements(metadata, linked, digests)
+    findings += check_own_requirements(metadata, variants, needs, digests)
+    if settings.strip:
+        findings += _not_stripped(variants)
 
     records = [_soc_record(v, need, tree.package) for v, need in zip(variants, needs, strict=True)]
     needs_format_2 = len(socs) < len(variants) or any("at_least" in record for record in records)
@@ -87,7 +90,7 @@ def describe(
         manifest,
         _installers(variants),
         tuple(part for variant in variants for part in variant.debug_parts),
-        tuple(findings),
+        tuple(dict.fromkeys(findings)),
     )
 
 
@@ -111,6 +114,18 @@ def amend(metadata: bytes, version: str, lines: Sequence[str] = ()) -> bytes:
     if gap:
         added.append("")
     return "\n".join([head, *added, body]).encode()
+
+
+def _not_stripped(variants: Sequence[Variant]) -> Iterator[Finding]:
+    """Report the libraries that --strip had to leave as they were."""
+    stripped = {part.name for variant in variants for part in variant.debug_parts}
+    for variant in variants:
+        for member in filter(is_linked_code, variant.members):
+            if member.name not in stripped:
+                name = posixpath.basename(member.name)
+                message = f"{name} cannot be stripped: objcopy's result would not load"
+                fix = "strip it before patchelf edits it, or build without --strip"
+                yield Finding("error", "not-stripped", message, member.origin, fix)
 
 
 def _linked_versions(variants: Sequence[Variant], needs: Sequence[Needs]) -> dict[str, list[str]]:

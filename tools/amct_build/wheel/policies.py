@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ..regex import regex
 
-_THE_LOADER = regex(r"ld-linux[\w-]*\.so\.\d")  # ld-linux-x86-64.so.2
+THE_LOADER = regex(r"ld-linux[\w-]*\.so\.\d")  # ld-linux-x86-64.so.2
 
 
 class Policy(NamedTuple):
@@ -22,7 +22,7 @@ class Policy(NamedTuple):
     banned: Mapping[str, Sequence[str]]  # symbols, by their libraries
 
     def has_library(self, name: str) -> bool:
-        return name in self.libraries or bool(_THE_LOADER.fullmatch(name))
+        return name in self.libraries or bool(THE_LOADER.fullmatch(name))
 
     def has_version(self, name: str) -> bool:
         family, _, number = name.partition("_")

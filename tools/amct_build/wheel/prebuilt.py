@@ -3,12 +3,15 @@
 In the build folder they are found through a RUNPATH, which no wheel can keep. So they ship too.
 """
 
+import os
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..cache.digests import DigestCache
 from ..model import Job, Member
+from ..system import files
+from ..system.safe_paths import without_safe_link
 from .contents import File, is_excluded, member_of
 from .loader import Loader, find_in
 
@@ -16,28 +19,55 @@ from .loader import Loader, find_in
 def with_prebuilt(job: Job, own: Iterable[Member], digests: DigestCache) -> list[Member]:
     """Add the prebuilt libraries that an operator's own files need."""
     members = list(own)
+    if not job.entry:
+        return sorted(members, key=lambda member: member.name)
+    folders = list(map(job.toolchain.roots.expand, job.entry.linked_from))
     for member in members:  # which grows, as one prebuilt library may need another
-        needed = member.binary.needed if member.binary else ()
-        for library, path in find_prebuilt(job, needed, (m.name for m in members)).items():
+        for library, path in _find_prebuilt(job, member, members, folders).items():
             name = posixpath.join(posixpath.dirname(member.name), library)
             if not is_excluded(job, library):
                 members.append(member_of(name, File(path, str(path)), job, digests))
+                folders += _searched_by(members[-1], job)
     return sorted(members, key=lambda member: member.name)
 
 
-def find_prebuilt(job: Job, needed: Iterable[str], shipped: Iterable[str]) -> dict[str, Path]:
-    """Those of the `needed` libraries that only the tree has, by their names."""
-    roots = job.toolchain.roots
-    folders = [roots.expand(folder) for folder in job.entry.linked_from] if job.entry else []
-    if not folders:
-        return {}
-    loader = Loader.of(job.toolchain)
-    known = set(map(posixpath.basename, shipped))
+def linked_by_path(member: Member) -> dict[str, str]:
+    """Return the name of each library that is needed by a path, because it has no SONAME."""
+    needed = member.binary.needed if member.binary else ()
+    paths = (name for name in needed if "/" in name and not name.startswith("$"))
+    return {path: posixpath.basename(path) for path in paths}
+
+
+def _searched_by(prebuilt: Member, job: Job) -> list[str]:
+    """Return the folders of the tree that a prebuilt library's own RUNPATH names."""
+    here = str(prebuilt.path.parent)
+    entries = prebuilt.binary.search_path if prebuilt.binary else ()
+    folders = (entry.replace("${ORIGIN}", here).replace("$ORIGIN", here) for entry in entries)
+    return [path for folder in filter(os.path.isabs, folders) for path in _in_tree(folder, job)]
+
+
+def _find_prebuilt(
+    job: Job, user: Member, shipped: Iterable[Member], folders: Sequence[str]
+) -> dict[str, Path]:
+    """Return those of the libraries that `user` needs that only the tree has, by their names."""
     found: dict[str, Path] = {}
-    for name in needed:
-        # Trees keep stubs of CANN's libraries to link against, which must not hide the real ones.
-        if name in known or "/" in name or loader.is_provided(name):
+    for given in user.binary.needed if user.binary else ():
+        folder, name = posixpath.split(given)
+        path = find_in(name, _in_tree(folder, job) if folder else folders)
+        if not path or any(posixpath.basename(member.name) == name for member in shipped):
             continue
-        if path := find_in(name, folders):
+        # Trees keep stubs of CANN's libraries to link against, which must not hide the real ones.
+        if not Loader.of(job.toolchain).is_provided(name):
             found[name] = Path(path)
     return found
+
+
+def _in_tree(folder: str, job: Job) -> list[str]:
+    """Return the folders of the tree that the linker may have meant by this one."""
+    roots = job.toolchain.roots
+    folder = without_safe_link(folder)
+    if job.entry and job.entry.tree and files.is_inside(folder, job.entry.tree):
+        folder = roots.folders["tree"] + folder[len(job.entry.tree) :]  # from another checkout
+    starts = (job.folder, job.operator.folder)
+    candidates = (os.path.normpath(os.path.join(start, folder)) for start in starts)
+    return [path for path in candidates if roots.name_of(path) == "tree"]

@@ -1,59 +1,123 @@
-"""Find where a package's Python would not get the library that it names."""
+"""Find which libraries a wheel's Python loads, and where it would not get the one that it names."""
 
-import os
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import PurePosixPath
 
-from ..cache.digests import DigestCache
 from ..model import Finding, Member, Python
 from ..regex import regex
+from .findings import severity
 from .loader import is_well_known
+from .modules import Modules, extension_endings, installed_name
+from .python_source import Source, names_library
 
-_LIBRARY = regex(rb"""["'/](lib[\w+-]+\.so(?:\.\d+)*)["']""")  # "libsvd_quant.so"
-# os.path.dirname(__file__)
-_LOOKS_BESIDE_ITSELF = regex(rb"__file__|__path__|importlib.resources|\bfiles\(")
-# An extension module's endings, in the order that Python tries them.
-_ENDINGS = (".cpython-{version}-{machine}-linux-gnu.so", ".abi3.so", ".so")
+_WHOLE_NAME = regex(r"lib[\w+-]+\.so(\.\d+)*")  # libsvd_quant.so
+# Importing these makes no library available that the audit does not know of.
+_KNOWN_PACKAGES = {*sys.stdlib_module_names, "numpy", "torch", "torch_npu", "typing_extensions"}
+
+
+class Loading:
+    """Tell how one variant's Python loads its libraries."""
+
+    def __init__(self, modules: Modules, members: Sequence[Member]) -> None:
+        self._modules = modules
+        self._users: dict[str, list[Member]] = {}  # by the name of the library that they need
+        for member in members:
+            for needed in member.binary.needed if member.binary else ():
+                self._users.setdefault(posixpath.basename(needed), []).append(member)
+
+    def names(self, library: str) -> bool:
+        """Tell whether Python names a library in full, and so may load it by its path."""
+        return any(library in source.libraries for source in self._modules.sources.values())
+
+    def is_unaided(self, member: Member) -> bool:
+        """Tell whether Python loads a library outside `try`, with nothing loaded to help it.
+
+        Only then is it certain that a library which cannot be loaded by itself breaks the wheel.
+        """
+        users = self._with_users(member)
+        loaders = [name for name in self._modules.members if self._loads_one(name, users)]
+        return any(not self._may_get_help(name) for name in loaders)
+
+    def _with_users(self, member: Member) -> list[Member]:
+        found = [member]
+        for used in found:  # which grows
+            users = self._users.get(posixpath.basename(used.name), ())
+            found += [user for user in users if user not in found]
+        return found
+
+    def _loads_one(self, module: str, libraries: Sequence[Member]) -> bool:
+        source, operator = self._modules.sources[module], self._modules.members[module].operator
+        for library in libraries:
+            name = posixpath.basename(library.name)
+            is_imported = name.partition(".")[0] in source.unguarded
+            is_opened = operator == library.operator and names_library(source.unguarded, name)
+            if is_imported or is_opened or installed_name(library) in source.opened:
+                return True
+        return False
+
+    def _may_get_help(self, module: str) -> bool:
+        modules = self._modules
+        for name in modules.imported_with([module]):
+            source = modules.sources[name]
+            others = set(source.packages) - _KNOWN_PACKAGES
+            if source.changes_binding or not all(map(modules.has, others)):
+                return True
+        return False
 
 
 def missing_libraries(
-    members: Sequence[Member], is_on_machine: Callable[[str], bool], digests: DigestCache
+    modules: Modules,
+    always_run: Collection[str],
+    members: Sequence[Member],
+    is_on_machine: Callable[[str], bool],
 ) -> Iterator[Finding]:
-    shipped = {posixpath.basename(member.name) for member in members}
-    for member in members:
-        if not member.name.endswith(".py"):
-            continue
-        for name in _named_by(member, digests):
-            is_provided = is_well_known(name) or name.startswith("libcuda")
-            if name not in shipped and not is_provided and not is_on_machine(name):
+    """Report libraries that Python names, and that are not among the `members`."""
+    paths = set(map(installed_name, members))
+    by_name = {posixpath.basename(path): path for path in sorted(paths)}
+    for module, source in modules.sources.items():
+        member = modules.members[module]
+        absent = [path for path in source.opened if _is_absent(path, member, paths)]
+        for path in absent:
+            fix = "build it with CMake or with `commands`, and see that it is not excluded"
+            if elsewhere := by_name.get(posixpath.basename(path)):
+                fix = f"the wheel has {elsewhere}: correct the path, the install rule or install_to"
+            message = f"{module} opens {path}, which is not in the wheel"
+            yield Finding(severity(module in always_run), "not-built", message, member.origin, fix)
+        for name in sorted(
+            _named_by(source) - by_name.keys() - set(map(posixpath.basename, absent))
+        ):
+            if not (is_well_known(name) or name.startswith("libcuda") or is_on_machine(name)):
                 message = f"{posixpath.basename(member.name)} names {name}, which nothing built"
-                fix = "build it with CMake or with `commands`, and see that it is not excluded"
+                fix = "if it is not optional, build it with CMake or with `commands`"
                 yield Finding("warning", "not-built", message, member.origin, fix)
 
 
+def _is_absent(path: str, opener: Member, paths: Collection[str]) -> bool:
+    """Tell whether a path is missing. One that leads into another wheel's package is not judged."""
+    is_beside = path.startswith(posixpath.dirname(opener.name) + "/") or "/" not in path
+    is_in_package = any(f"{folder}/__init__.py" in paths for folder in PurePosixPath(path).parents)
+    return path not in paths and (is_beside or is_in_package)
+
+
+def _named_by(source: Source) -> set[str]:
+    names = source.libraries if source.looks_beside_itself else ()
+    return set(filter(_WHOLE_NAME.fullmatch, names))
+
+
 def hidden_modules(members: Sequence[Member], python: Python) -> Iterator[Finding]:
-    """Two files that are one module, as when an old build has left one in the package."""
-    version = python.minor.replace(".", "")
-    endings = [ending.format(version=version, machine=python.machine) for ending in _ENDINGS]
+    """Report two files that are one module, as when an old build has left one in the package."""
+    endings = extension_endings(python)
     by_name = {member.name: member for member in members if member.binary}
     for name, member in by_name.items():
-        module = name.rpartition("/")[2].partition(".")[0]
+        module = posixpath.basename(name).partition(".")[0]
         stem = posixpath.join(posixpath.dirname(name), module)
-        twins = [stem + ending for ending in endings if stem + ending in by_name]
-        if twins[:1] == [name] and len(twins) > 1 and by_name[twins[1]].digest != member.digest:
-            first, hidden = map(posixpath.basename, twins[:2])
-            message = f"Python will import {first}, and never {hidden}"
-            yield Finding("warning", "hidden-module", message, member.origin, "remove the old one")
-
-
-def _named_by(member: Member, digests: DigestCache) -> list[str]:
-    def read() -> list[str]:
-        content = member.content
-        text = content.read_bytes() if isinstance(content, Path) else content
-        code = b"\n".join(line for line in text.splitlines() if not line.lstrip().startswith(b"#"))
-        if not _LOOKS_BESIDE_ITSELF.search(code):
-            return []
-        return sorted(set(map(os.fsdecode, _LIBRARY.findall(code))))
-
-    return list(digests.answer(f"libraries named by {member.digest}", read))
+        twins = [by_name[stem + ending] for ending in endings if stem + ending in by_name]
+        for hidden in twins[1:] if twins[:1] == [member] else ():
+            if hidden.digest != member.digest:
+                first, second = posixpath.basename(name), posixpath.basename(hidden.name)
+                message = f"Python will import {first}, and never {second}"
+                is_stale = hidden.is_built and not member.is_built
+                fix = f"remove {first}, which was not built here" if is_stale else "remove one"
+                yield Finding(severity(is_stale), "hidden-module", message, member.origin, fix)

@@ -1,20 +1,23 @@
 """The wheel's requirements of torch and torch_npu, which admit just the versions that work."""
 
+import functools
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from ..cache.digests import DigestCache
 from ..errors import SettingsError
-from ..model import Finding, Metadata, Variant
+from ..model import Finding, Metadata, Python, Variant
 from ..regex import regex
 from ..system.versions import version_order
+from .findings import severity
 from .needs import LINKS, Needs
 
 # Requires-Dist: torch-npu>=2.7
 _OWN_REQUIREMENT = regex(
     r"^Requires-Dist: *(?P<line>torch(?P<npu>[-_]npu)?(?![\w.-]).*)", re.MULTILINE | re.IGNORECASE
 )
+_PATCH_RELEASES = 20  # more than any minor version of torch has had
 
 
 def requirement_lines(variants: Sequence[Variant], needs: Sequence[Needs]) -> list[str]:
@@ -98,27 +101,53 @@ def _specifier(package: str, needs: Sequence[Needs]) -> str:
 
 
 def check_own_requirements(
-    metadata: Metadata, linked: Mapping[str, Sequence[str]], digests: DigestCache
+    metadata: Metadata, variants: Sequence[Variant], needs: Sequence[Needs], digests: DigestCache
 ) -> Iterator[Finding]:
-    """Tell where the tree's own metadata shuts out a version that was built against."""
+    """Report where the tree's own metadata shuts out a version that was built against.
+
+    It is an error if no version at all meets both that requirement and ours.
+    """
     headers = metadata.files["METADATA"].decode().partition("\n\n")[0]
     for line, npu in _OWN_REQUIREMENT.findall(headers):
         package = "torch_npu" if npu else "torch"
-        for version in linked.get(package, ()):
-            if not _admits(line, version, digests):
+        for variant, need in zip(variants, needs, strict=True):
+            ours = _specifier(package, [need])
+            if not ours:
+                continue
+            python = variant.toolchain.python
+            version = python.frameworks[package].version
+            question = ["conflict", line, ours, version, python.version, python.machine]
+            compare = functools.partial(_compare, line, ours, version, python)
+            admits_it, admits_any = digests.answer(question, compare)
+            if not admits_it:
                 message = f"the tree requires {line}, but was built against {package} {version}"
                 fix = f"remove it, as ops_build requires {package} itself; or build with that one"
-                yield Finding("warning", "requirement", message, "", fix)
+                yield Finding(severity(not admits_any), "requirement", message, "", fix)
 
 
-def _admits(line: str, version: str, digests: DigestCache) -> bool:
-    def look() -> bool:
-        from packaging.requirements import Requirement
+def _compare(line: str, ours: str, version: str, python: Python) -> tuple[bool, bool]:
+    """Tell whether a requirement admits `version`, and whether it admits any that `ours` does."""
+    from packaging.requirements import Requirement
+    from packaging.specifiers import SpecifierSet
 
-        try:
-            requirement = Requirement(line)
-            return bool(requirement.marker) or requirement.specifier.contains(version, True)
-        except ValueError:  # a version or a line that pip will judge
-            return True
-
-    return bool(digests.answer(["admits", line, version], look))
+    environment = {
+        "python_version": python.minor,
+        "python_full_version": python.version,
+        "platform_machine": python.machine,
+        "extra": "",
+    }
+    try:
+        requirement = Requirement(line)
+        if requirement.marker and not requirement.marker.evaluate(environment):
+            return True, True
+        theirs = requirement.specifier
+        both = theirs & SpecifierSet(ours)
+        # If any version meets both, one near a bound does.
+        bounds = [one.version.removesuffix(".*") for one in both]
+        minors = {".".join(bound.split(".")[:2]) for bound in bounds}
+        patches = [f"{minor}.{patch}" for minor in minors for patch in range(_PATCH_RELEASES)]
+        candidates = [*bounds, *patches, *(f"{patch}.post99" for patch in patches)]
+        admits_any = any(both.contains(candidate, True) for candidate in candidates)
+        return theirs.contains(version, True), admits_any
+    except ValueError:  # a version or a line that pip will judge
+        return True, True

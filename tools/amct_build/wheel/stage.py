@@ -10,9 +10,10 @@ from ..cache.digests import DigestCache
 from ..errors import TreeError
 from ..model import Job, Member, Toolchain, Tree, Variant
 from ..system import runpath
-from .binaries import Editor
+from .binaries import Editor, is_linked_code
 from .contents import members_of
-from .prebuilt import with_prebuilt
+from .copies import without_spare_copies
+from .prebuilt import linked_by_path, with_prebuilt
 
 _SOCS_FOLDER = "_socs"
 _ABOVE_WHEEL = "/up" * 32  # stands for the folders above site-packages, which a RUNPATH may reach
@@ -60,6 +61,7 @@ def _stage_variant(
     shipped = tuple(job for job in jobs if job.status != "skipped")
     by_job = (with_prebuilt(job, members_of(job, digests), digests) for job in shipped)
     members = _without_clashes([member for group in by_job for member in group])
+    members = without_spare_copies(members, digests)
     layout = _Layout(tree, first.variant, members, alone=alone)
     editor = Editor(tree, first.variant, first.toolchain, digests)
     places = _places(members)
@@ -67,12 +69,13 @@ def _stage_variant(
     debug_parts = []
     for member in members:
         wanted = _runpath(member, places, layout, first.toolchain)
-        renamed = _unambiguous_names(member, places, layout)
+        renamed = linked_by_path(member) | _unambiguous_names(member, places, layout)
         member = member._replace(name=layout.place(member.name))
         # Before patchelf, whose files objcopy is known to damage.
-        if strip and member.is_host_code and member.binary and not member.binary.is_object:
+        is_to_strip = strip and is_linked_code(member)
+        if is_to_strip and (stripped := editor.stripped(member)):
             debug_parts.append(editor.debug_part(member))
-            member = editor.stripped(member)
+            member = stripped
         placed.append(editor.relinked(member, wanted, renamed))
     return Variant(
         first.soc, first.toolchain, layout.folder, shipped, tuple(placed), tuple(debug_parts)
@@ -120,7 +123,9 @@ def _unambiguous_names(member: Member, places: Places, layout: _Layout) -> dict[
     """
     here = posixpath.dirname(member.name)
     renamed = {}
-    for name in member.binary.needed if member.binary else ():
+    by_path = linked_by_path(member)
+    for needed in member.binary.needed if member.binary else ():
+        name = by_path.get(needed, needed)
         copies = places.get(name, {})
         own = [folder for folder, copy in copies.items() if copy.operator == member.operator]
         if not own:
@@ -129,13 +134,13 @@ def _unambiguous_names(member: Member, places: Places, layout: _Layout) -> dict[
         others = [copy for copy in copies.values() if copy.operator != member.operator]
         if all(other.digest == copies[nearest].digest for other in others):
             continue
-        if member.binary and name in member.binary.versions:  # glibc finds those by name alone
+        if member.binary and needed in member.binary.versions:  # glibc finds those by name alone
             raise TreeError(
                 f"{member.operator} and {others[0].operator} have different libraries named {name}",
                 where=member.origin,
                 fix="rename one of them: each operator would get the one that was loaded first",
             )
-        renamed[name] = f"{_entry(layout.place(nearest), layout.place(here or '.'))}/{name}"
+        renamed[needed] = f"{_entry(layout.place(nearest), layout.place(here or '.'))}/{name}"
     return renamed
 
 
@@ -146,10 +151,14 @@ def _runpath(member: Member, places: Places, layout: _Layout, toolchain: Toolcha
         return ""
     here = posixpath.dirname(member.name)
     depth = member.name.count("/")
-    portable = (runpath.entry_in_wheel(entry, depth, toolchain) for entry in binary.search_path)
+    by_path = linked_by_path(member)
+    # As CMake does for a library with a SONAME, search the folder that it was linked from.
+    outside = (path for path, name in by_path.items() if path[0] == "/" and name not in places)
+    folders = [*binary.search_path, *map(posixpath.dirname, outside)]
+    portable = (runpath.entry_in_wheel(entry, depth, toolchain) for entry in folders)
     entries = list(dict.fromkeys(filter(None, portable)))
     reached = {_target(entry, here) for entry in entries if entry.startswith("$ORIGIN")}
-    for name in binary.needed:
+    for name in (by_path.get(needed, needed) for needed in binary.needed):
         if name in places and not reached.intersection(places[name]):
             nearest = _nearest(list(places[name]), here)
             entries.append(_entry(nearest, here))

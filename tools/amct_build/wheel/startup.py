@@ -86,6 +86,9 @@ def with_startup(tree: Tree, variants: Sequence[Variant], manifest: Manifest) ->
     for name, data in made.items():
         owner = members[name].operator if name in members else ""
         members[name] = Member.of(name, data)._replace(operator=owner)
+    if not tree.is_root_project:
+        name = f"{tree.package}/__init__.py"
+        members[name] = members[name]._replace(origin=str(init))
     return [members[name] for name in sorted(members)]
 
 

@@ -15,9 +15,9 @@ from .needs import Needs
 
 def plain_tag(variants: Sequence[Variant]) -> str:
     """Such as `cp310.cp311-cp310.cp311-linux_x86_64`."""
-    pythons = sorted((v.toolchain.python for v in variants), key=lambda p: version_order(p.minor))
-    parts = zip(*(python.tag.split("-") for python in pythons), strict=True)
-    return "-".join(".".join(dict.fromkeys(part)) for part in parts)
+    parts = zip(*(variant.toolchain.python.tag.split("-") for variant in variants), strict=True)
+    # PEP 425 sorts them as text, so cp310 comes before cp39.
+    return "-".join(".".join(sorted(set(part))) for part in parts)
 
 
 def each_tag(tag: str) -> list[str]:
@@ -38,13 +38,33 @@ def portable_tag(
 
     machine = variants[0].toolchain.python.machine
     libraries = list(_outside_needs(variants))
-    question = ["manylinux", machine, [(member.digest, names) for member, names in libraries]]
+    named = [(member.name, member.digest, names) for member, names in libraries]
+    question = ["manylinux", machine, named]
     policy, obstacle = digests.answer(question, lambda: _widest_policy(machine, libraries))
-    if policy:
+    obstacles = list(_obstacles_to_any_policy(variants))
+    if not policy:
+        fix = "link it statically or ship it in the package, and build in a manylinux image"
+        obstacles.append((obstacle, fix))
+    if not obstacles:
         return f"{pythons}-{policy}_{machine}", []
-    message = f"the wheel keeps the tag {platform}, which PyPI refuses: {obstacle}"
-    fix = "link it statically or ship it in the package, and build in a manylinux image"
-    return f"{pythons}-{platform}", [Finding("warning", "not-portable", message, "", fix)]
+    start = f"the wheel keeps the tag {platform}, which PyPI refuses"
+    return f"{pythons}-{platform}", [
+        Finding("warning", "not-portable", f"{start}: {obstacle}", "", fix)
+        for obstacle, fix in dict.fromkeys(obstacles)
+    ]
+
+
+def _obstacles_to_any_policy(variants: Sequence[Variant]) -> Iterator[tuple[str, str]]:
+    """Yield what keeps the wheel from some machines whatever their libraries, and its fix."""
+    for variant in variants:
+        for job in variant.jobs:
+            if job.entry and job.entry.is_native:
+                problem = f"{job.operator.name} is compiled for this machine's own processor"
+                yield problem, "remove -march=native or -mcpu=native"
+        for member in variant.members:
+            if member.is_host_code and member.binary and member.binary.has_executable_stack:
+                problem = f"{posixpath.basename(member.name)} asks for an executable stack"
+                yield problem, "link it with -Wl,-z,noexecstack"
 
 
 def _outside_needs(variants: Sequence[Variant]) -> Iterator[tuple[Member, list[str]]]:
