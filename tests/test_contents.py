@@ -280,9 +280,9 @@ def test_setup_py_finds_staging_as_the_script_left_it(tree):
     ("name", "text", "cause"),
     [
         ("setup.py", "raise SystemExit('no version tag')", "no version tag"),
-        ("pyproject.toml", "[project]\nname = 'x'\nversion = 'one'", "one"),
-        ("pyproject.toml", "[project]\nname = 'x'\nverison = '1'", "did you mean version?"),
-        ("pyproject.toml", "[project]\nname = 'x'\nversion = '1'\nreadme = 'gone.md'", "gone.md"),
+        ("pyproject.toml", "[project]\nname = 'amct_ops'\nversion = 'one'", "one"),
+        ("pyproject.toml", "[project]\nname = 'amct_ops'\nverison = '1'", "did you mean version?"),
+        ("pyproject.toml", "[project]\nname='amct_ops'\nversion='1'\nreadme='gone.md'", "gone.md"),
         ("pyproject.toml", "project = 1", "project"),
     ],
 )

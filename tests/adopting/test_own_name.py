@@ -46,10 +46,9 @@ def test_wheel_imports_and_reports_under_its_own_name(tree):
     assert (tree / "staging/acme_kernels/_manifest.json").is_file()
 
 
-def test_project_with_another_name_is_warned_of_until_it_chooses(tree):
+def test_project_with_another_name_is_refused_until_it_chooses(tree):
     tree.write("pyproject.toml", '[project]\nname = "Acme-Kernels"\nversion = "1"\n')
-    assert 'set package = "acme_kernels"' in tree.run().stderr
-    assert tree.value("a") == "dav-2201"
+    assert 'set package = "acme_kernels"' in tree.fails()
     tree.append("pyproject.toml", '[tool.ops_build]\npackage = "amct_ops"')
     assert "warning" not in tree.run(env={"OPS_BUILD_PACKAGE": "someone_elses"}).stderr
     assert tree.value("a") == "dav-2201"

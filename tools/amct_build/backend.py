@@ -80,7 +80,6 @@ def _hook(config: ConfigSettings) -> Iterator[tuple[Request, Console]]:
             # The front end chose the interpreter, whatever environment is active.
             flags = {**(config or {}), "python": sys.executable}
             request = pipeline.open_tree(Path.cwd(), flags, origin=_ORIGIN)
-            console.findings(request.warnings)
             if request.tree.root != Path.cwd():
                 problem = "pyproject.toml must lie beside the operators"
                 raise TreeError(problem, where=Path.cwd(), fix=f"move it to {request.tree.root}")

@@ -1,7 +1,7 @@
 """The failures that users can meet. Each says what happened, where, and what to do next."""
 
 import errno
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -75,10 +75,6 @@ class Interrupted(BaseException):
 
     def __init__(self, signal: int) -> None:
         self.signal = signal
-
-
-# Takes a mistake in the settings that does not stop the build.
-Warn = Callable[[SettingsError], None]
 
 
 def suggestion(word: str, choices: Iterable[str], noun: str) -> str:

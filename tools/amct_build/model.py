@@ -330,10 +330,6 @@ class Finding(NamedTuple):
     where: str = ""
     fix: str = ""
 
-    @classmethod
-    def of_settings(cls, mistake: Error) -> "Finding":
-        return cls("warning", "settings", mistake.message, str(mistake.where), mistake.fix)
-
 
 class _OptionalInSoc(TypedDict, total=False):
     at_least: dict[str, str]  # minor versions, by their packages

@@ -9,10 +9,9 @@ from .cache.caches import Caches
 from .cache.definitions import variables_for
 from .cache.plan import NOT_TRIED, decide_again, plan, warnings_about
 from .cache.restore import restore
-from .errors import SettingsError, ToolchainError, file_errors
+from .errors import ToolchainError, file_errors
 from .model import (
     Contents,
-    Finding,
     Job,
     Note,
     Outcome,
@@ -45,7 +44,6 @@ class Request(NamedTuple):
     operators: Sequence[str] = ()
     only: bool = False
     clean: bool = False
-    warnings: tuple[Finding, ...] = ()  # about the settings
     is_editable: bool = False  # whether it is for a new editable install
 
 
@@ -59,11 +57,10 @@ def open_tree(
 ) -> Request:
     """The request to build all of the tree that is meant from `start`."""
     tree = locate(start, bundled=bundled, fallback=fallback)
-    mistakes: list[SettingsError] = []
-    settings = load_settings(tree.root, flags, origin, mistakes.append)
-    tree = discover(tree, settings, mistakes.append)
+    settings = load_settings(tree.root, flags, origin)
+    tree = discover(tree, settings)
     check_outputs(tree, (settings.out, settings.cache_dir))
-    return Request(tree, settings, warnings=tuple(map(Finding.of_settings, mistakes)))
+    return Request(tree, settings)
 
 
 def make_wheel(request: Request, report: Report) -> Outcome:
@@ -124,7 +121,7 @@ def find_toolchains(
     tree, settings = request.tree, request.settings
     pythons = find_pythons(settings.python)
     toolkit = functools.cache(lambda: find_toolkit(pythons[0].machine))
-    socs = find_socs(settings, toolkit)
+    socs = find_socs(settings, toolkit, tree.operators)
 
     def for_python(python: Python) -> dict[Soc, Toolchain]:
         @functools.cache

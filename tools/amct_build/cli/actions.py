@@ -98,7 +98,7 @@ def test(session: Session, options: Options, arguments: Sequence[str]) -> int:
     out = request.settings.out if options["out"] else None
     request = request._replace(settings=request.settings._replace(out=out, is_for_tests=True))
     if options["sanitize"]:
-        request = sanitizing.with_sanitizer(request, options["sanitize"], options["out"])
+        request = sanitizing.with_sanitizer(request, options["sanitize"])
     outcome = session.make_wheel(request)
     status = None
     if outcome.wheel:

@@ -18,10 +18,9 @@ _DEFAULTS = {
 _COMMON_DEFAULTS = "handle_segv=2:handle_sigbus=2:handle_sigfpe=2:allow_addr2line=1:color=never"
 
 
-def with_sanitizer(request: Request, sanitizer: str, out_flag: str | None) -> Request:
-    """The tree's settings for a release do not hold: its folder, its tags, and its stripping."""
-    out = request.settings.out if out_flag else None
-    settings = request.settings._replace(sanitizer=sanitizer, out=out, portable=False, strip=False)
+def with_sanitizer(request: Request, sanitizer: str) -> Request:
+    """The tree's settings for a release do not hold: its tags, and its stripping."""
+    settings = request.settings._replace(sanitizer=sanitizer, portable=False, strip=False)
     return request._replace(settings=settings)
 
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-from ..errors import SettingsError, TreeError, Warn, nearest, suggestion
+from ..errors import SettingsError, TreeError, nearest, suggestion
 from ..model import BUNDLED, DEFAULT_PACKAGE, Operator, Selection, Tree
 from ..settings import Settings, load_operator_settings
 from ..socs import Soc, find_soc
 from ..system import files
 from .init_imports import imported_by_init
 from .root_project import is_root_project, read_root_project, table_to_start_from
-from .unread_settings import unread_settings
+from .unread_settings import refuse_unread_settings
 
 _OUTPUT_NAMES = ("build", "dist", "staging")
 _LAYOUT = """\
@@ -49,7 +49,7 @@ def _is_marked(folder: Path) -> bool:
     return os.path.isfile(folder / "ops_init.py") or is_root_project(folder)
 
 
-def discover(tree: Tree, settings: Settings, warn: Warn) -> Tree:
+def discover(tree: Tree, settings: Settings) -> Tree:
     """The tree with its operators."""
     if settings.project:
         operators: tuple[Operator, ...] = (
@@ -58,7 +58,7 @@ def discover(tree: Tree, settings: Settings, warn: Warn) -> Tree:
         package = operators[0].name
     else:
         package = settings.package or DEFAULT_PACKAGE
-        found = (_read_operator(folder, package, warn) for folder in _subfolders(tree.root))
+        found = (_read_operator(folder, package) for folder in _subfolders(tree.root))
         operators = tuple(operator for operator in found if operator)
     operators = tuple(_with_soc_names(operator, settings.socs) for operator in operators)
     if not operators:
@@ -72,8 +72,7 @@ def discover(tree: Tree, settings: Settings, warn: Warn) -> Tree:
                 fix=suggestion(needed, names, "operators"),
             )
     tree = tree._replace(operators=operators, package=package)
-    for warning in unread_settings(tree):
-        warn(warning)
+    refuse_unread_settings(tree)
     return tree
 
 
@@ -155,10 +154,10 @@ def _with_soc_names(operator: Operator, known: Sequence[Soc]) -> Operator:
     return operator._replace(settings=operator.settings._replace(socs=socs))
 
 
-def _read_operator(folder: Path, package: str, warn: Warn) -> Operator | None:
+def _read_operator(folder: Path, package: str) -> Operator | None:
     if folder.name in _OUTPUT_NAMES and not _is_full_operator(folder):
         return None
-    settings = load_operator_settings(folder, warn)
+    settings = load_operator_settings(folder)
     source: Path | None = settings.source or folder
     if source and not os.path.isfile(source / "CMakeLists.txt"):
         if settings.source:

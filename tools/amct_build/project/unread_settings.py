@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import SettingsError
@@ -24,11 +24,10 @@ _OUR_HEADER = regex(r"^[ \t]*\[+ *(tools?[.:])?ops[-_]build\b", re.MULTILINE)
 _COMMON_NAME = regex(r"\.?(ops|po|operator)\.", re.IGNORECASE)
 
 
-def unread_settings(tree: Tree) -> Sequence[SettingsError]:
+def refuse_unread_settings(tree: Tree) -> None:
     """Raise an error for the first file whose settings would be lost."""
     for error in _find_unread(tree):
         raise error
-    return ()
 
 
 def _find_unread(tree: Tree) -> Iterator[SettingsError]:

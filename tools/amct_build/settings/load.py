@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..errors import SettingsError, Warn, closest
+from ..errors import SettingsError, closest
 from ..regex import regex
 from . import mistakes, placeholders
 from .table import (
@@ -28,10 +28,7 @@ _SHELL_VARIABLE = regex(r"\$([A-Za-z_]\w*|\{[A-Za-z_]\w*\})")  # $HOME, ${HOME}
 
 
 def load_settings(
-    root: Path | None,
-    flags: Mapping[str, object],
-    origin: str = COMMAND_LINE,
-    warn: Warn | None = None,
+    root: Path | None, flags: Mapping[str, object], origin: str = COMMAND_LINE
 ) -> Settings:
     """Merge the settings. A flag beats the environment, which beats `[tool.ops_build]`."""
     for name in flags.keys() & set(ONLY_IN_THE_FILE):
@@ -50,7 +47,7 @@ def load_settings(
     return Settings(**values)
 
 
-def load_operator_settings(folder: Path, warn: Warn | None = None) -> OperatorSettings:
+def load_operator_settings(folder: Path) -> OperatorSettings:
     path = folder / "op.toml"
     return _operator_settings(_read(read_toml(path), OPERATOR_TABLE, path), path)
 

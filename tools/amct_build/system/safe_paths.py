@@ -33,6 +33,8 @@ def cmake_safe(path: Path | str) -> str:
         return str(path)
     folder = next(part for part in (Path(path), *Path(path).parents) if is_unsafe(part.name))
     link = f"{LINKS}/{files.hash_value(str(folder))[:16]}"
+    if files.is_inside(LINKS, files.default_cache_folder()):
+        files.make_default_cache_folder()
     os.makedirs(LINKS, exist_ok=True)
     if LINKS.startswith("/tmp/ops_build-") and os.lstat(LINKS).st_uid != os.getuid():
         raise FileError("another user owns this folder", where=LINKS, fix="remove it")

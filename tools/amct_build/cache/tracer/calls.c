@@ -25,10 +25,10 @@
 // Calls that are newer than some hosts' headers.
 enum { IO_URING_SETUP = 425, OPENAT2 = 437, FACCESSAT2 = 439, FCHMODAT2 = 452 };
 #if defined(__x86_64__)
-enum { STATX = 332 };
+enum { RENAMEAT2 = 316, EXECVEAT = 322, STATX = 332 };
 #define NATIVE_ARCH AUDIT_ARCH_X86_64
 #elif defined(__aarch64__)
-enum { STATX = 291 };
+enum { RENAMEAT2 = 276, EXECVEAT = 281, STATX = 291 };
 #define NATIVE_ARCH AUDIT_ARCH_AARCH64
 #else
 #error "the tracer knows x86_64 and aarch64 only"
@@ -59,13 +59,13 @@ static const struct Call {
     {SYS_chdir, PROBE, NONE, 0, NONE, FOLLOW},
     {SYS_getdents64, LIST, 0, NONE, NONE, FOLLOW},
     {SYS_execve, EXECUTE, NONE, 0, NONE, FOLLOW},
-    {SYS_execveat, EXECUTE, 0, 1, 4, FOLLOW},
+    {EXECVEAT, EXECUTE, 0, 1, 4, FOLLOW},
     {SYS_mkdirat, MAKE_FOLDER, 0, 1, NONE, NO_FOLLOW},
     {SYS_mknodat, REPLACE, 0, 1, NONE, NO_FOLLOW},
     {SYS_truncate, UPDATE, NONE, 0, NONE, FOLLOW},
     {SYS_unlinkat, DELETE, 0, 1, NONE, NO_FOLLOW},
     {SYS_renameat, RENAME, 0, 1, NONE, NO_FOLLOW},
-    {SYS_renameat2, RENAME, 0, 1, NONE, NO_FOLLOW},
+    {RENAMEAT2, RENAME, 0, 1, NONE, NO_FOLLOW},
     {SYS_linkat, HARD_LINK, 0, 1, NONE, NO_FOLLOW},
     {SYS_symlinkat, SOFT_LINK, 1, 2, NONE, NO_FOLLOW},
     {SYS_fchmodat, TOUCH, 0, 1, NONE, FOLLOW},

@@ -16,14 +16,16 @@
 enum {
   MOST_PIDS = 1 << 22,  // the kernel's own limit
   MOST_HELD = 4096,
-  EVENT_STOP = 128,  // PTRACE_EVENT_STOP, which old C libraries do not name
   GRACE_MICROSECONDS = 500000,
 };
+
+// glibc 2.17 does not name these. The kernel's names start with PTRACE_.
+enum { EVENT_SECCOMP = 7, EVENT_STOP = 128, O_EXITKILL = 1 << 20 };
 
 // EXITKILL: when the tracer ends in any way, the kernel kills all that it traced. A process that
 // lived on would keep the filter, and get ENOSYS from every open.
 static const long OPTIONS = PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE |
-                            PTRACE_O_TRACEEXEC | PTRACE_O_TRACESECCOMP | PTRACE_O_EXITKILL;
+                            PTRACE_O_TRACEEXEC | PTRACE_O_TRACESECCOMP | O_EXITKILL;
 
 static unsigned program_numbers[MOST_PIDS];  // 0 for a process that has not been logged
 static unsigned last_program_number;
@@ -109,7 +111,7 @@ static void on_stop(pid_t pid, int status) {
     case 0:  // a signal on its way to the process
       resume(pid, signal);
       return;
-    case PTRACE_EVENT_SECCOMP:
+    case EVENT_SECCOMP:
       if (!command_has_ended) count_stop(pid);
       log_call(pid);
       break;
