@@ -58,7 +58,7 @@ def build_editable(
         members = [
             Member.of(f"{module}.py", (TOOL / "resources/scripts/editable.py").read_bytes()),
             Member.of(f"{module}.pth", line.encode()),
-            *(m for m in contents.members if m.name.partition("/")[0].endswith(".dist-info")),
+            *(member for member in contents.members if member.is_for_installer),
         ]
         Path(wheel_directory).mkdir(parents=True, exist_ok=True)
         write_wheel(Path(wheel_directory, contents.file_name), members)

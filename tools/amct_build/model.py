@@ -307,6 +307,11 @@ class Member(NamedTuple):
         return self.content
 
     @property
+    def is_for_installer(self) -> bool:
+        """Whether it is metadata, a script or other data that pip puts in a place of its own."""
+        return self.name.partition("/")[0].endswith((".dist-info", ".data"))
+
+    @property
     def is_host_code(self) -> bool:
         binary = self.binary
         return bool(binary and binary.machine != DEVICE and not _AI_CPU_FOLDER.search(self.name))

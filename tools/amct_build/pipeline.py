@@ -1,7 +1,7 @@
 """From operator folders to one wheel."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +33,7 @@ from .toolchain.cann import find_toolkit
 from .toolchain.programs import find_toolchain
 from .toolchain.python import find_pythons, find_socs
 from .wheel.audit import audit, errors_of, without_allowed
+from .wheel.earlier import last_held
 from .wheel.manifest import describe
 from .wheel.pack import EDITABLE, pack, pack_aside, write_compile_commands
 from .wheel.stage import stage
@@ -69,7 +70,7 @@ def make_wheel(request: Request, report: Report) -> Outcome:
     with file_errors(tree.build), locked(tree, report) as started_ns:
         caches = Caches(tree, settings, report, clean=request.clean)
         environments = find_toolchains(request, caches)
-        selection = select(tree, request.operators)
+        selection = _select(request, environments[0])
         jobs: list[Job] = []
         # In turn, as all environments share the folder that says what `python` is.
         for toolchains in environments:
@@ -79,7 +80,7 @@ def make_wheel(request: Request, report: Report) -> Outcome:
         if not outcome.errors:
             outcome = _ship(request, outcome, caches, started_ns)
         caches.save()
-    if outcome.wheel:
+    if outcome.wheel and settings.is_for_release:
         _tell_of_removed_wheels(outcome.wheel, report)
     store = caches.store
     store.trim()
@@ -91,9 +92,10 @@ def make_wheel(request: Request, report: Report) -> Outcome:
 def preview(request: Request, report: Report) -> Outcome:
     """What `make_wheel` would do. Nothing is written."""
     caches = Caches(request.tree, request.settings, report)
-    selection = select(request.tree, request.operators)
+    environments = find_toolchains(request, caches)
+    selection = _select(request, environments[0])
     jobs: list[Job] = []
-    for toolchains in find_toolchains(request, caches):
+    for toolchains in environments:
         jobs += _plan(request, selection, toolchains, caches, report)
     return _outcome_of(jobs, caches)
 
@@ -106,8 +108,7 @@ def make_sdist(request: Request, folder: Path, report: Report) -> Path:
         caches = Caches(tree, settings, report)
         toolchain = find_toolchain(tree, find_pythons(settings.python)[0], None, settings, caches)
         metadata = read_metadata(tree, toolchain, caches, started_ns, {})
-        sources = caches.observer(toolchain).walk(str(tree.root))
-        return write_sdist(tree, settings, metadata, sources, folder)
+        return write_sdist(tree, settings, metadata, folder)
 
 
 def find_toolchains(
@@ -143,6 +144,15 @@ def find_toolchains(
     return list(map(for_python, pythons))
 
 
+def _select(request: Request, socs: Iterable[Soc]) -> Selection:
+    """Naming operators never shrinks the wheel, unless --only asks for that."""
+    tree, settings = request.tree, request.settings
+    if request.only or not request.operators or not settings.is_for_release:
+        return select(tree, request.operators)
+    held = last_held(tree, [soc.name for soc in socs], settings.out or tree.dist)
+    return select(tree, request.operators, held)
+
+
 def _plan(
     request: Request,
     selection: Selection,
@@ -150,13 +160,14 @@ def _plan(
     caches: Caches,
     report: Report,
 ) -> tuple[Job, ...]:
-    for name, reason in selection.wanted.items():
-        if reason:
-            report(Note(f"{name} is built too: {reason}"))
     tree, settings = request.tree, request.settings
     jobs = plan(
         tree, selection, toolchains, settings, caches, only=request.only, clean=request.clean
     )
+    to_build = {job.operator.name for job in jobs if job.status == "to build"}
+    for name, reason in selection.wanted.items():
+        if reason and name in to_build:
+            report(Note(f"{name} is built too: {reason}"))
     report(Planned(jobs))
     return jobs
 
@@ -232,7 +243,7 @@ def _ship(request: Request, built: Outcome, caches: Caches, started_ns: int) -> 
         findings = tuple(found for found in findings if found.code != "system-library")
     else:
         write_compile_commands(tree, variants[0], digests)
-        wheel = pack(contents, tree, settings.out, digests, clean=request.clean)
+        wheel = pack(contents, tree, settings, digests, clean=request.clean)
         _serve_editable_installs(request, built.jobs, contents)
     if not settings.portable:
         findings += tuple(unused_options(tree))

@@ -16,10 +16,8 @@ from typing import Any, NamedTuple
 from ..cache.digests import DigestCache
 from ..errors import DamagedError, Error
 from ..model import (
-    DEFAULT_PACKAGE,
     MANIFEST,
     MANIFEST_FORMAT,
-    PROJECT_RUNTIME,
     Finding,
     Member,
     Python,
@@ -30,6 +28,7 @@ from ..socs import Soc
 from ..system import elf, files
 from ..toolchain.python import find_python
 from ..wheel.audit import Expectation, errors_of, examine
+from ..wheel.earlier import find_manifest
 from ..wheel.loader import Loader
 from ..wheel.zip import record_hash
 
@@ -121,7 +120,7 @@ def _read(path: Path, scratch: Path, findings: list[Finding]) -> tuple[list[Memb
                 members.append(_with_binary(member, findings))
             if name := next(iter(record), ""):
                 raise ValueError("it is in the RECORD, but not in the wheel")
-            name = _find_manifest({member.name for member in members})
+            name = find_manifest({member.name for member in members})
             manifest = json.loads(_text(archive, name)) if name else None
             return members, name.partition("/")[0], manifest
     except Error:
@@ -132,17 +131,6 @@ def _read(path: Path, scratch: Path, findings: list[Finding]) -> tuple[list[Memb
         cause = f"{name}: {error}" if name else str(error)
         problem = f"{path.name} is not a sound wheel: {cause}"
         raise DamagedError(problem, where=path, fix=_FIX) from None
-
-
-def _find_manifest(names: set[str]) -> str:
-    """Other wheels have files of that name, but not beside our start-up code."""
-    for top in sorted({name.partition("/")[0] for name in names}):
-        runtime = f"{top}/{PROJECT_RUNTIME}"
-        is_ours = top == DEFAULT_PACKAGE or {f"{top}/_start.py", f"{runtime}/_start.py"} & names
-        for name in (f"{runtime}/{MANIFEST}", f"{top}/{MANIFEST}") if is_ours else ():
-            if name in names:
-                return name
-    return ""
 
 
 def _check_limits(path: Path, count: int, size: int) -> None:

@@ -1,7 +1,7 @@
 """Find the tree, its operators, and the ones that this build is for."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -88,8 +88,8 @@ def check_outputs(tree: Tree, outputs: Sequence[Path | None]) -> None:
                 raise SettingsError(problem, where=output, fix="choose a folder outside it")
 
 
-def select(tree: Tree, words: Sequence[str]) -> Selection:
-    """The operators that `words` name (all, if none), and those that they cannot do without."""
+def select(tree: Tree, words: Sequence[str], held: Iterable[str] = ()) -> Selection:
+    """Choose the operators that `words` name (all, if none), and those that must come along."""
     owners = {package: op.name for op in tree.operators for package in op.packages}
     imported = [owners[name] for name in imported_by_init(tree) if name in owners]
     named = [find_operator(tree, word).name for word in words]
@@ -97,6 +97,8 @@ def select(tree: Tree, words: Sequence[str]) -> Selection:
     for name in imported:
         wanted.setdefault(name, "ops_init.py imports it")
     needs = {operator.name: operator.settings.needs for operator in tree.operators}
+    for name in filter(needs.__contains__, held):
+        wanted.setdefault(name, "the last wheel held it")
     queue = list(wanted)
     for name in queue:
         for needed in needs[name]:

@@ -78,6 +78,11 @@ class Settings(NamedTuple):
     sanitizer: str = ""  # no key: only `ops_build test` takes one
     is_for_tests: bool = False  # no key: `ops_build test` sets it
 
+    @property
+    def is_for_release(self) -> bool:
+        """Whether the wheel goes where users take it from, and not into build/."""
+        return bool(self.out) or not self.is_for_tests
+
 
 def _socs(value: object) -> tuple[Soc, ...]:
     if not isinstance(value, list) or not all(isinstance(row, dict) for row in value):

@@ -7,7 +7,7 @@ import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -79,7 +79,7 @@ def walk(
         entries = sorted((entry for entry in scan if not skip(entry)), key=lambda e: e.name)
     for entry in entries:
         if entry.is_symlink():
-            enter = os.path.isdir(entry.path) and not _leads_back(entry.path, above)
+            enter = os.path.isdir(entry.path) and not leads_back(entry.path, above)
         else:
             enter = entry.is_dir()
         if enter:
@@ -93,8 +93,9 @@ def walk_sources(folder: Path) -> Iterator[str]:
     return walk(folder, lambda e: is_hidden_or_leftover(e.name) or e.name in _NOT_COMPILED)
 
 
-def _leads_back(link: str, above: tuple[str, ...]) -> bool:
-    target = Path(link).resolve()
+def leads_back(link: str, above: Iterable[str]) -> bool:
+    """Tell whether a link leads to one of the folders that it was reached through."""
+    target = os.path.realpath(link)
     return any(Path(folder).resolve().is_relative_to(target) for folder in above)
 
 

@@ -1,5 +1,6 @@
 """Ask git which files it tracks, and which it ignores."""
 
+import functools
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -20,24 +21,56 @@ def tracked(paths: Iterable[str]) -> set[str]:
     return found
 
 
+def tracked_below(top: Path) -> set[str]:
+    """Return all that is tracked in a folder, in submodules too."""
+    (repository,) = _by_repository([f"{top}/."])
+    listed = _ask(repository, ["ls-files", "-z", "--recurse-submodules"]) if repository else set()
+    return {path for path in listed if files.is_inside(path, top)}
+
+
 def ignored(paths: Iterable[str], top: Path) -> set[str]:
-    """Return those of the paths that are ignored. Only a path's last part may be a link.
+    """Return those of the paths that are ignored.
 
     Without a repository, the .gitignore files from the folder `top` down decide.
     """
+    by_link = _by_first_link(paths, top)
+    plain = by_link.pop("", set())
     found: set[str] = set()
-    for repository, group in _by_repository(paths).items():
+    for repository, group in _by_repository({*plain, *by_link}).items():
         if repository:
             found |= _ignored_in(repository, group, top)
         else:
             found |= _ignored_by_files(group, top)
-    return found
+    behind_links = (
+        group if link in found else _ignored_behind(link, group, top)
+        for link, group in by_link.items()
+    )
+    return (found & plain).union(*behind_links)
 
 
-def first_link(path: str, top: Path) -> str:
-    """Shorten a path to its first link below `top`, as git does not look behind a link."""
-    links = (step for step in _steps_down(path, top) if os.path.islink(step))
-    return next(links, path)
+def _by_first_link(paths: Iterable[str], top: Path) -> dict[str, set[str]]:
+    """Group paths by the first linked folder on their way; "" for those with none."""
+
+    @functools.cache
+    def first_link(folder: str) -> str:
+        return next(filter(os.path.islink, _steps_down(folder, top)), "")
+
+    groups = defaultdict(set)
+    for path in paths:
+        groups[first_link(os.path.dirname(path))].add(path)
+    return groups
+
+
+def _ignored_behind(link: str, paths: Collection[str], top: Path) -> set[str]:
+    """Judge files where they really lie, as git does not look behind a link."""
+    target = os.path.realpath(link)
+    by_real = {target + path.removeprefix(link): path for path in paths}
+    if files.is_inside(target, top):
+        return {by_real[path] for path in ignored(by_real, top)}
+    # Outside the tree, its rules also hold for the files that nobody tracks.
+    untracked = [by_real[path] for path in by_real.keys() - tracked(by_real)]
+    theirs = {by_real[path] for path in ignored(by_real, Path(target))}
+    return theirs | _ignored_by_files(untracked, top)
 
 
 def _ignored_in(repository: str, paths: Collection[str], top: Path) -> set[str]:

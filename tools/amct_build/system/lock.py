@@ -25,13 +25,17 @@ def tag_of(tree: Tree) -> str:
     return f"{status.st_dev}-{status.st_ino}"
 
 
+def lock_file(tree: Tree) -> Path:
+    return tree.private / "lock"
+
+
 @contextmanager
 def locked(tree: Tree, report: Report) -> Iterator[int]:
     """Hold the tree's build folder. Gives the file system's time, in ns, when it was taken.
 
     The lock file names its holder, and is emptied when the holder lets go.
     """
-    path = tree.private / "lock"
+    path = lock_file(tree)
 
     @functools.cache  # said once
     def say_waiting() -> None:
@@ -41,7 +45,7 @@ def locked(tree: Tree, report: Report) -> Iterator[int]:
         path.parent.mkdir(parents=True, exist_ok=True)
         tag = tag_of(tree)
         with path.open("a+b", buffering=0) as lock, ExitStack() as held:
-            if not _lock_file(lock, say_waiting):
+            if not _take_lock(lock, say_waiting):
                 held.enter_context(_lock_on_this_machine(tag, say_waiting))
                 where = f"the file system of {tree.build} has no locks"
                 report(Note(f"{where}, so do not build there from two machines at once"))
@@ -50,7 +54,7 @@ def locked(tree: Tree, report: Report) -> Iterator[int]:
                 say_waiting()
                 time.sleep(_POLL_SECONDS)
             status = os.fstat(lock.fileno())
-            if status.st_nlink == 0:  # `clean` took it away while we waited
+            if not _is_still_at(path, status):  # `clean` took it away while we waited
                 continue
             _sign(lock, tag)
             if status.st_size:  # the last holder was killed, and its compilers may live on
@@ -67,7 +71,14 @@ def locked(tree: Tree, report: Report) -> Iterator[int]:
             return
 
 
-def _lock_file(lock: FileIO, say_waiting: Callable[[], None]) -> bool:
+def _is_still_at(path: Path, status: os.stat_result) -> bool:
+    try:
+        return os.path.samestat(path.stat(), status)
+    except FileNotFoundError:
+        return False
+
+
+def _take_lock(lock: FileIO, say_waiting: Callable[[], None]) -> bool:
     """Take the first kind of lock that the file system has. False if it has none."""
     for take in (fcntl.flock, fcntl.lockf):
         try:

@@ -14,7 +14,9 @@ from typing import Any
 from ..model import Contents, Job, Member, Python, Tree
 from ..system import files, signals
 from ..system.atomic import put_in_place
-from .pack import EDITABLE, Staging, is_sanitized
+from ..system.staged import tops_of
+from .pack import EDITABLE, is_sanitized
+from .staging import Staging
 
 _RECORD = ".record"
 _GENERATED = ".generated"  # resources/scripts/editable.py reads it
@@ -109,7 +111,7 @@ def _fill(folder: Path, record: dict[str, Any], tree: Tree, members: Sequence[Me
         drafts = staging.draft(tree.scratch / "editable")
         with signals.held():
             put_in_place(drafts)
-            staging.tidy(drafts)
+            staging.tidy(drafts, tops_of(record["marks"]))
     finally:
         files.remove(tree.scratch)
     if drafts:

@@ -6,69 +6,39 @@ edit compresses only the files that changed.
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..cache.digests import DigestCache, signature
+from ..cache.digests import DigestCache
 from ..errors import file_errors
 from ..model import COMPILE_COMMANDS, Contents, Member, Tree, Variant, Wheel
-from ..system import files, signals
+from ..settings import Settings
+from ..system import files, signals, staged
 from ..system.atomic import put_in_place
 from ..system.clock import timestamp
+from .earlier import note_held, superseded_by
+from .staging import Drafts, Staging
 from .zip import METHOD, Span, write_wheel
 
-Drafts = dict[Path, Path]  # by the path that each is to take
 EDITABLE = ".editable"  # in staging/; see editable.py
 _DEBUG_ENDING = ".debug.tar.gz"
-
-
-class Staging:
-    """A folder that is to hold a wheel's files, unpacked. Only what has changed is written."""
-
-    def __init__(self, folder: Path, members: Sequence[Member], marks: Mapping[str, str]) -> None:
-        """`marks` are what `marks()` gave after the last build."""
-        self._folder = folder
-        self._last_marks = marks
-        self._by_top: dict[str, list[Member]] = {}
-        for member in members:
-            top = member.name.partition("/")[0]
-            if not top.endswith(".dist-info"):
-                self._by_top.setdefault(top, []).append(member)
-
-    def draft(self, scratch: Path) -> Drafts:
-        drafts: Drafts = {}
-        for top, members in self._by_top.items():
-            drafts |= _draft_staging(top, members, self._folder, self._last_marks, scratch)
-        return drafts
-
-    def tidy(self, drafts: Drafts) -> None:
-        """Once the drafts are in place, remove what is out of date."""
-        for target in drafts:
-            if target.suffix == ".py":
-                files.remove(target.parent / "__pycache__")  # Python misses an edit within a second
-        last_tops = {name.partition("/")[0] for name in self._last_marks}
-        for top in last_tops - self._by_top.keys():
-            files.remove(self._folder / top)
-
-    def marks(self) -> dict[str, str]:
-        members = (member for members in self._by_top.values() for member in members)
-        return {member.name: _mark(member, self._folder) for member in members}
 
 
 def pack(
     contents: Contents,
     tree: Tree,
-    out: Path | None,
+    settings: Settings,
     digests: DigestCache,
     *,
     clean: bool = False,
 ) -> Wheel:
-    folder = out or tree.dist
+    folder = settings.out or (tree.private / "test" if settings.is_for_tests else tree.dist)
     wheel = folder / contents.file_name
     record, scratch = tree.private / "packed", tree.scratch
     last: dict[str, Any] = (not clean and files.read_record(record)) or {}
     staging = Staging(tree.staging, contents.members, last.get("staged", {}))
+    last_tops = staged.our_tops(tree, tree.staging, staging.by_top)
     try:
         drafts, packed = _draft_wheel(contents.members, wheel, last, scratch / "wheel", digests)
         drafts |= staging.draft(scratch / "staging")
@@ -81,8 +51,9 @@ def pack(
             drafts |= _draft_debug_archive(contents.debug_parts, archive, scratch, digests)
         with signals.held():
             put_in_place(drafts)
-            staging.tidy(drafts)
-            removed = _remove_older(wheel, archive, contents.name) if folder == tree.dist else ()
+            staging.tidy(drafts, last_tops)
+            staged.note_as_ours(tree.staging, [member.name for member in staging.members])
+            removed = () if settings.out else _remove_older(wheel, archive)
     finally:
         files.remove(scratch)
 
@@ -90,6 +61,8 @@ def pack(
         digests.note(wheel, packed["sha256"])
         with contextlib.suppress(OSError):  # the wheel is made; this only speeds up the next one
             files.write_record(record, {**packed, "staged": staging.marks()})
+    if settings.is_for_release:
+        note_held(tree, contents.manifest)
     installers = tuple(folder / name for name in contents.installers)
     size = wheel.stat().st_size
     return Wheel(wheel, packed["sha256"], size, contents, installers, archive, removed)
@@ -112,22 +85,24 @@ def is_sanitized(contents: Contents) -> bool:
     return "sanitizer" in contents.manifest.get("not_a_release", "")
 
 
-def staged_names(tree: Tree) -> set[str]:
-    """The files and folders that the last build put in staging/."""
-    last = files.read_record(tree.private / "packed") or {}
-    return {name.partition("/")[0] for name in last.get("staged", ())}
+def own_compile_commands(tree: Tree, digests: DigestCache) -> Path | None:
+    """Return the tree's compilation database, unless another program has written one there."""
+    path = tree.build / COMPILE_COMMANDS
+    last = files.read_record(tree.private / "compile_commands")
+    is_ours = not os.path.lexists(path) or (last and last[1] == digests.digest(path))
+    return path if is_ours else None
 
 
 def write_compile_commands(tree: Tree, variant: Variant, digests: DigestCache) -> None:
     """One compilation database for the tree, where clangd looks for it."""
     entries = [job.entry for job in variant.jobs if job.entry]
     roots = variant.toolchain.roots
-    path = tree.build / COMPILE_COMMANDS
+    path = own_compile_commands(tree, digests)
     record = tree.private / "compile_commands"
     databases = [entry.digests[COMPILE_COMMANDS] for entry in entries]
     tool = variant.toolchain.identity["tool:ops_build"]
     sources = files.hash_value([roots, tool, variant.soc.arch, databases])
-    if files.read_record(record) == [sources, digests.digest(path)]:
+    if not path or files.read_record(record) == [sources, digests.digest(path)]:
         return
     from .clangd import write_database
 
@@ -177,61 +152,11 @@ def _draft_debug_archive(
     return {archive: draft}
 
 
-def _mark(member: Member, staging: Path) -> str:
-    """Stays the same while the member does, and nobody touches its staged file."""
-    try:
-        status = os.stat(f"{staging}/{member.name}")
-    except OSError:
-        return ""
-    return f"{member.digest} {member.executable} {signature(status)}"
-
-
-def _draft_staging(
-    top: str, members: Sequence[Member], staging: Path, marks: Mapping[str, str], scratch: Path
-) -> Drafts:
-    """For one package, or one file, at the top of the wheel."""
-    changed = [member for member in members if _mark(member, staging) != marks.get(member.name)]
-    names = {member.name for member in members}
-    if len(changed) <= 1 and (names == {top} or _names(staging, top) == names):
-        # The everyday edit. Swapping its one file in is as atomic as swapping the folder.
-        return {staging / member.name: _write(member, scratch / member.name) for member in changed}
-    files.fresh_folder(scratch / top)
-    changed_names = {member.name for member in changed}
-    for member in members:
-        if member.name in changed_names:
-            _write(member, scratch / member.name)
-        else:
-            files.copy(staging / member.name, scratch / member.name, link=True)
-    return {staging / top: scratch / top}
-
-
-def _names(staging: Path, top: str) -> set[str]:
-    if not (staging / top).is_dir():
-        return set()
-    start = len(str(staging)) + 1
-    paths = files.walk(staging / top, lambda entry: entry.name == "__pycache__")
-    return {path[start:] for path in paths}
-
-
-def _write(member: Member, path: Path) -> Path:
-    with file_errors(path):
-        if isinstance(member.content, bytes):
-            files.write_atomically(path, member.content)
-        else:
-            files.copy(member.content, path)
-    path.chmod(0o755 if member.executable else 0o644)
-    return path
-
-
-def _remove_older(wheel: Path, archive: Path | None, name: str) -> tuple[Path, ...]:
-    """Remove this project's other wheels and debug archives. Gives the wheels."""
-    older = [
-        path
-        for path in sorted(wheel.parent.iterdir())
-        if path.name.endswith((".whl", _DEBUG_ENDING))
-        and path.name.partition("-")[0].lower() == name
-        and path not in (wheel, archive)
-    ]
+def _remove_older(wheel: Path, archive: Path | None) -> tuple[Path, ...]:
+    """Remove the wheels that this one replaces. Another wheel's debug archive always stays."""
+    if not archive:  # its symbols are those of a wheel that has just been replaced
+        wheel.with_suffix(_DEBUG_ENDING).unlink(missing_ok=True)
+    older = superseded_by(wheel)
     for path in older:
         path.unlink()
-    return tuple(path for path in older if path.suffix == ".whl")
+    return tuple(older)

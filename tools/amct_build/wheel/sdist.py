@@ -5,17 +5,17 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from ..cache.digests import DigestCache
+from ..cache.generated import GeneratedFiles
 from ..errors import TreeError
 from ..model import Metadata, Tree
 from ..settings import Settings
-from ..system import files, process
+from ..system import files, git
 from .manifest import amend, wheel_version
 from .tar import header, new_archive
 
 
-def write_sdist(
-    tree: Tree, settings: Settings, metadata: Metadata, paths: Iterable[str], folder: Path
-) -> Path:
+def write_sdist(tree: Tree, settings: Settings, metadata: Metadata, folder: Path) -> Path:
     version = wheel_version(metadata, (), settings)
     stem = f"{metadata.name}-{version}"
     # torch's pin is known only once the wheel is built, which takes metadata 2.2 to say.
@@ -26,7 +26,7 @@ def write_sdist(
     draft = files.fresh_folder(tree.scratch) / f"{stem}.tar.gz"
     with new_archive(draft, level=9) as archive:
         archive.addfile(header(f"{stem}/PKG-INFO", len(information)), io.BytesIO(information))
-        for path in _sources(tree.root, paths, (folder, settings.cache_dir, settings.out)):
+        for path in sorted(_sources(tree, (folder, settings.cache_dir, settings.out))):
             status = path.stat()
             name = f"{stem}/{path.relative_to(tree.root)}"
             with path.open("rb") as stream:
@@ -36,24 +36,43 @@ def write_sdist(
     return folder / draft.name
 
 
-def _sources(root: Path, paths: Iterable[str], outputs: Iterable[Path | None]) -> Iterator[Path]:
-    """The tree's files, less environments, caches, earlier output and what git ignores."""
-    apart = [path.parent for path in root.glob("*/pyvenv.cfg")] + [root / "PKG-INFO"]
-    apart += [folder for folder in outputs if folder and root in folder.parents]
-    apart += _ignored_by_git(root)
-    for path in paths:
-        if not any(files.is_inside(path, folder) for folder in apart):
+def _sources(tree: Tree, outputs: Iterable[Path | None]) -> Iterator[Path]:
+    """Yield every tracked file, and the untracked files that a user may have meant to add."""
+    root = tree.root
+    tracked = git.tracked_below(root)
+    tracked |= {folder for path in tracked for folder in files.folders_above(path)}
+    old_folders = (operator.folder / "build" for operator in tree.operators)
+    apart = {*outputs, *tree.outputs, *old_folders, root / "staging"}
+    starts_apart = tuple(f"{folder}/" for folder in apart if folder and root in folder.parents)
+    generated = GeneratedFiles(tree, DigestCache())
+
+    def is_meant(path: str) -> bool:
+        parts = path.removeprefix(f"{root}/").split("/")
+        if any(map(files.is_hidden_or_leftover, parts)) or f"{path}/".startswith(starts_apart):
+            return False
+        if os.path.isdir(path):
+            return not os.path.exists(f"{path}/pyvenv.cfg")
+        return not generated.get(path)  # it may be for another SOC, and the build writes it anew
+
+    # One level at a time, so that an ignored folder is never entered.
+    folders = [str(root)]
+    while folders:
+        paths = []
+        untracked = []
+        for folder in folders:
+            real = os.path.realpath(folder)
+            for name in os.listdir(folder):
+                (paths if f"{real}/{name}" in tracked else untracked).append(f"{folder}/{name}")
+        meant = set(filter(is_meant, untracked))
+        paths += meant - git.ignored(meant, root)
+        folders = [path for path in paths if _is_folder_to_enter(path)]
+        for path in set(paths) - {*folders, f"{root}/PKG-INFO"}:
             if not os.path.isfile(path):
-                raise TreeError("a link dangles or loops", where=path, fix="mend or remove it")
+                problem = "an sdist cannot hold a broken link, a loop, a pipe or a socket"
+                raise TreeError(problem, where=path, fix="mend or remove it, or have git ignore it")
             yield Path(path)
 
 
-def _ignored_by_git(root: Path) -> list[Path]:
-    git = files.find_program("git")
-    if not git:
-        return []
-    options = ["-z", "--others", "--ignored", "--exclude-standard", "--directory"]
-    done = process.capture([git, "ls-files", *options], os.environ, root)
-    names = os.fsdecode(done.output).split("\0")[:-1]
-    # A tree that is ignored as a whole, as an unpacked sdist may be, is not that repository's.
-    return [] if done.code or "./" in names else [root / name for name in names]
+def _is_folder_to_enter(path: str) -> bool:
+    is_loop = os.path.islink(path) and files.leads_back(path, files.folders_above(path))
+    return os.path.isdir(path) and not is_loop
