@@ -4,7 +4,7 @@ They are named tuples because a dataclass costs a millisecond of every start-up.
 """
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
 
@@ -206,6 +206,7 @@ class Entry(NamedTuple):
     limited_apis: Mapping[str, str] = {}  # by library, the Python in its Py_LIMITED_API
     skipped_kernel: str = ""  # a file of Ascend C that a target lists, and CMake does not compile
     is_native: bool = False  # it was compiled for this machine's processor, as by -march=native
+    rule_outputs: Sequence[str] = ()  # the paths from the tree that its rules declare, in packages
 
     def path(self, name: str) -> Path:
         return self.folder / "files" / name
@@ -255,10 +256,24 @@ def variant_name(soc: Soc, python: Python) -> str:
     return f"{soc.name}-{python.environment}" if python.environment else soc.name
 
 
+class Declared(NamedTuple):
+    """What the tree's setup.py says about the wheel's files, by their names in it."""
+
+    names: Collection[str] = ()  # that it would ship
+    excluded: Collection[str] = ()  # explicitly
+    made: Mapping[str, Path] = {}  # that it adds to staging/, or changes
+    # For a root project, whose setup.py builds nothing here:
+    others: Mapping[str, str] = {}  # scripts, data files and extensions; words for them by patterns
+    command_classes: Sequence[str] = ()
+    failure: str = ""  # why nothing is known
+    where: str = ""  # the file that declares all this
+
+
 class Metadata(NamedTuple):
     name: str
     version: str
     files: Mapping[str, bytes]  # of the .dist-info folder, METADATA among them
+    declared: Declared = Declared()
 
 
 class Binary(NamedTuple):
@@ -317,6 +332,14 @@ class Member(NamedTuple):
         return bool(binary and binary.machine != DEVICE and not _AI_CPU_FOLDER.search(self.name))
 
 
+class Finding(NamedTuple):
+    severity: Literal["error", "warning"]
+    code: str
+    message: str
+    where: str = ""
+    fix: str = ""
+
+
 class Variant(NamedTuple):
     """All that the wheel holds for one SOC and one environment."""
 
@@ -326,14 +349,8 @@ class Variant(NamedTuple):
     jobs: tuple[Job, ...]
     members: tuple[Member, ...]
     debug_parts: tuple[Member, ...] = ()  # what was stripped from its libraries
-
-
-class Finding(NamedTuple):
-    severity: Literal["error", "warning"]
-    code: str
-    message: str
-    where: str = ""
-    fix: str = ""
+    findings: tuple[Finding, ...] = ()  # on what it lacks
+    init: Path | None = None  # the tree's `__init__.py`, if setup.py has changed it
 
 
 class _OptionalInSoc(TypedDict, total=False):

@@ -26,6 +26,7 @@ from .model import (
 )
 from .project.discover import check_outputs, discover, locate, select
 from .project.metadata import read_metadata, unused_options
+from .project.question import Question
 from .settings import COMMAND_LINE, Settings, load_settings
 from .socs import Soc
 from .system.lock import locked
@@ -33,10 +34,12 @@ from .toolchain.cann import find_toolkit
 from .toolchain.programs import find_toolchain
 from .toolchain.python import find_pythons, find_socs
 from .wheel.audit import audit, errors_of, without_allowed
+from .wheel.contents import source_files
 from .wheel.earlier import last_held
 from .wheel.manifest import describe
 from .wheel.pack import EDITABLE, pack, pack_aside, write_compile_commands
-from .wheel.stage import stage
+from .wheel.shipped import files_to_stage
+from .wheel.stage import by_variant, stage
 
 
 class Request(NamedTuple):
@@ -107,7 +110,10 @@ def make_sdist(request: Request, folder: Path, report: Report) -> Path:
     with locked(tree, report) as started_ns:
         caches = Caches(tree, settings, report)
         toolchain = find_toolchain(tree, find_pythons(settings.python)[0], None, settings, caches)
-        metadata = read_metadata(tree, toolchain, caches, started_ns, {})
+        found = (source_files(operator) for operator in tree.operators)
+        sources = {name: file.path for by_name in found for name, file in by_name.items()}
+        question = Question("sdist", toolchain, {}, lambda: sources, is_for_wheel=False)
+        metadata = read_metadata(question, caches, started_ns)
         return write_sdist(tree, settings, metadata, folder)
 
 
@@ -227,11 +233,14 @@ def _outcome_of(jobs: Sequence[Job], caches: Caches) -> Outcome:
 
 def _ship(request: Request, built: Outcome, caches: Caches, started_ns: int) -> Outcome:
     tree, settings, digests = request.tree, request.settings, caches.digests
-    first = built.jobs[0]
-    metadata = read_metadata(
-        tree, first.toolchain, caches, started_ns, variables_for(first), clean=request.clean
-    )
-    variants = stage(tree, built.jobs, digests, strip=settings.strip)
+    groups = by_variant(built.jobs)
+    answers = {
+        name: read_metadata(_question_for(jobs, caches), caches, started_ns, clean=request.clean)
+        for name, jobs in groups.items()
+    }
+    declared = {name: metadata.declared for name, metadata in answers.items()}
+    variants = stage(groups, declared, caches, strip=settings.strip)
+    metadata = answers[built.jobs[0].variant]
     contents = describe(tree, variants, metadata, settings, digests)
     found = (*built.findings, *audit(tree, variants, contents, digests), *contents.warnings)
     findings = without_allowed(found, settings.allow)
@@ -248,6 +257,13 @@ def _ship(request: Request, built: Outcome, caches: Caches, started_ns: int) -> 
     if not settings.portable:
         findings += tuple(unused_options(tree))
     return built._replace(findings=findings, wheel=wheel)
+
+
+def _question_for(jobs: Sequence[Job], caches: Caches) -> Question:
+    first = jobs[0]
+    shipped = [job for job in jobs if job.status != "skipped"]
+    list_staged = functools.partial(files_to_stage, shipped, caches)
+    return Question(first.variant, first.toolchain, variables_for(first), list_staged)
 
 
 def _serve_editable_installs(request: Request, jobs: Sequence[Job], contents: Contents) -> None:

@@ -15,7 +15,7 @@ A fact's name is `kind:subject`. A result is good while each of its facts has th
     prefixes:      the folders above those of PATH that hold CMake packages
     place:PATH     where a folder is, for a result that holds its path
     processor:     this machine's, for `-march=native`; `processor:features` leaves its model out
-    day:           today's date
+    day:           today's date, here and in UTC
     content:PATH   a file, or all files below a folder, with links followed
     glob:PATTERN   the paths that match
 """
@@ -96,7 +96,7 @@ class Observer:
             "program": self._program,
             "prefixes": lambda _: self._prefixes(),
             "processor": _processor,
-            "day": lambda _: time.strftime("%F"),
+            "day": lambda _: time.strftime("%F ") + time.strftime("%F", time.gmtime()),
             "words": lambda hashes: self._settings(variables.among_hashed(hashes, env)),
         }
 

@@ -40,6 +40,7 @@ class Attempt(NamedTuple):
     seen: Conclusions | None = None
     is_in_doubt: bool = False  # whether continuing may have gone otherwise than starting afresh
     has_doubtful_header: bool = False  # whether it may have gone otherwise with none precompiled
+    declared: Collection[str] = ()  # the outputs of its rules, outside the build folder
 
     @property
     def written(self) -> set[str]:
@@ -97,7 +98,7 @@ def _watched(
         seen = Conclusions(watch, observer, context.started_ns, background)
         changes.record(seen.changes, seen.writers())
         raise
-    done, doing = ending
+    done = ending.done
     watch.remove_byte_code()
 
     has_doubtful_header = may_have_failed_by(offers, done)
@@ -126,23 +127,27 @@ def _watched(
     is_in_doubt = kept is not None and continuing.is_in_doubt(
         kept, ran, watch, seen, has_failed=bool(done.code)
     )
-    return Attempt(space, options, done, doing, steps, seen, is_in_doubt, has_doubtful_header)
+    return Attempt(
+        space, options, *ending, steps, seen, is_in_doubt, has_doubtful_header, background.declared
+    )
 
 
 def _unwatched(space: Workspace, options: Options, runner: Runner) -> Attempt:
     changes = TreeChanges(space.job, runner.context)
     marks = changes.marks()
+    outputs: set[str] = set()
     try:
         ending, _ = _set_up(space, options, runner)
         if not ending:
-            _make_way(space, options, runner, ())
+            outputs = _make_way(space, options, runner, ())
             ending = _build(space, options, runner)
     finally:
         facts = changes.compare(marks)
         changes.record(facts, {})
     # Nothing shows which older files it used.
     builds = {row.build for row in changes.before.values()}
-    return Attempt(space, options, *ending, {CHANGES: Step(changes.take_over(builds, facts))})
+    steps = {CHANGES: Step(changes.take_over(builds, facts))}
+    return Attempt(space, options, *ending, steps, declared=outputs)
 
 
 def _make_way(

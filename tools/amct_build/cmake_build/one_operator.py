@@ -166,8 +166,14 @@ def _conclude(made: Attempt, runner: Runner) -> Built:
         seconds=max(runner.seconds(job), job.seconds),  # a part built alone says little
         is_native=NATIVE in facts if made.seen else _seems_native(made, entry),
         unused_defines=unused_definitions(job),
+        rule_outputs=_in_packages(made.declared, job, context.tree),
     )
     return Built(entry, None, state, written, read)
+
+
+def _in_packages(paths: Collection[str], job: Job, tree: Tree) -> list[str]:
+    starts = tuple(f"{folder.resolve()}/" for folder in job.operator.packages.values())
+    return sorted(os.path.relpath(path, tree.root) for path in paths if path.startswith(starts))
 
 
 def _seems_native(made: Attempt, entry: Entry) -> bool:

@@ -6,7 +6,6 @@ The wheel is unpacked into a temporary folder, so the tests see no file that it 
 import os
 import sys
 import tempfile
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from ..errors import Error, ToolchainError, TreeError
 from ..model import Job, Note, Outcome, Report, Toolchain, Tree, Wheel
 from ..pipeline import Request
 from ..project.discover import find_operator
-from ..system import process
+from ..system import files, process
 from ..wheel.pack import is_sanitized
 from . import crashes, sanitizing
 
@@ -108,7 +107,7 @@ def _run(
     with tempfile.TemporaryDirectory(prefix="ops_build-") as scratch:
         site = Path(scratch, "site")
         notes = Path(scratch, "notes")
-        _unpack(wheel.path, site)
+        files.unpack_wheel(wheel.path, site)
         crashes.install_plugin(notes)
         env = env | {"PYTHONPATH": f"{site}:{env['PYTHONPATH']}:{notes}"}
         if has_sanitizer:
@@ -116,11 +115,3 @@ def _run(
         stdout = sys.stderr.fileno() if to_stderr else None
         status = process.run_attached(command, env, stdout=stdout)
         return Verdict(status, crashes.explain(status, notes, has_sanitizer=has_sanitizer))
-
-
-def _unpack(wheel: Path, site: Path) -> None:
-    with zipfile.ZipFile(wheel) as archive:
-        for member in archive.infolist():
-            path = archive.extract(member, site)
-            mode = member.external_attr >> 16
-            os.chmod(path, mode & 0o777)

@@ -55,12 +55,12 @@ def _swap(one: Path, other: Path) -> None:
     elif _exchange(one, other):
         return
     else:  # on NFS or an old C library, the folder is missing for a moment
-        _move(other, aside)
+        move(other, aside)
     one.replace(other)
     aside.rename(one)
 
 
-def _move(source: Path, target: Path) -> None:
+def move(source: Path, target: Path) -> None:
     try:
         source.rename(target)
     except OSError as error:

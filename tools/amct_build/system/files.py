@@ -164,6 +164,17 @@ def copy(source: Path, target: Path, *, link: bool = False) -> None:
     return None
 
 
+def unpack_wheel(wheel: Path, folder: Path) -> None:
+    """Unpack with the files' modes, which `zipfile` alone drops."""
+    import zipfile
+
+    with zipfile.ZipFile(wheel) as archive:
+        for member in archive.infolist():
+            path = archive.extract(member, folder)
+            if member.external_attr >> 16 & 0o100:
+                os.chmod(path, 0o755)
+
+
 def remove(path: Path) -> None:
     """Remove a file or folder if it is there. A link is removed, never followed."""
     if path.is_dir() and not path.is_symlink():

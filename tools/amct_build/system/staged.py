@@ -8,7 +8,8 @@ from ..errors import TreeError
 from ..model import DEFAULT_PACKAGE, PROJECT_RUNTIME, Tree
 from . import files
 
-SIGN = b'"""Made by ops_build.'  # a package is ours if its _start.py begins with this
+_SIGN = b'"""Made by ops_build.'  # a package is ours if its _start.py begins with this
+DRAFT = ".ops_build-draft"  # in a package that is staged only for setup.py to see
 LIST = ".ops_build"  # in staging/: the names of our files outside such packages
 
 
@@ -59,5 +60,7 @@ def names_in(staging: Path, top: str) -> set[str]:
 def _is_signed(package: Path) -> bool:
     if package.name == DEFAULT_PACKAGE:  # the script, which signed nothing, staged this one too
         return True
+    if (package / DRAFT).is_file():
+        return True
     starts = (package / "_start.py", package / PROJECT_RUNTIME / "_start.py")
-    return any(start.read_bytes().startswith(SIGN) for start in starts if start.is_file())
+    return any(start.read_bytes().startswith(_SIGN) for start in starts if start.is_file())

@@ -57,6 +57,7 @@ def _audit_variant(
     build = Build.of(variant, modules, digests)
     expected = Expectation(python.machine, loader, variant.soc, python.frameworks, build)
     always_run = modules.imported_with([*modules.roots, *entry_modules(contents)])
+    yield from variant.findings
     yield from examine(variant.members, expected, digests)
     yield from check_imports(modules, always_run, variant_name(variant.soc, python))
     yield from missing_libraries(modules, always_run, contents.members, loader.has)

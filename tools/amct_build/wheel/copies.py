@@ -35,9 +35,13 @@ def _names(member: Member, path: str, digests: DigestCache) -> bool:
     if member.name.endswith(".py"):
         source = read_source(member, "", digests)
         return names_library(source.libraries, library)
+    return names_in_code(member, library, digests)
+
+
+def names_in_code(member: Member, library: str, digests: DigestCache) -> bool:
+    """Tell whether compiled code needs a library, or may open it by its name."""
 
     def search() -> bool:
-        # This finds both a needed library and one that C code opens by its name.
         return os.fsencode(library) + b"\0" in member.path.read_bytes()
 
     return member.is_host_code and digests.answer(["holds text", member.digest, library], search)

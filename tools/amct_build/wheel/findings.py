@@ -57,5 +57,8 @@ def with_way_to_allow(finding: Finding) -> Finding:
     if file == "__init__.py":
         file = f"{posixpath.basename(folder)}/{file}"
     entry = f"{finding.code}:{file}" if file else finding.code
-    way = f'If the wheel is right as it is, set allow = ["{entry}"] in [tool.ops_build]'
-    return finding._replace(fix=f"{finding.fix}. {way}")
+    return finding._replace(fix=f"{finding.fix}. {way_to_allow(entry)}")
+
+
+def way_to_allow(entry: str) -> str:
+    return f'If the wheel is right as it is, set allow = ["{entry}"] in [tool.ops_build]'

@@ -31,6 +31,7 @@ from .tags import each_tag, plain_tag, portable_tag
 
 # /amct_ops/a/vendors/acme, before /op_api/
 _VENDOR_TREE = regex(r".*?/vendors/[^/]+(?=/(op_api|op_impl|op_proto)/)")
+_DATA_FOLDER = regex(r"^[^/]+\.data/")  # amct_ops-1.0.0.data/, which setup.py names by its version
 _VERSION_LINE = regex(r"^Version:.*", re.MULTILINE)
 _WHEEL = f"Wheel-Version: 1.0\nGenerator: ops_build {__version__}\nRoot-Is-Purelib: false\n"
 
@@ -79,6 +80,8 @@ def describe(
         "WHEEL": (_WHEEL + "".join(f"Tag: {one}\n" for one in each_tag(tag))).encode(),
     }
     members = with_startup(tree, variants, manifest)
+    data = f"{metadata.name}-{version}.data/"
+    members = [member._replace(name=_DATA_FOLDER.sub(data, member.name)) for member in members]
     folder = f"{metadata.name}-{version}.dist-info"
     members += [Member.of(f"{folder}/{name}", data) for name, data in sorted(information.items())]
     return Contents(

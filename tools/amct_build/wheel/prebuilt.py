@@ -26,7 +26,7 @@ def with_prebuilt(job: Job, own: Iterable[Member], digests: DigestCache) -> list
         for library, path in _find_prebuilt(job, member, members, folders).items():
             name = posixpath.join(posixpath.dirname(member.name), library)
             if not is_excluded(job, library):
-                members.append(member_of(name, File(path, str(path)), job, digests))
+                members.append(member_of(name, File(path, str(path)), job.operator.name, digests))
                 folders += _searched_by(members[-1], job)
     return sorted(members, key=lambda member: member.name)
 

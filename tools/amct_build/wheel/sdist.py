@@ -57,8 +57,8 @@ def _sources(tree: Tree, outputs: Iterable[Path | None]) -> Iterator[Path]:
     # One level at a time, so that an ignored folder is never entered.
     folders = [str(root)]
     while folders:
-        paths = []
-        untracked = []
+        paths: list[str] = []
+        untracked: list[str] = []
         for folder in folders:
             real = os.path.realpath(folder)
             for name in os.listdir(folder):

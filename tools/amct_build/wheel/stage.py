@@ -6,14 +6,15 @@ Nothing is written but the libraries that have to change.
 import posixpath
 from collections.abc import Mapping, Sequence
 
-from ..cache.digests import DigestCache
+from ..cache.caches import Caches
 from ..errors import TreeError
-from ..model import Job, Member, Toolchain, Tree, Variant
+from ..model import Declared, Job, Member, Toolchain, Tree, Variant
 from ..system import runpath
 from .binaries import Editor, is_linked_code
-from .contents import members_of
 from .copies import without_spare_copies
-from .prebuilt import linked_by_path, with_prebuilt
+from .declared import check_declared
+from .prebuilt import linked_by_path
+from .shipped import choose_members
 
 _SOCS_FOLDER = "_socs"
 _ABOVE_WHEEL = "/up" * 32  # stands for the folders above site-packages, which a RUNPATH may reach
@@ -38,30 +39,43 @@ class _Layout:
         return posixpath.normpath(self._new + f"{name}/".removeprefix(self._usual))
 
 
-def stage(
-    tree: Tree, jobs: Sequence[Job], digests: DigestCache, *, strip: bool = False
-) -> tuple[Variant, ...]:
+def by_variant(jobs: Sequence[Job]) -> dict[str, list[Job]]:
+    """Group the jobs by SOC and environment. Refuse a wheel that would hold no operator."""
+    if all(job.status == "skipped" for job in jobs):
+        reasons = "\n".join(f"{job.operator.name}: {job.reason}" for job in jobs)
+        raise TreeError("no operator is left to ship", output=reasons, fix="choose another --soc")
     groups: dict[str, list[Job]] = {}
     for job in jobs:
         groups.setdefault(job.variant, []).append(job)
+    return groups
+
+
+def stage(
+    groups: Mapping[str, Sequence[Job]],
+    declared: Mapping[str, Declared],
+    caches: Caches,
+    *,
+    strip: bool = False,
+) -> tuple[Variant, ...]:
+    """Both mappings are by the variants' names."""
     variants = [
-        _stage_variant(tree, group, digests, strip=strip, alone=len(groups) == 1)
-        for group in groups.values()
+        _stage_variant(jobs, declared[name], caches, strip=strip, alone=len(groups) == 1)
+        for name, jobs in groups.items()
     ]
-    if not any(variant.jobs for variant in variants):
-        reasons = "\n".join(f"{job.operator.name}: {job.reason}" for job in jobs)
-        raise TreeError("no operator is left to ship", output=reasons, fix="choose another --soc")
     return _stored_once(variants)
 
 
 def _stage_variant(
-    tree: Tree, jobs: Sequence[Job], digests: DigestCache, *, strip: bool, alone: bool
+    jobs: Sequence[Job], declared: Declared, caches: Caches, *, strip: bool, alone: bool
 ) -> Variant:
-    first = jobs[0]
+    tree, digests, first = caches.tree, caches.digests, jobs[0]
     shipped = tuple(job for job in jobs if job.status != "skipped")
-    by_job = (with_prebuilt(job, members_of(job, digests), digests) for job in shipped)
-    members = _without_clashes([member for group in by_job for member in group])
-    members = without_spare_copies(members, digests)
+    made = dict(declared.made)
+    init = made.pop(f"{tree.package}/__init__.py", None)  # it gets our checks later
+    members, findings = choose_members(shipped, declared._replace(made=made), caches)
+    members = without_spare_copies(_without_clashes(members), digests)
+    if tree.is_root_project:
+        findings += check_declared(first.operator, declared, {member.name for member in members})
     layout = _Layout(tree, first.variant, members, alone=alone)
     editor = Editor(tree, first.variant, first.toolchain, digests)
     places = _places(members)
@@ -77,9 +91,8 @@ def _stage_variant(
             debug_parts.append(editor.debug_part(member))
             member = stripped
         placed.append(editor.relinked(member, wanted, renamed))
-    return Variant(
-        first.soc, first.toolchain, layout.folder, shipped, tuple(placed), tuple(debug_parts)
-    )
+    variant = Variant(first.soc, first.toolchain, layout.folder, shipped, tuple(placed))
+    return variant._replace(debug_parts=tuple(debug_parts), findings=tuple(findings), init=init)
 
 
 def _stored_once(variants: Sequence[Variant]) -> tuple[Variant, ...]:

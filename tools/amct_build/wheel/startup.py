@@ -73,7 +73,7 @@ def with_startup(tree: Tree, variants: Sequence[Variant], manifest: Manifest) ->
     else:
         made = _runtime_files(tree.package, start + _START_OF_TREE, with_report=True)
         init = tree.root / "ops_init.py"
-        made[f"{tree.package}/__init__.py"] = _with_hook(init, _TREE_HOOK)
+        made[f"{tree.package}/__init__.py"] = _with_hook(variants[0].init or init, _TREE_HOOK)
     place = f"{tree.package}/{MANIFEST}"
     if place in members and tree.is_root_project:  # the project has a file of that name
         place = f"{tree.package}/{PROJECT_RUNTIME}/{MANIFEST}"

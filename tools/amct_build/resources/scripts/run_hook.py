@@ -1,8 +1,13 @@
 """Run a build back end's hook script, in the target interpreter and in the user's own tree.
 
-Usage: run_hook.py BACK_END PYPROJECT SCRIPT [ARGUMENT]...
+Usage: run_hook.py REQUEST SCRIPT [ARGUMENT]...
 
-PYPROJECT is a UTF-8 copy of the tree's pyproject.toml if that has another encoding, and else "".
+REQUEST is a JSON object, with these keys:
+
+    is_setuptools   whether the back end is, so that it can say what it declares
+    pyproject       a UTF-8 copy of pyproject.toml if that has another encoding, and else ""
+    out             a folder for all that setuptools would write into the tree
+    packages        the folders of the wheel's top-level packages, by their names
 """
 
 from __future__ import annotations
@@ -11,6 +16,7 @@ import builtins
 import functools
 import importlib
 import io
+import json
 import os
 import runpy
 import sys
@@ -39,13 +45,16 @@ def find_no_packages() -> None:
 
 
 def main() -> None:
-    back_end, pyproject = sys.argv[1:3]
-    sys.argv = sys.argv[3:]
+    request = json.loads(sys.argv[1])
+    declarations = importlib.import_module("setup_declarations")
+    sys.argv = sys.argv[2:]
     sys.path[0] = os.path.dirname(sys.argv[0])
-    if pyproject:
-        read_instead(os.path.abspath("pyproject.toml"), pyproject)
-    if back_end.startswith("setuptools.") and not os.path.exists("setup.py"):
-        find_no_packages()
+    if request["pyproject"]:
+        read_instead(os.path.abspath("pyproject.toml"), request["pyproject"])
+    if request["is_setuptools"]:
+        declarations.describe_when_run(request["packages"], request["out"])
+        if not os.path.exists("setup.py"):
+            find_no_packages()
     runpy.run_path(sys.argv[0], run_name="__main__")
 
 
