@@ -62,6 +62,7 @@ def test_renamed_and_deleted_files_leave_the_wheel(tree):
     tree.build()
     (tree / "a/python/a/old.py").unlink()
     tree.append("a/CMakeLists.txt", "set_target_properties(a PROPERTIES OUTPUT_NAME new)")
+    tree.write("a/python/a/__init__.py", "")
     tree.build()
     assert {name for name in tree.files if name[0] == "a"} == {"a/__init__.py", "a/libnew.so"}
     staged = {path.name for path in (tree / "staging/amct_ops/a").iterdir()}

@@ -86,6 +86,7 @@ def test_installed_library_keeps_its_way_to_torch(solo):
     cmake = f"target_link_libraries(a -Wl,--no-as-needed {TORCH}/lib/libc10.so)"
     solo.add("a", cmake + "\ninstall(TARGETS a DESTINATION lib)")
     solo.write("a/op.toml", "install = true")
+    solo.write("a/python/a/__init__.py", "")
     solo.build()
     (binary,) = solo.json("inspect", solo.wheel)["binaries"]
     assert binary["path"] == "amct_ops/a/lib/liba.so"
@@ -153,26 +154,18 @@ def with_fragment(tree):
     return tree
 
 
-def test_fragment_of_the_root_project_is_left_out_with_a_warning(with_fragment):
+def test_fragment_of_the_root_project_is_refused_with_an_op_toml_that_works(with_fragment):
     tree = with_fragment
-    for status in ("built", "current"):
-        done = tree.run("--json")
-        assert f"a: {status}" in done.stderr
-        assert ("b: building" in done.stderr) == (status == "built")
-        assert "warning: b is left out" in done.stderr
-        assert 'source = ".."' in done.stderr
-        assert '"code": "fragment"' in done.stdout
-        assert tree.files == {"a/__init__.py", "a/liba.so"}
-    tree.add("b")
-    assert tree.build()["b"] == "built"
-
-
-def test_fragment_that_is_named_or_imported_is_an_error(with_fragment):
-    tree = with_fragment
-    for _ in range(2):  # when it is found out, and when it is known
-        assert "b/CMakeLists.txt has no project()" in tree.fails("b")
-    tree.write("ops_init.py", "from . import b")
-    assert "ops_init.py" in tree.fails()
+    function = "function(add_vendor_operator)\nendfunction()"
+    tree.write("CMakeLists.txt", f"project(all C)\n{function}\nadd_subdirectory(b)")
+    tree.append("b/CMakeLists.txt", "\nadd_library(b SHARED b.c)\nadd_definitions(-DARCH=0)")
+    tree.write("b/b.c", returning('"whole"'))
+    error = tree.fails()
+    assert "b/CMakeLists.txt has no project()" in error
+    draft = [line for line in error.splitlines() if line.startswith("    ")]
+    tree.write("b/op.toml", "\n".join(draft))
+    tree.build()
+    assert tree.value("b") == "whole"
 
 
 def test_without_a_root_project_there_are_no_fragments(with_fragment):

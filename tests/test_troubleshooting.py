@@ -49,7 +49,7 @@ def with_a_fixed_arch(tree):
 
 def with_a_missing_source(tree):
     tree.write("a/a.c", returning("forgotten()", "const char *forgotten(void);"))
-    return tree.run().stderr
+    return tree.fails()
 
 
 def with_a_missing_library(tree):

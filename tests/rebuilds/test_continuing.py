@@ -61,6 +61,7 @@ def test_edit_during_the_build_is_not_lost(tree, tmp_path):
     assert tree.value("a") == "first"
     tree.build("a")
     assert tree.value("a") == "later"
+    assert tree.build("a")["a"] == "current"
 
 
 @pytest.fixture(params=["Unix Makefiles", "Ninja"])

@@ -11,11 +11,6 @@ FROM_SOURCES = "\ninclude_directories(. made ../common)" + INCLUDE
 WRITERS = {
     "configure_file": f"configure_file(../word.in {HERE}/word.h)",
     "file(WRITE)": f'file(READ ../word.in text)\nfile(WRITE {HERE}/word.h "${{text}}")',
-    "only if it is absent": f"""
-        if(NOT EXISTS {HERE}/word.h)
-          configure_file(../word.in {HERE}/word.h)
-        endif()
-    """,
     "custom command": f"""
         add_custom_command(OUTPUT {HERE}/word.h COMMAND cp {TOP}/word.in {HERE}/word.h)
         target_sources(a PRIVATE word.h)
@@ -25,6 +20,12 @@ WRITERS = {
     "beside the operator": f"configure_file(../word.in {TOP}/common/word.h)",
     "Make": f"execute_process(COMMAND make -C {HERE})",
 }
+IF_ABSENT = f"""
+    if(NOT EXISTS {HERE}/word.h)
+      configure_file(../word.in {HERE}/word.h)
+    endif()
+"""
+MAKEFILE = "word.h: ../word.in\n\tcp ../word.in word.h\n"
 COPY_WORD = """
     import shutil, sys
     shutil.copy(sys.path[0] + "/../word.in", sys.path[0] + "/word.h")
@@ -35,11 +36,13 @@ COPY_WORD = """
 def test_header_written_into_the_tree_follows_its_source(solo, tmp_path, writer):
     word_operator(solo, WRITERS[writer] + FROM_SOURCES)
     solo.write("a/copy_word.py", COPY_WORD)
-    solo.write("a/Makefile", "word.h:\n\tcp ../word.in word.h\n")
+    solo.write("a/Makefile", MAKEFILE)
     other = solo.checkout(tmp_path / "other")
     for word in ("one", "two"):
         for checkout, status in ((solo, "built"), (other, "cached")):
-            backdate(checkout.write("word.in", TEXT.format(word)))
+            source = checkout.write("word.in", TEXT.format(word))
+            if writer != "Make":  # a Makefile of the user's goes by the times
+                backdate(source)
             assert checkout.build() == {"a": status}
             assert checkout.value("a") == word
             assert checkout.build() == {"a": "current"}
@@ -90,14 +93,14 @@ def test_generated_file_becomes_a_source_when_its_rule_goes(solo):
 
 def test_generated_file_that_the_user_edits_is_the_users(solo):
     solo.write("word.in", TEXT.format("generated"))
-    word_operator(solo, WRITERS["only if it is absent"] + FROM_SOURCES)
+    word_operator(solo, IF_ABSENT + FROM_SOURCES)
     solo.build()
     solo.write("a/word.h", TEXT.format("mine"))
     solo.build()
     assert solo.value("a") == "mine"
 
 
-def test_generated_file_comes_back_after_a_failure_or_a_kill(solo):
+def test_generated_file_stays_after_a_failure_or_a_kill(solo):
     solo.write("word.in", TEXT.format("one"))
     word_operator(solo, WRITERS["configure_file"] + FROM_SOURCES)
     solo.build()
@@ -117,12 +120,12 @@ def test_generated_file_comes_back_after_a_failure_or_a_kill(solo):
     assert (solo / "a/word.h").read_text().strip() == TEXT.format("one")
 
 
-def test_source_that_the_build_patches_is_never_taken_for_unchanged(solo):
+def test_source_that_the_build_patches_is_patched_once_and_follows_edits(solo):
     word_operator(solo, f"execute_process(COMMAND sed -i s/x/xx/ {HERE}/word.h)" + FROM_SOURCES)
-    solo.write("a/word.h", TEXT.format("x"))
-    for word in ("xx", "xxx"):
-        solo.build()
-        assert solo.value("a") == word
+    for word in ("x1", "x2"):
+        solo.write("a/word.h", TEXT.format(word))
+        assert [solo.build()["a"], solo.build()["a"]] == ["built", "current"]
+        assert solo.value("a") == f"x{word}"
 
 
 def test_operators_that_write_one_file_get_each_their_own(tree):
@@ -162,7 +165,7 @@ def test_each_soc_of_an_operator_that_writes_its_sources_is_kept(solo):
 
 def test_copy_of_the_tree_with_its_generated_files_is_served_and_stays_right(solo, tmp_path):
     word_operator(solo, WRITERS["Make"] + FROM_SOURCES)
-    solo.write("a/Makefile", "word.h:\n\tcp ../word.in word.h\n")
+    solo.write("a/Makefile", MAKEFILE)
     solo.write("word.in", TEXT.format("one"))
     solo.build()
     other = solo.checkout(tmp_path / "other")
@@ -181,15 +184,16 @@ def test_users_link_that_the_build_fails_to_make_stays(solo):
         assert solo.value("a") == "mine"
 
 
-def test_header_that_a_build_leaves_behind_hides_another_the_next_time(solo, tmp_path):
-    once = f"mkdir {tmp_path}/once 2>/dev/null && cp {solo.root}/word.in {solo.root}/a/word.h; true"
-    after = script(tmp_path / "after", once)
-    word_operator(solo, f"add_custom_command(TARGET a POST_BUILD COMMAND {after})" + FROM_SOURCES)
-    solo.write("common/word.h", TEXT.format("old"))
-    solo.write("word.in", TEXT.format("new"))
-    for word in ("old", "new"):
-        solo.build()
-        assert solo.value("a") == word
+def test_file_that_is_made_only_if_absent_is_an_input_from_then_on(solo):
+    solo.write("word.in", TEXT.format("first"))
+    word_operator(solo, IF_ABSENT + FROM_SOURCES)
+    solo.build()
+    solo.write("word.in", TEXT.format("second"))
+    solo.build("--clean")
+    assert solo.value("a") == "first"
+    (solo / "a/word.h").unlink()
+    solo.build()
+    assert solo.value("a") == "second"
 
 
 def test_temporary_folder_that_is_renamed_is_no_input(solo):

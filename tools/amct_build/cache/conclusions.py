@@ -88,11 +88,21 @@ class Conclusions:
         # What is in a folder that was renamed into place seems to have been there before.
         watch.read_outputs |= watch.read & outputs.paths - outputs.rewritten
         uses_status = any(map(_USES_FILE_STATUS.search, self.scripts.values()))
+        # Now, before their new contents are looked up.
+        self._unpatched = {
+            path: observer.digests.earlier_fingerprint(path, watch.old_states[path]) or UNSETTLED
+            for path in outputs.rewritten
+            if watch.areas.is_in_tree(path)
+            and "/.git/" not in path
+            and path not in background.generated
+        }
         self._content_depth = STATUS if uses_status else CONTENT
 
     def steps(self) -> dict[str, Step]:
         activities = self._watch.activities
         steps = {name: self._step(activity) for name, activity in activities.items()}
+        for name in steps.keys() - {SCHEDULER}:
+            steps[name] = steps[name].merged(self._early_reads(activities[name]))
         # Make looks at many files that a step reads too, and the step says more of them.
         scheduler = steps.pop(SCHEDULER, Step({})).facts
         in_steps = {path for name in steps for path in activities[name].looks}
@@ -179,6 +189,12 @@ class Conclusions:
         outputs = self.outputs.among(activity.changes) & self._steering_outputs
         uses.update(filter(self._is_made, {os.path.dirname(path) for path in outputs}))
         return Step(facts, outputs, uses, misses, listed, activity.has_failed)
+
+    def _early_reads(self, activity: Activity) -> Step:
+        """Give the facts on the user's files that a step read, and another step patched later."""
+        read = (path for path in self._unpatched if activity.looks.get(path) == CONTENT)
+        facts = {f"file:{p}": self._unpatched[p] for p in read if p not in activity.changes}
+        return Step(facts, has_failed=activity.has_failed)
 
     def _listing(self, folder: str, paths: Collection[str]) -> str:
         """Give the value of a `names` fact for a folder in which the build saw these paths."""

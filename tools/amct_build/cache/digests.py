@@ -90,6 +90,11 @@ class DigestCache:
             return ABSENT
         return f"x{digest}" if status.st_mode & stat.S_IXUSR else digest
 
+    def earlier_fingerprint(self, path: str, state: str) -> str:
+        """Give a file's fingerprint for a state that the tracer logged, or "" if it is unknown."""
+        digest = self._recall(path, state[1:])
+        return f"x{digest}" if digest and state.startswith("x") else digest
+
     def _recall(self, name: str, mark: str) -> str:
         known: str = self._known.get(name, "")
         return known[:_DIGEST_LENGTH] if known[_DIGEST_LENGTH:] == mark else ""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..errors import SettingsError, TreeError, nearest, suggestion
 from ..model import BUNDLED, DEFAULT_PACKAGE, Operator, Selection, Tree
+from ..regex import regex
 from ..settings import Settings, load_operator_settings
 from ..socs import Soc, find_soc
 from ..system import files
@@ -15,6 +16,7 @@ from .root_project import is_root_project, read_root_project, table_to_start_fro
 from .unread_settings import refuse_unread_settings
 
 _OUTPUT_NAMES = ("build", "dist", "staging")
+_LOADS = regex(rb"load_library|CDLL|LoadLibrary")  # torch.ops.load_library
 _LAYOUT = """\
 ops_init.py             becomes amct_ops/__init__.py
 <op>/CMakeLists.txt     builds the operator's library
@@ -167,12 +169,28 @@ def _read_operator(folder: Path, package: str) -> Operator | None:
             raise SettingsError(problem, where=folder / "op.toml")
         source = None
     names = list(_packages(folder / "python"))
+    if not names:
+        _check_no_package_is_meant(folder)
     if not (names or source or settings.commands):
         return None
     if not names and settings.install and not settings.install_to:
         names = [folder.name]
     packages = {name: folder / "python" / name for name in names}
     return Operator(folder.name, folder, packages, source, settings, f"{package}/")
+
+
+def _check_no_package_is_meant(folder: Path) -> None:
+    """Refuse python/__init__.py, which would leave an operator out of the wheel in silence."""
+    if not any(os.path.isfile(folder / name) for name in ("CMakeLists.txt", "op.toml")):
+        return
+    for path in sorted(folder.glob("python/*.py")):
+        is_binding = path.name != "setup.py" and path.is_file() and _LOADS.search(path.read_bytes())
+        if path.name == "__init__.py" or is_binding:
+            problem = (
+                f"{folder.name}/python/ has {path.name}, but no package, so nothing would ship"
+            )
+            fix = f"move it to {folder.name}/python/{folder.name}/__init__.py"
+            raise TreeError(problem, where=path, fix=fix)
 
 
 def _packages(python: Path) -> Iterator[str]:
