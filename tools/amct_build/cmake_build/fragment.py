@@ -16,6 +16,7 @@ _PROJECT_CALL = regex(r"^\s*project\s*\(", re.IGNORECASE | re.MULTILINE)  # proj
 _TARGET = regex(r"add_library\s*\(\s*([\w.+-]+)\s+(?:SHARED|MODULE)")  # add_library(a SHARED
 _DECLARED_SOC = regex(r'AddConfig\(\s*"(\w+)"')  # this->AICore().AddConfig("ascend950")
 _OPENED_LIBRARY = regex(r"""["'/](lib\w+)\.so["']""")  # "libquant.so"
+_FIXED_DEFINE = regex(r'\s-D(\w+)="?([\w.]+)"?(?=\s)')  # -DCHECK_COMPATIBLE=true, in a script
 # What vendor projects take from their build scripts.
 _USUAL_DEFINES = {
     "ASCEND_COMPUTE_UNIT": "{soc}",
@@ -66,10 +67,12 @@ def _draft(job: Job, tree: Tree) -> Iterator[str]:
 
     if commands := list(_commands(operator)):
         yield from ["commands = [", *(f"  {_toml(line)}," for line in commands), "]"]
-    if defines := [name for name in _USUAL_DEFINES if name in root_text]:
+    scripts = _text_of(sorted(tree.root.glob("*.sh")))
+    given = dict(_FIXED_DEFINE.findall(scripts)) | _USUAL_DEFINES
+    if defines := [name for name in given if name in root_text and not name.startswith("CMAKE_")]:
         yield "[defines]"
         for name in defines:
-            yield f"{name} = {_toml(_USUAL_DEFINES[name].replace('{name}', operator.name))}"
+            yield f"{name} = {_toml(given[name].replace('{name}', operator.name))}"
 
 
 def _commands(operator: Operator) -> Iterator[str]:
