@@ -1,13 +1,15 @@
-"""After any edits, the next build and a second checkout's give the wheel of a clean build.
+"""After each random act, the wheel is a fresh clone's, and the user's files are as they were.
 
-The clean build is made from the sources alone, with no tracer, no cache and no ccache.
-RANDOM_EDITS=2000 makes that many edits in all.
+The clone has only what the user wrote. It is built with no tracer, no cache and no ccache.
+RANDOM_EDITS=2000 makes that many acts in all.
 """
 
 import json
 import os
 import random
 import shutil
+import signal
+import time
 from collections import Counter
 
 import pytest
@@ -27,6 +29,19 @@ CMAKE = """
       OUTPUT_VARIABLE revision OUTPUT_STRIP_TRAILING_WHITESPACE)
     configure_file(in_sources.in ${{CMAKE_SOURCE_DIR}}/in_sources.h)
 
+    # Into the tree: a file for each SOC, a folder that is emptied, and one that is unpacked once.
+    set(package ${{CMAKE_SOURCE_DIR}}/python/a)
+    file(WRITE ${{package}}/${{NPU_ARCH}}.json {number})
+    add_custom_target(kernels ALL WORKING_DIRECTORY ${{package}} VERBATIM
+      COMMAND sh -c "rm -rf kernels; mkdir kernels; cp ${{top}}/blob kernels/${{AMCT_SOC}}.bin")
+    if(NOT EXISTS ${{package}}/dep/done)
+      execute_process(COMMAND cp -rT ${{top}}/packed ${{package}}/dep)
+      file(TOUCH ${{package}}/dep/done)
+    endif()
+    string(SUBSTRING ${{NPU_ARCH}} 4 4 arch)
+    add_custom_command(OUTPUT ${{CMAKE_SOURCE_DIR}}/tiling.h VERBATIM
+      COMMAND sh -c "echo '#define TILING ${{arch}}{number}' > ${{CMAKE_SOURCE_DIR}}/tiling.h")
+
     # None of these rules says all that it depends on.
     add_custom_command(OUTPUT generated.h COMMAND python3 -S ${{top}}/scripts/generate.py)
     add_custom_command(OUTPUT nested.h COMMAND make -f ${{top}}/nested.mk TOP=${{top}})
@@ -34,7 +49,7 @@ CMAKE = """
     set_target_properties(part PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
     file(GLOB more more_*.c)
-    add_library(a SHARED a.c other.c generated.h nested.h ${{more}})
+    add_library(a SHARED a.c other.c generated.h nested.h tiling.h ${{more}})
     add_dependencies(a part)
     target_link_libraries(a -L. -lpart)
     include_directories(${{CMAKE_BINARY_DIR}} ../first ../common ../../beside)
@@ -58,8 +73,10 @@ SOURCE = """
 OTHER = """
     #include <beside.h>
     #include <nested.h>
+    #include "python/a/dep/dep.h"
+    #include "tiling.h"
     const char *file = __FILE__;
-    int others[] = {{BESIDE, NESTED, {number}}};
+    int others[] = {{BESIDE, NESTED, DEP, TILING, {number}}};
 """
 GENERATOR = """
     import os, sys
@@ -95,11 +112,15 @@ OPTIONAL_FILES = {
     "tree/scripts/helper/__init__.py": "NUMBER = 7{number}",
     "tree/a/tests/golden.json": "{number}",
 }
-NOT_SOURCES = shutil.ignore_patterns("build", "dist", "staging", "in_sources.h", "__pycache__")
+PACKED = {"tree/packed/dep.h": "#define DEP 0", "tree/packed/table.txt": "table"}
+DEP = "tree/a/python/a/dep"
+TILING = "tree/a/tiling.h"
+ARCHS = {"ascend910b": "dav-2201", "ascend950": "dav-3510"}
+IGNORED = ["build", "dist", "staging", "in_sources.h", "tiling.h", "dav-*", "dep", "kernels"]
 
 
 class Checkout:
-    """A repository with a tree in it, and the edits that a user may make."""
+    """A repository with a tree in it, and what a user may do there."""
 
     def __init__(self, top, env, chance):
         self.top = Tree(top, env)
@@ -107,9 +128,12 @@ class Checkout:
         self.variables = {}
         self.soc = "ascend910b"
         self.is_broken = False
-        self.top.write("tree/ops_init.py", "")
-        self.top.write(".gitignore", "build\ndist\nstaging\nin_sources.h\n")
-        for name, text in FILES.items():
+        self.written = {}  # the user's files, with their contents
+        self.seconds = 1.0  # that the last build took
+        self.tally = Counter()
+        self.write("tree/ops_init.py", "")
+        self.write(".gitignore", "\n".join(IGNORED))
+        for name, text in (FILES | PACKED).items():
             self.write(name, text)
         self.edit_cmake()
         self.retarget_link()
@@ -118,6 +142,7 @@ class Checkout:
 
     def write(self, name, text, **fields):
         path = self.top.write(name, text.format(number=self.chance.randrange(3), **fields))
+        self.written[name] = path.read_bytes()
         if self.chance.random() < 0.5:
             backdate(path)
 
@@ -129,6 +154,7 @@ class Checkout:
         name = self.chance.choice(list(OPTIONAL_FILES))
         if (self.top / name).exists():
             (self.top / name).unlink()
+            del self.written[name]
         else:
             self.write(name, OPTIONAL_FILES[name])
 
@@ -156,7 +182,45 @@ class Checkout:
     def set_tools(self):
         self.variables["CFLAGS"] = self.chance.choice(["", "-g"])
         self.variables["OPS_BUILD_CCACHE"] = self.chance.choice("01")
-        self.soc = self.chance.choice(["ascend910b", "ascend950"])
+
+    def change_soc(self):
+        (self.soc,) = ARCHS.keys() - {self.soc}
+
+    def clean(self):
+        self.tree().run("clean", *self.chance.choice([[], ["--soc", self.soc]]))
+
+    def interrupt(self):
+        """Press Ctrl-C at some moment of a build that has work to do."""
+        self.chance.choice([self.edit_cmake, self.change_soc, self.edit_file])()
+        started = self.tree().start(
+            "--soc", self.soc, start_new_session=True, preexec_fn=heed_ctrl_c
+        )
+        time.sleep(self.chance.random() * self.seconds)
+        os.killpg(started.pid, signal.SIGINT)
+        started.communicate()
+        self.tally["builds cut short"] += started.returncode == 130
+
+    def edit_generated_file(self):
+        """Edit one that the project writes only if it is absent. It is the user's from then on."""
+        name, text = self.chance.choice([(TILING, "TILING"), (f"{DEP}/dep.h", "DEP")])
+        if (self.top / name).exists():
+            self.write(name, f"#define {text} 7{{number}}")
+            # A clone needs the stamp too, and all that it stands for.
+            for path in [self.top / name] if name == TILING else (self.top / DEP).iterdir():
+                self.written[str(path.relative_to(self.top.root))] = path.read_bytes()
+                git(self.top.root, "add", "--force", path)
+
+    def edit_overwritten_file(self):
+        """Edit one that the project writes every time, so that plain CMake loses the edit too."""
+        names = ["in_sources.h", f"python/a/{ARCHS[self.soc]}.json", "python/a/kernels/stray.bin"]
+        self.top.write(f"tree/a/{self.chance.choice(names)}", "#error scribble")
+
+    def remove_generated_file(self):
+        name = self.chance.choice([TILING, DEP])
+        git(self.top.root, "rm", "-rfq", "--cached", "--ignore-unmatch", name)
+        shutil.rmtree(self.top / name, ignore_errors=True)
+        (self.top / name).unlink(missing_ok=True)
+        self.written = {path: data for path, data in self.written.items() if name not in path}
 
     def commit(self):
         git(self.top.root, "add", "--all")
@@ -169,9 +233,9 @@ class Checkout:
         place = self.top.root.with_name(f"moved{self.chance.randrange(10**9)}")
         self.top = Tree(self.top.root.rename(place), self.top.env)
 
-    def make_random_edit(self):
+    def act(self):
         weights = {
-            self.edit_file: 24,
+            self.edit_file: 20,
             self.add_or_remove_file: 5,
             self.set_variable: 4,
             self.retarget_link: 2,
@@ -181,58 +245,79 @@ class Checkout:
             self.set_tools: 1,
             self.break_source: 1,
             self.move: 0.5,
+            self.change_soc: 5,
+            self.clean: 2,
+            self.interrupt: 3,
+            self.edit_generated_file: 2,
+            self.edit_overwritten_file: 2,
+            self.remove_generated_file: 3,
         }
         (edit,) = self.chance.choices(list(weights), list(weights.values()))
         if self.is_broken and self.chance.random() < 0.7:
             edit = self.mend_source
         edit()
+        self.tally[edit.__name__] += 1
+        return edit.__name__
 
-    def copy_sources(self, place):
+    def tree(self, top=None):
+        return Tree((top or self.top.root) / "tree", self.top.env | self.variables)
+
+    def clone(self, place):
         shutil.rmtree(place, ignore_errors=True)
-        shutil.copytree(self.top.root, place, symlinks=True, ignore=NOT_SOURCES)
+        shutil.copytree(self.top / ".git", place / ".git")
+        for name, data in self.written.items():
+            Tree(place, {}).write(name, data)
+        link(place / "tree/sdk/latest", os.readlink(self.top / "tree/sdk/latest"))
         return place
 
-    def build(self, top, *args):
+    def build(self, top=None, *args):
         """The wheel's hash (None after a failure), and the operator's status."""
-        tree = Tree(top / "tree", self.top.env | self.variables)
-        done = tree.run("--json", "--soc", self.soc, *args, check=False)
+        done = self.tree(top).run("--json", "--soc", self.soc, *args, check=False)
         result = json.loads(done.stdout)
-        assert result["sha256"] or "#error" in result["error"], result["error"]
+        assert result["sha256"] or self.is_broken, result["error"]
         return result["sha256"], result["operators"][0]["status"]
 
-    def build_clean(self, place):
-        self.copy_sources(place)
-        (place / "tree/a/op.toml").write_text("cache = false")
-        return self.build(place, "--cache-dir", place / "cache")[0]
+    def build_clone(self, place):
+        (self.clone(place) / "tree/a/op.toml").write_text("cache = false")
+        started = time.monotonic()
+        wheel, _ = self.build(place, "--cache-dir", place / "cache")
+        self.seconds = time.monotonic() - started
+        return wheel
 
     def has_continued(self):
         log = self.top / f"tree/build/{self.soc}/a/build.log"
         return "Configuring done" not in log.read_text()
 
 
+def heed_ctrl_c():
+    """A shell has the jobs that it runs in the background ignore it."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(EDITS // EDITS_PER_SEED))
-def test_random_edits_end_as_a_clean_build_does(tmp_path, env, seed):
-    chance = random.Random(seed)
-    checkout = Checkout(tmp_path / "first", env, chance)
-    checkout.build(checkout.top.root)
-    tally = Counter()
+def test_random_acts_end_as_a_fresh_clone_does(tmp_path, env, seed):
+    checkout = Checkout(tmp_path / "first", env, random.Random(seed))
+    checkout.build()
+    tally = checkout.tally
+    acts = []
     wheels = set()
-    while tally["edits"] < EDITS_PER_SEED:
-        for _ in range(min(chance.choice([1, 1, 2, 3]), EDITS_PER_SEED - tally["edits"])):
-            checkout.make_random_edit()
-            tally["edits"] += 1
-        right = checkout.build_clean(tmp_path / "clean")
-        rebuilt, status = checkout.build(checkout.top.root)
-        assert rebuilt == right, f"stale after {tally['edits']} edits"
-        second, second_status = checkout.build(checkout.copy_sources(tmp_path / "a/second"))
-        assert second == right, f"the cache is stale after {tally['edits']} edits"
+    for number in range(EDITS_PER_SEED):
+        acts.append(checkout.act())
+        right = checkout.build_clone(tmp_path / "clean")
+        rebuilt, status = checkout.build()
+        assert rebuilt == right, f"stale after {acts}"
+        present = {name: (checkout.top / name).read_bytes() for name in checkout.written}
+        assert present == checkout.written, f"a file of the user's has changed after {acts}"
+        if number % 2:
+            second, second_status = checkout.build(checkout.clone(tmp_path / "a/second"))
+            assert second == right, f"the cache is stale after {acts}"
+            tally[f"second checkout {second_status}"] += 1
 
         wheels.add(right)
         tally["continued" if status == "built" and checkout.has_continued() else status] += 1
-        tally[f"second checkout {second_status}"] += 1
     print(f"seed {seed}: {dict(tally)}, {len(wheels)} wheels")
-    # It would prove little if all were built afresh, or if the edits changed nothing.
+    # It would prove little if all were built afresh, or if the acts changed nothing.
     assert tally["continued"]
     assert tally["second checkout cached"]
     assert len(wheels) > 3

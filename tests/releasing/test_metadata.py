@@ -11,6 +11,7 @@ from trees import (
     environment_seeing_ours,
     git,
     index_environment,
+    link,
     members,
     run,
 )
@@ -71,6 +72,41 @@ def test_sdist_leaves_out_what_git_ignores(solo):
     with tarfile.open(make_sdist(solo)) as archive:
         names = {name.partition("/")[2] for name in archive.getnames()}
     assert names & {"notes.env", "a/private/key", "a/new.h"} == {"a/new.h"}
+
+
+def names_in_sdist(tree):
+    with tarfile.open(make_sdist(tree)) as archive:
+        return {name.partition("/")[2] for name in archive.getnames()}
+
+
+@pytest.mark.parametrize("has_repository", [False, True])
+def test_sdist_has_all_that_is_tracked_and_nothing_private(solo, has_repository):
+    solo.write("pyproject.toml", BACK_END + PROJECT)
+    solo.add("a", "file(TOUCH ${CMAKE_SOURCE_DIR}/${NPU_ARCH}.h)")
+    solo.write(".gitignore", "*.pem\n/data")
+    tracked = [".gitignore", "a/.config", "a/build/rules.cmake", "a/fix.orig", "a/test.pem"]
+    for name in tracked[1:]:
+        solo.write(name, "")
+    if has_repository:
+        git(solo.root, "init")
+        git(solo.root, "add", "--force", *tracked)
+    for name in ("key.pem", ".env", ".aws/credentials", "a/new.h", "../disk/set.bin"):
+        solo.write(name, "")
+    link(solo / "data", "../disk")
+    link(solo / "gone.pem", "nowhere")
+    solo.build()
+    usual = {"PKG-INFO", "pyproject.toml", "ops_init.py", "a/new.h"}
+    usual |= {"a/CMakeLists.txt", "a/a.c", "a/python/a/__init__.py"}
+    assert names_in_sdist(solo) == usual.union(tracked if has_repository else ())
+
+
+def test_sdist_fails_if_git_does(solo):
+    solo.write("pyproject.toml", BACK_END + PROJECT)
+    solo.write(".git", "gitdir: ../gone")
+    command = [sys.executable, "-m", "build", "-ns"]
+    done = run(command, cwd=solo.root, env=solo.env, check=False)
+    assert "git cannot say" in done.stdout + done.stderr
+    assert not list(solo.root.glob("dist/*"))
 
 
 def test_sdist_of_a_tree_that_git_ignores_as_a_whole_has_its_files(solo):

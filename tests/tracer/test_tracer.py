@@ -244,3 +244,14 @@ def test_realpath_for_gcc_answers_as_the_c_library_does(tmp_path):
     command = [program, *relative, *(f"{tmp_path}/{path}" for path in relative)]
     expected = run(command, cwd=tmp_path).stdout
     assert run(command, cwd=tmp_path, env={"LD_PRELOAD": str(library)}).stdout == expected
+
+
+def test_it_compiles_against_glibc_2_17_and_traces(tmp_path):
+    roots = list(Path(sys.prefix).glob("old-glibc/*/sysroot"))
+    if not roots:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("needs glibc 2.17's headers; .ci/run says where to get them")
+    old = [f"--sysroot={roots[0]}", f"-B{roots[0]}/usr/lib64", f"-L{roots[0]}/lib64"]
+    run(["gcc", *old, *FLAGS, *C_FILES, "-o", tmp_path / "tracer"])
+    run([tmp_path / "tracer", tmp_path / "log", "cat", __file__])
+    assert __file__ in {record[3] for record in trace_log.read_log(tmp_path / "log")}
