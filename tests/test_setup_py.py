@@ -1,4 +1,4 @@
-"""In a tree of operators, setup.py runs on staging/. It adds files, and its exclusions remove some."""
+"""In a tree of operators, setup.py runs on staging/. It adds files, and may exclude some."""
 
 import pytest
 
@@ -90,7 +90,7 @@ if "bdist_wheel" in sys.argv:
     notes, _ = (solo.write(f"a/python/a/{name}.txt", name) for name in ("notes", "draft"))
     for _ in range(2):
         solo.build("--soc", socs)
-        code = "import amct_ops.a as a, amct_ops; print(amct_ops.V, open(a.__path__[0] + '/notes.txt').read())"
+        code = "from amct_ops import V, a; print(V, open(a.__path__[0] + '/notes.txt').read())"
         shown = solo.python("-c", code, env={"AMCT_OPS_SOC": "ascend950"})
         assert shown.stdout == "3 notes, amended\n"
     assert not [name for name in solo.files if "draft" in name]

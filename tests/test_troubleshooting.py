@@ -52,6 +52,18 @@ def with_a_missing_source(tree):
     return tree.fails()
 
 
+def with_an_ignored_file(tree):
+    tree.write(".gitignore", "*.pem")
+    tree.write("a/python/a/key.pem", "")
+    return tree.run().stderr
+
+
+def with_a_folder_in_staging(tree):
+    tree.write("pyproject.toml", '[tool.ops_build]\npackage = "acme"')
+    tree.write("staging/acme/values.yaml", "")
+    return tree.fails()
+
+
 def with_a_missing_library(tree):
     library(tree, "a/python/a/libuser.so", "", library(tree, "../libelsewhere.so"))
     return tree.run().stderr
@@ -94,6 +106,8 @@ CAUSES = {
     "a program was killed": with_a_killed_command,
     "its build made no library": without_a_library,
     "device code, but": with_a_fixed_arch,
+    "left out what git ignores": with_an_ignored_file,
+    "is in the way": with_a_folder_in_staging,
     "which nothing that it links defines": with_a_missing_source,
     "neither in the wheel nor on this machine": with_a_missing_library,
     "builds cannot be watched here": under_strace,

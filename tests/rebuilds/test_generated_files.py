@@ -104,7 +104,8 @@ def test_output_of_an_interrupted_build_is_not_taken_for_a_source(solo, tmp_path
 
 
 def test_checked_in_output_follows_what_its_rule_depends_on(solo):
-    rule = f"add_custom_command(OUTPUT {HERE}/word.h DEPENDS spec COMMAND cp {HERE}/spec {HERE}/word.h)"
+    command = f"cp {HERE}/spec {HERE}/word.h"
+    rule = f"add_custom_command(OUTPUT {HERE}/word.h DEPENDS spec COMMAND {command})"
     word_operator(solo, f"{rule}\ntarget_sources(a PRIVATE word.h)" + FROM_SOURCES)
     for name in ("spec", "word.h"):
         solo.write(f"a/{name}", TEXT.format("one"))

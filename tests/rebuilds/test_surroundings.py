@@ -1,4 +1,4 @@
-"""A result depends on what programs, the machine and the clock tell its build, and keeps no secret."""
+"""A result depends on variables, the machine and the clock. It keeps no secret."""
 
 import time
 
