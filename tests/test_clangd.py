@@ -31,6 +31,7 @@ def errors_in(tree, name):
 def test_clangd_understands_a_kernel_and_finds_its_mistakes(solo, tmp_path, generator):
     solo.env["CMAKE_GENERATOR"] = generator
     solo.write("a/CMakeLists.txt", CMAKE)
+    solo.write("a/python/a/__init__.py", "")
     shutil.copytree(TEMPLATE, solo / "a/my inc")
     solo.write("a/npu.asc", (TEMPLATE / "npu.asc").read_text() + "static_assert(TILE == 8);\n")
     solo.build()

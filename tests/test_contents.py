@@ -109,23 +109,6 @@ def test_pipe_in_a_package_is_refused_not_read(tree):
     assert "pipe is not an ordinary file" in tree.fails(timeout=60)
 
 
-def test_only_this_projects_older_wheels_are_removed(tree):
-    theirs = ["dist/notes.txt", "dist/amct_ops_extra-1.0-py3-none-any.whl", "staging/notes.txt"]
-    for name in [
-        *theirs,
-        "dist/amct_ops-0.9-py3-none-any.whl",
-        "out/amct_ops-0.9-py3-none-any.whl",
-    ]:
-        tree.write(name, "mine")
-    tree.build("--label-soc")
-    tree.build("--out", "out")
-    tree.build()
-    (ours,) = (tree / "dist").glob("amct_ops-*")
-    assert ours.name.startswith("amct_ops-1.0.0-")
-    assert all((tree / name).read_text() == "mine" for name in theirs)
-    assert len(list((tree / "out").iterdir())) == 2
-
-
 def test_quick_edits_are_seen_in_staging_despite_byte_code(tree):
     command = [sys.executable, "-c", "from amct_ops.a.word import WORD; print(WORD)"]
     for word in "123":
@@ -255,7 +238,7 @@ def test_setup_py_sees_the_tree_as_git_does_and_is_kept(solo):
     git(solo.root, "tag", "--annotate", "--message", "Release", "0.6.0")
     solo.build()
     assert solo.wheel.name.startswith("amct_ops-0.6.0-")
-    record = solo / "build/.ops_build/metadata/entry"
+    record = solo / "build/.ops_build/metadata-ascend910b/entry"
     kept = record.stat().st_ctime_ns
     solo.build()
     assert record.stat().st_ctime_ns == kept

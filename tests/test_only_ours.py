@@ -51,9 +51,10 @@ def test_dist_loses_only_our_older_wheel_for_this_machine(solo):
     other_machine = shutil.copy(old, old.with_name("amct_ops-0.9-cp311-cp311-linux_riscv64.whl"))
     foreign = solo.write(f"dist/{old.name.replace('0.9', '0.8')}", "not ours")
     (archive,) = (solo / "dist").glob("*.debug.tar.gz")
+    other_project = shutil.copy(old, old.with_name(old.name.replace("amct_ops", "amct_ops_extra")))
     solo.build()
     new = solo / solo.last["wheel"]
-    assert set((solo / "dist").iterdir()) == {other_machine, foreign, archive, new}
+    assert set((solo / "dist").iterdir()) == {other_machine, other_project, foreign, archive, new}
     solo.build("--wheel-version", "2", "--out", "dist")
     assert new.exists()
 

@@ -280,7 +280,7 @@ def test_other_tools_settings_are_left_alone_and_nothing_slow_is_imported(tree):
         [project]
         name = "AMCT-Ops"
         version = "1"
-        scripts = { ops_build = "x:y" }
+        scripts = { ops_build = "amct_ops:y" }
         [python]
         version = "3"
         [tool.ruff.lint]
@@ -303,6 +303,9 @@ def test_other_tools_settings_are_left_alone_and_nothing_slow_is_imported(tree):
     tree.write("b/pyproject.toml", "[tool.ops_build.project]\npackages = ['python/b']")
     tree.write("../pyproject.toml", "[tool.ops_build.project]\npackages = []")
     tree.env["OPS_BUILD_NUMBER"] = "7"
+    tree.write("ops_init.py", "def y(): pass")
+    for name in "ab":
+        tree.append(f"{name}/CMakeLists.txt", 'message("${DEBUG}${debug}${cache}${soc}")')
     assert "warning" not in tree.run().stderr
     assert (tree / "build/ascend910b/a/word").read_text() == "word\n"
     assert "difflib" not in tree.run(env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr

@@ -17,7 +17,6 @@ from trees import (
     REPOSITORY,
     codes,
     empty_environment,
-    git,
     library,
     requirements,
     returning,
@@ -83,16 +82,20 @@ def test_import_takes_the_build_for_its_chip_and_its_torch(tree, with_torch, tmp
 
 def test_page_on_releasing_can_be_followed(tree, with_torch):
     for name, version in (("env27", "2.7.1"), ("env29", "2.9.0")):
-        (tree / name).symlink_to(with_torch(version).parents[1])
+        (tree / f"../{name}").symlink_to(with_torch(version).parents[1])
     tree.write("README.md", "Operators.")
     tree.write("pyproject.toml", '[project]\nname="amct_ops"\nversion="0"\nreadme="README.md"')
-    git(tree.root, "init")
-    git(tree.root, "commit", "--allow-empty", "--message", "Start")
+    tree.append(
+        "pyproject.toml", '\n[build-system]\nrequires=[]\nbuild-backend="amct_build.backend"'
+    )
+    tree.write("../../home/.gitconfig", "[user]\nname = test\nemail = test@example.invalid")
 
     page = (REPOSITORY / "docs/releasing.md").read_text()
-    commands = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
-    without_upload = commands.replace("twine upload", "ls")
-    shown = run(["bash", "-euc", without_upload], cwd=tree.root, env=tree.env).stdout
+    installing, *blocks = re.findall(r"^```sh\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    assert "../env27 ../env29" in installing  # which would download gigabytes
+    commands = "".join(blocks).replace("twine upload", "ls")
+    assert "pip install" not in commands
+    shown = run(["bash", "-euc", commands], cwd=tree.root, env=tree.env).stdout
     assert "PASSED" in shown
 
     platform = re.compile(r"manylinux_\w+")  # depends on this machine
@@ -207,9 +210,9 @@ def test_printed_command_installs_beside_a_torch_npu_that_pins_a_label(tree, wit
 
 
 def test_removed_wheel_of_another_python_is_told(solo):
-    solo.write("dist/amct_ops-1.0.0-cp38-cp38-linux_x86_64.whl", "")
-    said = solo.run().stderr
-    assert "removed amct_ops-1.0.0-cp38-cp38-linux_x86_64.whl; --python A,B" in said
+    solo.build()
+    other = solo.wheel.rename(solo / "dist" / re.sub(r"cp3\d+", "cp38", solo.wheel.name))
+    assert f"removed {other.name}; --python A,B" in solo.run().stderr
     assert "removed" not in solo.run("--wheel-version", "2").stderr
 
 

@@ -176,6 +176,7 @@ def _set_up(space: Workspace, options: Options, runner: Runner) -> tuple[_Ending
     for path in job.folder.iterdir():
         if path not in (job.log, switching.label_of(job.folder)):
             files.remove(path)
+    declared.empty_old_build_folders(job.operator, runner.context.caches.generated)
     if options.is_in_view:
         script_compat.lay_out_view(job, runner.context.tree)
 

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from ..cache.generated import GeneratedFiles
+from ..model import Operator
 from ..regex import regex
 from ..system import debug, files, git
 from ..system.safe_paths import without_safe_link
@@ -22,6 +23,7 @@ _MAKE_ESCAPE = regex(r"\\(.)|\$(\$)")  # a\ b, or $$
 # build /a/v.h | v.h: CUSTOM_COMMAND /a/spec
 _NINJA_RULE = regex(r"^build (?P<outputs>(\$.|[^:$\n])+): (?!phony\b)", re.MULTILINE)
 _NINJA_WORD = regex(r"(?:\$.|[^ $])+")  # a$ b
+_SETUPTOOLS_FOLDER = regex(r".*/build/(lib|temp)\.linux-[^/]+/")  # build/lib.linux-x86_64-3.9/
 _NINJA_ESCAPE = regex(r"\$(.)")
 
 
@@ -61,6 +63,25 @@ def remove_outputs(
             continue
         for path in outputs.difference(keep):
             files.remove_output(path)
+
+
+def empty_old_build_folders(operator: Operator, generated: GeneratedFiles) -> None:
+    """Remove our builds' files from <op>/build/, which the script emptied, and from setuptools'.
+
+    setuptools does not look at headers, so it would take an old extension for up to date.
+    """
+    own = f"{operator.folder.resolve()}/build/"
+    by_folder = defaultdict(set)
+    for path in generated.written_by(operator.name):
+        if path.startswith(own) and not operator.is_root_project:
+            by_folder[own].add(path)
+        elif found := _SETUPTOOLS_FOLDER.match(path):
+            by_folder[found[0]].add(path)
+    for paths in by_folder.values():
+        present = set(filter(os.path.lexists, paths))
+        if all(map(generated.get, present)) and not git.tracked(present):
+            for path in sorted(present, reverse=True):
+                files.remove_output(path)
 
 
 def _make_rules(build_dir: Path) -> Iterator[set[str]]:
