@@ -252,3 +252,14 @@ def test_tree_has_one_compilation_database_even_from_the_cache(tree, tmp_path):
     assert [entry["file"] for entry in entries] == [str(other / "a/a.c"), str(other / "b/b.c")]
     assert '-DARCH="dav-2201"' in entries[0]["arguments"]
     assert str(other / "a/a.c") in entries[0]["arguments"]
+
+
+def test_unused_definition_is_reported_but_not_a_nested_projects(solo):
+    solo.write("inner/CMakeLists.txt", "cmake_minimum_required(VERSION 3.16)\nproject(inner NONE)")
+    nested = "${CMAKE_COMMAND} -S ${CMAKE_SOURCE_DIR}/../inner -B inner -DFAST=${FAST}"
+    solo.write("inner/op.toml", 'socs = ["cpu"]')
+    solo.add("a", f"execute_process(COMMAND {nested} WORKING_DIRECTORY ${{CMAKE_BINARY_DIR}})")
+    assert "the definition" not in solo.run("-D", "FAST=1").stderr
+    said = solo.run("-D", "FAST=1", "-D", "SLWO=1").stderr
+    assert "the definition SLWO" in said
+    assert "the definition FAST" not in said

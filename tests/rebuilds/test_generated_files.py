@@ -67,7 +67,7 @@ def test_generated_file_that_the_user_has_taken_over_ships(solo, how):
 def test_what_the_build_deletes_stays_deleted_also_from_the_cache(solo):
     line = "cd python/a; rm -rf k; mkdir k; touch k/{soc}"
     solo.write("a/op.toml", f'commands = ["{line}"]')
-    for soc in ("ascend910b", "ascend950", "ascend910b"):
+    for soc in ("ascend910b", "ascend950") * 2:
         status = solo.build("--soc", soc)["a"]
         assert solo.files == {*OWN, f"a/k/{soc}"}
         assert [path.name for path in (solo / "a/python/a/k").iterdir()] == [soc]

@@ -8,7 +8,7 @@ from ..regex import regex
 from ..system import files
 from .areas import Area
 from .changes import NOT_SEEN, USERS, Change
-from .digests import ABSENT, signature
+from .digests import ABSENT, FOLDER, signature
 from .generated import Generated
 from .trace_log import NOTHING
 from .watch import Watch
@@ -88,7 +88,9 @@ class Outputs:
         if path in self.rewritten:
             return Change(known or USERS, after)
         if self._is_new(path):
-            is_missed = path in watch.asked and watch.first_states[path] == NOTHING
+            # As after `rm -rf`: had the folder been there, the build might have emptied it.
+            is_asked = path in watch.asked or after == FOLDER
+            is_missed = is_asked and watch.first_states.get(path) == NOTHING
             # Had there been an older output of a rule, it would have been removed first.
             return Change(ABSENT if is_missed and path not in declared else NOT_SEEN, after)
         if after == ABSENT and not known:

@@ -204,7 +204,9 @@ class Watch:
                 activity.looks[path] = depth
             if area is not Area.INSTALLED and not _only_makes_way(process, kind, state):
                 self.asked.add(path)
-            if _opens(process, kind, path) and state != log.NOTHING:
+            # The build's own folder starts with no byte code, so Python must open a module there.
+            is_opened = _opens(process, kind, path) and (kind != log.STAT or area is not Area.OWN)
+            if is_opened and state != log.NOTHING:
                 self._add_read(process, state, path)
         return None
 

@@ -23,7 +23,10 @@ MODULE = "AmctOps"
 
 _UNUSED = ".unused"  # a record in the build folder, which a continued build reads again
 # Manually-specified variables were not used by the project:, and then one name to a line
-_UNUSED_WARNING = regex(rb"variables were not used by the project:\n\n(?P<names>( +\S+\n)+)")
+_UNUSED_WARNING = regex(
+    rb"variables were not used by the project:\n\n(?P<names>( +\S+\n)+)"
+    rb"(?![\s\S]*-- Configuring done)"  # else it is the warning of a nested project
+)
 
 
 class Options(NamedTuple):

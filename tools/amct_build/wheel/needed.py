@@ -1,8 +1,6 @@
 """Tell which of the files that git ignores a wheel's other files cannot do without."""
 
-import ast
 import posixpath
-import warnings
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
@@ -10,14 +8,12 @@ from ..cache.digests import DigestCache
 from ..model import Member, Python
 from ..regex import regex
 from ..system import elf
+from . import file_names
 from .copies import names_in_code
 from .modules import extension_endings
 from .python_source import names_library, read_source
 
-_FILE_NAME = regex(r"[^\s\0]{1,255}")  # data/table.bin, but no sentence
-_PLACEHOLDER = regex(r"%[sd]|\{\w*\}")  # %s.bin or {}.bin
-_SUFFIXED_PATTERN = regex(r".*\*.*\.\w+")  # *.bin, but not *
-_CHECKS = {"exists", "lexists", "isfile", "isdir", "is_file", "is_dir", "access"}
+_SUFFIXED_PATTERN = regex(r".*\*.*\.\w+")  # *.bin or tiles/*/k.json, but not *
 
 
 class Needed:
@@ -30,22 +26,21 @@ class Needed:
         self._folders = {folder for member in members for folder in _folders_of(member.name)}
         self._unguarded: set[str] = set()
         self._texts: set[str] = set()
-        self._beside: dict[str, set[str]] = {}  # their parts, by the folders of __file__
+        self._beside: set[tuple[str, str]] = set()  # a folder, and a text of Python there
         for member in members:
             if member.name.endswith(".py"):
                 self._read(member)
-        self._parts = set().union(*self._beside.values())
-        self._patterns = set(filter(_SUFFIXED_PATTERN.fullmatch, self._parts))
+        self._named_folders = {_last_folder(text) for _, text in self._beside}
+        self._patterns = [pair for pair in self._beside if _SUFFIXED_PATTERN.fullmatch(pair[1])]
 
     def _read(self, member: Member) -> None:
         source = read_source(member, "module.module", self._digests)
-        question = ["required texts", member.digest, self._digests.digest(__file__)]
-        texts = self._digests.answer(question, lambda: _required_texts(member.path.read_bytes()))
+        question = ["required paths", member.digest, self._digests.digest(file_names.__file__)]
+        texts = self._digests.answer(question, lambda: file_names.required_by(member.path))
         self._unguarded.update(source.unguarded)
-        self._texts.update("/".join(_parts(text)) for text in texts)
+        self._texts.update(texts)
         if source.looks_beside_itself:
-            parts = (part for text in texts for part in _parts(text))
-            self._beside.setdefault(posixpath.dirname(member.name), set()).update(parts)
+            self._beside.update((posixpath.dirname(member.name), text) for text in texts)
 
     def needs(self, name: str) -> bool:
         """`name` is the one that the file would have in the wheel."""
@@ -71,13 +66,23 @@ class Needed:
         parts = name.split("/")
         if any("/".join(parts[start:]) in self._texts for start in range(len(parts))):
             return True
-        folder, base = posixpath.split(name)
-        patterns = self._patterns if parts[-2] in self._parts else self._beside.get(folder, set())
-        if any(fnmatchcase(base, text) for text in self._patterns.intersection(patterns)):
+        if any(self._matches(name, home, pattern) for home, pattern in self._patterns):
             return True
         # A folder is needed whole only if nothing else of it ships.
         absent = set(_folders_of(name)) - self._folders
-        return any(posixpath.basename(one) in self._parts for one in absent)
+        return any(posixpath.basename(folder) in self._named_folders for folder in absent)
+
+    def _matches(self, name: str, home: str, pattern: str) -> bool:
+        """`home` is the folder of the Python file that has the pattern."""
+        parts = name.split("/")
+        count = pattern.count("/") + 1
+        is_in_reach = count > 1 or parts[:-1] == home.split("/") or parts[-2] in self._named_folders
+        return is_in_reach and fnmatchcase("/".join(parts[-count:]), pattern)
+
+
+def _last_folder(text: str) -> str:
+    """Return `kernels` for `data/kernels` and for `kernels/*`."""
+    return posixpath.basename(text.rstrip("*/"))
 
 
 def _without_ending(name: str) -> str:
@@ -88,56 +93,3 @@ def _without_ending(name: str) -> str:
 def _folders_of(name: str) -> Iterator[str]:
     while name := posixpath.dirname(name):
         yield name
-
-
-def _parts(text: str) -> list[str]:
-    return [part for part in text.split("/") if part not in ("", ".", "..")]
-
-
-def _required_texts(source: bytes) -> list[str]:
-    """Return the texts that may be names of files, less those that the code can do without."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # such as those of an invalid escape sequence
-            module = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
-    guards = list(filter(_is_guard, ast.walk(module)))
-    optional = {name for guard in guards for name in _names_in(getattr(guard, "test", guard))}
-
-    texts = set()
-    nodes: list[ast.AST] = [module]
-    for node in nodes:  # which grows
-        is_optional = isinstance(node, ast.Assign) and optional & _names_in(node.targets[0])
-        if not is_optional and not _is_guard(node):
-            texts.update(_patterns_of(node))
-            nodes += ast.iter_child_nodes(node)
-    return sorted(filter(_FILE_NAME.fullmatch, texts))
-
-
-def _patterns_of(node: ast.AST) -> list[str]:
-    match node:
-        case ast.JoinedStr(values):  # f"{soc}.bin"
-            return ["".join(str(v.value) if isinstance(v, ast.Constant) else "*" for v in values)]
-        case ast.BinOp(_, ast.Add(), ast.Constant(str(ending))):  # soc + ".bin"
-            return [f"*{ending}"]
-        case ast.Constant(str(text)):
-            return [_PLACEHOLDER.sub("*", text)]
-    return []
-
-
-def _is_guard(node: ast.AST) -> bool:
-    """Tell whether code goes on without a file: it catches the error, or it asks first."""
-    match node:
-        case ast.Try(handlers=handlers):
-            return any(not isinstance(handler.body[-1], ast.Raise) for handler in handlers)
-        case ast.If(body=[*_, ast.Raise()]) | ast.If(orelse=[*_, ast.Raise()]):
-            return False
-        case ast.If(test) | ast.IfExp(test):
-            called = {part.attr for part in ast.walk(test) if isinstance(part, ast.Attribute)}
-            return not _CHECKS.isdisjoint(called | _names_in(test))
-    return False
-
-
-def _names_in(top: ast.AST) -> set[str]:
-    return {node.id for node in ast.walk(top) if isinstance(node, ast.Name)}

@@ -76,14 +76,15 @@ def _describe(dist: Any, folders: dict[str, str], unwanted: list[str]) -> dict[s
     if dist.include_package_data:
         excluded += _excluded_by_manifest(omitted)
 
-    classes = {name: cls for name, cls in dist.cmdclass.items() if not _is_stock(cls)}
-    has_commands = any(name.startswith(("build", "install", "bdist")) for name in classes)
+    own = [name for name, cls in dist.cmdclass.items() if any(map(_is_own, cls.__mro__))]
+    has_commands = any(name.startswith(("build", "install", "bdist")) for name in own)
+    has_commands |= not _is_stock(dist.get_command_class("build_py"))
     has_more = has_commands or any(getattr(dist, part) for part in _FURTHER_PARTS)
     return {
         "files": files,
         "excluded": excluded,
         "others": dict(_other_parts(dist)),
-        "command_classes": [n for n in _FILLING_COMMANDS if n in classes and _is_own(classes[n])],
+        "command_classes": [name for name in _FILLING_COMMANDS if name in own],
         "compiles": bool(dist.ext_modules),
         "only_copies": not has_more and all(ours.get(name) == files[name] for name in files),
     }
@@ -100,15 +101,15 @@ def _stock_build_py(dist: Any, folders: dict[str, str], ours: dict[str, str]) ->
     """Return the command of a copy of the distribution, so that none of its own classes runs."""
     if hasattr(dist, "set_defaults"):  # the search for packages, since setuptools 61
         dist.set_defaults()
+    if not dist.packages and not dist.py_modules:  # it may still list data, for our packages
+        packages = {os.path.dirname(name) for name in ours if name.endswith(".py")}
+        dist.packages = sorted(name.replace("/", ".") for name in packages if "." not in name)
+        dist.package_dir = {name: os.path.relpath(folder) for name, folder in folders.items()}
     twin = copy.copy(dist)
     twin.metadata = copy.copy(dist.metadata)
     twin.cmdclass, twin.command_obj, twin.have_run = {}, {}, {}
     twin.command_options = {name: dist.get_option_dict(name) for name in ("build", "egg_info")}
     twin.ext_modules = twin.libraries = twin.scripts = twin.data_files = None
-    if not twin.packages and not twin.py_modules:  # it may still list data, for our packages
-        packages = {os.path.dirname(name) for name in ours if name.endswith(".py")}
-        twin.packages = sorted(name.replace("/", ".") for name in packages if "." not in name)
-        twin.package_dir = {name: os.path.relpath(folder) for name, folder in folders.items()}
     return twin.get_command_obj("build_py")
 
 
@@ -170,4 +171,5 @@ def _is_stock(cls: Any) -> bool:
 def _is_own(cls: Any) -> bool:
     """Tell the project's class from one that an installed plug-in adds to every project."""
     file = getattr(sys.modules.get(cls.__module__), "__file__", "") or ""
-    return cls.__module__ == "__main__" or "-packages/" not in file
+    is_in_project = file.startswith(f"{os.getcwd()}/") and "-packages/" not in file
+    return is_in_project or cls.__module__ == "__main__"
