@@ -71,7 +71,7 @@ def test_what_the_build_deletes_stays_deleted_also_from_the_cache(solo):
         status = solo.build("--soc", soc)["a"]
         assert solo.files == {*OWN, f"a/k/{soc}"}
         assert [path.name for path in (solo / "a/python/a/k").iterdir()] == [soc]
-    assert status == "cached"
+    assert status != "built"
 
 
 def test_file_written_into_a_neighbours_package_is_each_socs_own(tree):

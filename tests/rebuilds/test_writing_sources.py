@@ -196,6 +196,33 @@ def test_file_that_is_made_only_if_absent_is_an_input_from_then_on(solo):
     assert solo.value("a") == "second"
 
 
+LATE_CHANGES = {
+    "a header that hides another": "cp new/word.h a/word.h",
+    "a link": "ln -sfn new common",
+    "a source that a glob finds": "cp new/word.c a/late_word.c",
+}
+
+
+@pytest.mark.parametrize("change", LATE_CHANGES)
+def test_change_after_the_build_has_looked_is_seen_by_the_next_one(solo, change):
+    after = script(solo / "after", f"cd {solo.root}; {LATE_CHANGES[change]}")
+    cmake = f"""
+        add_custom_command(TARGET a POST_BUILD COMMAND {after})
+        file(GLOB late late_*.c)
+        target_sources(a PRIVATE ${{late}})
+    """
+    solo.add("a", cmake + FROM_SOURCES)
+    solo.write("a/a.c", "__attribute__((weak))" + returning("WORD"))
+    for word in ("old", "new"):
+        solo.write(f"{word}/word.h", TEXT.format(word))
+    solo.write("new/word.c", returning('"new"'))
+    (solo / "common").symlink_to("old")
+    for word in ("old", "new"):
+        solo.build()
+        assert solo.value("a") == word
+    assert solo.build() == {"a": "current"}
+
+
 def test_temporary_folder_that_is_renamed_is_no_input(solo):
     work = 'd=$(mktemp -d); cp "$1" $d/x; mv $d $d.2; cat $d.2/x >"$2"; rm -r $d.2'
     command = f"{script(solo / 'generate', work)} {TOP}/word.in {HERE}/word.h"

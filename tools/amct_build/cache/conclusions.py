@@ -8,6 +8,7 @@ import functools
 import os
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from ..model import Facts
@@ -31,6 +32,7 @@ CHANGES = "changes"  # on what the build changed outside its folder
 
 # file(TIMESTAMP a.c when)
 _USES_FILE_STATUS = regex(r"(?i)file\s*\(\s*(SIZE|TIMESTAMP)\b|IS_NEWER_THAN")
+_GLOB_CALL = regex(r"(?i)\bfile\s*\(\s*GLOB\w*([^)]*)")  # file(GLOB sources *.c)
 _ASSEMBLER_READ = regex(r"\.inc(lude|bin)\b(?!\s*[(=;,)])")  # asm(".include \"x.inc\"")
 _SECOND_NS = 1_000_000_000
 
@@ -92,9 +94,7 @@ class Conclusions:
         self._unpatched = {
             path: observer.digests.earlier_fingerprint(path, watch.old_states[path]) or UNSETTLED
             for path in outputs.rewritten
-            if watch.areas.is_in_tree(path)
-            and "/.git/" not in path
-            and path not in background.generated
+            if watch.areas[path] is Area.USER
         }
         self._content_depth = STATUS if uses_status else CONTENT
 
@@ -102,7 +102,7 @@ class Conclusions:
         activities = self._watch.activities
         steps = {name: self._step(activity) for name, activity in activities.items()}
         for name in steps.keys() - {SCHEDULER}:
-            steps[name] = steps[name].merged(self._early_reads(activities[name]))
+            steps[name] = steps[name].merged(self._early_looks(activities[name]))
         # Make looks at many files that a step reads too, and the step says more of them.
         scheduler = steps.pop(SCHEDULER, Step({})).facts
         in_steps = {path for name in steps for path in activities[name].looks}
@@ -190,11 +190,41 @@ class Conclusions:
         uses.update(filter(self._is_made, {os.path.dirname(path) for path in outputs}))
         return Step(facts, outputs, uses, misses, listed, activity.has_failed)
 
-    def _early_reads(self, activity: Activity) -> Step:
-        """Give the facts on the user's files that a step read, and another step patched later."""
-        read = (path for path in self._unpatched if activity.looks.get(path) == CONTENT)
-        facts = {f"file:{p}": self._unpatched[p] for p in read if p not in activity.changes}
+    def _early_looks(self, activity: Activity) -> Step:
+        """Give the facts on what a step saw before another step changed it.
+
+        The result is then not that of the tree as the build left it, so the next build runs again.
+        """
+        watch, background = self._watch, self._background
+        is_compile = any(path.endswith(".o") for path in activity.changes)
+        facts = {}
+        for path in self.outputs.paths.intersection(activity.looks).difference(activity.changes):
+            is_expected = path in background.generated or path in background.declared
+            if is_expected or watch.areas[path] is not Area.USER or "/.git/" in path:
+                continue
+            first = watch.first_states[path]
+            is_new_header = is_compile and first == NOTHING and os.path.isfile(path)
+            if first.startswith("l") or is_new_header:
+                facts[f"exists:{path}"] = self._observer.state_value(first)
+            elif path in self._unpatched and activity.looks[path] == CONTENT:
+                facts[f"file:{path}"] = self._unpatched[path]
         return Step(facts, has_failed=activity.has_failed)
+
+    @functools.cached_property
+    def _globbed_too_early(self) -> set[str]:
+        """Return the new files that a file(GLOB) would find now, but ran too early for."""
+        calls = (call for text in self.scripts.values() for call in _GLOB_CALL.findall(text))
+        words = (word.strip('"') for call in calls for word in call.split() if "*" in word)
+        patterns = set(map(os.path.basename, words))
+        late = set()
+        for path, writer in self.writers().items() if patterns else ():
+            folder, name = os.path.split(path)
+            is_new = self._watch.old_states.get(path) == NOTHING and os.path.isfile(path)
+            is_listed_by_writer = folder in self._watch.activities[writer].listings
+            is_match = any(fnmatchcase(name, pattern) for pattern in patterns)
+            if is_new and is_match and not is_listed_by_writer:
+                late.add(path)
+        return late.difference(self._background.declared)
 
     def _listing(self, folder: str, paths: Collection[str]) -> str:
         """Give the value of a `names` fact for a folder in which the build saw these paths."""
@@ -204,7 +234,10 @@ class Conclusions:
             return self._observer.listing_value(folder, names)
         operator, _, generated, _ = self._background
         changed = self._changed_names[folder]
-        seen = [name for name in names - changed if f"{folder}/{name}" in generated]
+        late = {name for name in changed - names if f"{folder}/{name}" in self._globbed_too_early}
+        late = set() if self._is_made(folder) else late
+        changed = changed - late
+        seen = [*late, *(name for name in names - changed if f"{folder}/{name}" in generated)]
         return self._observer.listing_in_tree(
             folder, names, operator, changed=changed, generated=seen
         )
