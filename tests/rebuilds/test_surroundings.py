@@ -64,3 +64,17 @@ def test_cache_is_private_and_holds_no_definition(solo, tmp_path):
     cache = tmp_path / "cache/ops_build"
     assert not any(b"not-a-real-password" in data for data in snapshot(cache).values())
     assert cache.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.needs("ccache")
+@pytest.mark.parametrize("generator", ["Unix Makefiles", "Ninja"])
+def test_profile_from_a_training_build_fits_the_next(solo, generator):
+    solo.env["CMAKE_GENERATOR"] = generator
+    cmake = """
+        target_compile_options(a PRIVATE -fprofile-${STAGE}=${CMAKE_SOURCE_DIR}/pgo -Werror)
+        target_link_libraries(a PRIVATE gcov)
+    """
+    solo.add("a", cmake)
+    for stage in ("generate", "use"):
+        solo.build("-D", f"STAGE={stage}")
+        assert solo.value("a") == "dav-2201"

@@ -20,6 +20,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..cache.processes import COMPILER_NAME
+from ..cache.variables import read_text
 from ..model import TOOL, Toolchain
 from ..regex import regex
 from ..system import elf, runpath
@@ -46,6 +47,8 @@ _NINJA_LINK = regex(r"^build .*: \w+_LINKER__.*\n(  .*\n)+", re.M)
 # LINK_FLAGS = -shared
 _NINJA_LINK_VALUE = regex(r"^  (?:LINK_FLAGS|LINK_LIBRARIES) = (.*)", re.M)
 NINJA_LAUNCHER = regex(r"^  (LAUNCHER|CODE_CHECK) = ", re.M)  # LAUNCHER = sccache
+# A profile fits only a source that is spelt as before, and ccache may make the path relative.
+_PROFILE_FLAG = regex(r" -fprofile-(generate|use)\b")
 _RPATH = regex(r"(?:^|,)--?rpath[,=]([^,]*)")  # in "-z,now,-rpath,/a:/b"
 _OPTIMISES_LINK = " -flto"
 _SHARE_JOBS = f"/bin/sh {shlex.quote(str(TOOL / 'resources/scripts/share_jobs.sh'))} "
@@ -68,8 +71,12 @@ class Rules:
             self._amend_make_target(target, target.parent.parent)
 
     def _amend_make_target(self, target: Path, folder: Path) -> None:
+        may_cache = not _PROFILE_FLAG.search(read_text(str(target / "flags.make")))
+
         def amend_compiles(text: str) -> str:
-            return _MAKE_COMPILE.sub(lambda rule: self._compile(rule, folder, may_cache=True), text)
+            return _MAKE_COMPILE.sub(
+                lambda rule: self._compile(rule, folder, may_cache=may_cache), text
+            )
 
         def amend_link(text: str) -> str:
             line, end, rest = text.partition("\n")
@@ -82,7 +89,7 @@ class Rules:
     def amend_ninja(self) -> None:
         folder = self._build_dir
         statements = os.fsdecode((folder / "build.ninja").read_bytes())
-        may_cache = not NINJA_LAUNCHER.search(statements)
+        may_cache = not (NINJA_LAUNCHER.search(statements) or _PROFILE_FLAG.search(statements))
 
         def amend_rules(text: str) -> str:
             if _OPTIMISES_LINK in statements:
