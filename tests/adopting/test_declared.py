@@ -37,6 +37,14 @@ def test_part_that_does_not_ship_is_refused_until_it_is_allowed(project, name):
     assert codes(project) == []
 
 
+def test_sub_package_from_another_folder_is_refused(project):
+    project.adopt()
+    project.write("contrib/__init__.py", "")
+    folders = "package_dir={'': 'python', 'acme.more': 'contrib'}"
+    project.write("setup.py", f"__import__('setuptools').setup(packages=['acme.more'], {folders})")
+    assert "declares acme/more" in project.fails()
+
+
 def test_extension_that_stands_for_cmake_is_no_finding(project):
     project.adopt()
     declare(project, "ext_modules=[Extension('acme._C', [])], cmdclass={'build_ext': Own}")

@@ -112,8 +112,8 @@ def make_sdist(request: Request, folder: Path, report: Report) -> Path:
         toolchain = find_toolchain(tree, find_pythons(settings.python)[0], None, settings, caches)
         found = (source_files(operator) for operator in tree.operators)
         sources = {name: file.path for by_name in found for name, file in by_name.items()}
-        question = Question("sdist", toolchain, {}, lambda: sources, is_for_wheel=False)
-        metadata = read_metadata(question, caches, started_ns)
+        question = Question("sdist", toolchain, {}, lambda: sources, started_ns, is_for_wheel=False)
+        metadata = read_metadata(question, caches)
         return write_sdist(tree, settings, metadata, folder)
 
 
@@ -235,7 +235,7 @@ def _ship(request: Request, built: Outcome, caches: Caches, started_ns: int) -> 
     tree, settings, digests = request.tree, request.settings, caches.digests
     groups = by_variant(built.jobs)
     answers = {
-        name: read_metadata(_question_for(jobs, caches), caches, started_ns, clean=request.clean)
+        name: read_metadata(_question_for(jobs, caches, started_ns), caches, clean=request.clean)
         for name, jobs in groups.items()
     }
     declared = {name: metadata.declared for name, metadata in answers.items()}
@@ -259,11 +259,11 @@ def _ship(request: Request, built: Outcome, caches: Caches, started_ns: int) -> 
     return built._replace(findings=findings, wheel=wheel)
 
 
-def _question_for(jobs: Sequence[Job], caches: Caches) -> Question:
+def _question_for(jobs: Sequence[Job], caches: Caches, started_ns: int) -> Question:
     first = jobs[0]
     shipped = [job for job in jobs if job.status != "skipped"]
     list_staged = functools.partial(files_to_stage, shipped, caches)
-    return Question(first.variant, first.toolchain, variables_for(first), list_staged)
+    return Question(first.variant, first.toolchain, variables_for(first), list_staged, started_ns)
 
 
 def _serve_editable_installs(request: Request, jobs: Sequence[Job], contents: Contents) -> None:

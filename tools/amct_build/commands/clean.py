@@ -53,7 +53,7 @@ def _build_folders(tree: Tree, socs: Collection[str]) -> list[Path]:
 
 def _shared_outputs(tree: Tree) -> list[Path]:
     database = own_compile_commands(tree, DigestCache())
-    names = [*sorted(staged.our_tops(tree, tree.staging)), staged.LIST]
+    names = [*sorted(staged.our_tops(tree, tree.staging)), staged.LIST, staged.ASIDE]
     paths = [database, *(tree.staging / name for name in names), *editable.built_paths(tree)]
     return [path for path in paths if path and os.path.lexists(path)]
 

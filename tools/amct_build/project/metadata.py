@@ -30,9 +30,7 @@ _ABI3_TAG = regex(rb"py[-_]limited[-_]api\W+cp3")  # "py_limited_api": "cp39"
 _SETUPTOOLS_TABLE = regex(r"tool\.setuptools\b|^\[(options|metadata)\b", re.MULTILINE)
 
 
-def read_metadata(
-    question: Question, caches: Caches, started_ns: int, *, clean: bool = False
-) -> Metadata:
+def read_metadata(question: Question, caches: Caches, *, clean: bool = False) -> Metadata:
     tree, toolchain = caches.tree, question.toolchain
     observer = caches.observer(toolchain)
     folder = _folder_with_metadata(tree)
@@ -44,7 +42,7 @@ def read_metadata(
         return _parse(kept, folder)
 
     entry = Entry(files.fresh_folder(place), key, {}, {})
-    reads = _read_sources(entry.path(""), folder, question, staged, caches, started_ns)
+    reads = _read_sources(entry.path(""), folder, question, staged, caches)
     paths = files.walk(entry.path(""))
     digests = {
         os.path.relpath(p, entry.path("")): caches.digests.digest(p, ours=True) for p in paths
@@ -118,7 +116,6 @@ def _read_sources(
     question: Question,
     staged: Mapping[str, Path] | None,
     caches: Caches,
-    started_ns: int,
 ) -> Facts | None:
     """Write the answer's files into `out`. Return the facts behind them, if those are known."""
     tree = caches.tree
@@ -137,7 +134,7 @@ def _read_sources(
     if is_dynamic or (_uses_setuptools(folder) and (question.is_for_wheel or not is_static)):
         from .setup_py import ask_back_end
 
-        asked = ask_back_end(out, folder, question, staged, caches, started_ns, is_static=is_static)
+        asked = ask_back_end(out, folder, question, staged, caches, is_static=is_static)
     if is_static or not (out / DIST_INFO).exists():
         files.remove(out / DIST_INFO)
         for name, data in information.items():

@@ -16,4 +16,5 @@ class Question(NamedTuple):
     toolchain: Toolchain
     variables: Mapping[str, str]  # for the environment of setup.py
     list_staged: Callable[[], Mapping[str, Path]]  # what setup.py is to find in staging/
+    started_ns: int  # when this run took the lock
     is_for_wheel: bool = True  # else only the name, the version and so on are wanted

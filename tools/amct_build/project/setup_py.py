@@ -45,7 +45,6 @@ def ask_back_end(
     question: Question,
     staged: Mapping[str, Path] | None,
     caches: Caches,
-    started_ns: int,
     *,
     is_static: bool,
 ) -> Facts | None:
@@ -80,7 +79,7 @@ def ask_back_end(
     finally:
         files.remove(scratch)
         caches.forget_tree()
-    return _facts_of(asked, out, tree, caches.observer(toolchain), started_ns)
+    return _facts_of(asked, out, tree, caches.observer(toolchain), question.started_ns)
 
 
 def _traced_if_possible(

@@ -11,9 +11,7 @@ from pathlib import Path
 
 from ..model import Tree
 from ..system import atomic, files, signals
-from ..system.staged import DRAFT, names_in, our_tops, tops_of
-
-_ASIDE = ".last"
+from ..system.staged import ASIDE, DRAFT, names_in, our_tops, tops_of
 
 
 @contextlib.contextmanager
@@ -44,7 +42,7 @@ def staged_for_now(tree: Tree, sources: Mapping[str, Path]) -> Iterator[dict[str
 def _move_aside(staging: Path, tops: set[str], undo: contextlib.ExitStack) -> None:
     if not staging.exists():
         undo.callback(files.remove, staging)
-    aside = files.fresh_folder(staging / _ASIDE)
+    aside = files.fresh_folder(staging / ASIDE)
     undo.callback(files.remove, aside)
     for top in tops:
         atomic.move(staging / top, aside / top)

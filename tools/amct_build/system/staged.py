@@ -10,6 +10,7 @@ from . import files
 
 _SIGN = b'"""Made by ops_build.'  # a package is ours if its _start.py begins with this
 DRAFT = ".ops_build-draft"  # in a package that is staged only for setup.py to see
+ASIDE = ".ops_build-last"  # in staging/: the last wheel's files, while setup.py runs
 LIST = ".ops_build"  # in staging/: the names of our files outside such packages
 
 

@@ -127,7 +127,8 @@ def _written_into_packages(
     job: Job, entry: Entry, variant: Sequence[Job], root: Path
 ) -> Iterator[tuple[str, File]]:
     """Take the results' own copies, since a build for another SOC may have written them anew."""
-    entries = [other.entry for other in variant if other.entry and other.entry is not entry]
+    others = (other.entry for other in variant if other is not job)
+    entries = [other for other in others if other and other.tree_changes]
     for package, folder in job.operator.packages.items():
         in_tree = f"tree/{os.path.relpath(folder.resolve(), root)}"
         parts = [*((other, in_tree) for other in entries), (entry, f"package/{package}")]

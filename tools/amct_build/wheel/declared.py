@@ -32,6 +32,8 @@ def check_declared(
             yield _lacks(
                 f"the package {top}", f"add its folder to `packages` {_HOW_TO_ASK}", declared
             )
+    for name in _taken_from_elsewhere(project, declared, names):
+        yield _lacks(name, "move it into the folder of its package, or link to it there", declared)
     for pattern, words in declared.others.items():
         if not any(fnmatchcase(f"/{name}", pattern) for name in names):
             fix = f"build it with CMake, or with `commands` {_HOW_TO_ASK}"
@@ -46,6 +48,18 @@ def check_declared(
         yield Finding(
             severity(is_certain), "not-shipped", message, declared.where, _or_allow(fix, command)
         )
+
+
+def _taken_from_elsewhere(
+    project: Operator, declared: Declared, names: Collection[str]
+) -> list[str]:
+    """List the sub-packages and files that `package_dir` takes from outside a package's folder."""
+    found = set()
+    for name in set(declared.names).difference(names):
+        top, *parts = name.split("/")
+        if top in project.packages and not project.packages[top].joinpath(*parts).exists():
+            found.add(f"{top}/{parts[0]}")
+    return sorted(found)
 
 
 def _lacks(words: str, fix: str, declared: Declared) -> Finding:

@@ -6,8 +6,10 @@ All that the project declares ships, and what git ignores ships only for a reaso
 import os
 import posixpath
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ..cache.caches import Caches
 from ..errors import ToolchainError, TreeError
@@ -22,6 +24,12 @@ _DECLARING_FILES = ("setup.py", "setup.cfg", "pyproject.toml", "MANIFEST.in")
 _MOST_NAMED = 10
 
 
+class Candidate(NamedTuple):
+    job: Job
+    name: str  # in the wheel
+    file: File
+
+
 def files_to_stage(jobs: Sequence[Job], caches: Caches) -> dict[str, Path]:
     """List what setup.py is to find in staging/."""
     found = (files_of(job, jobs, caches) for job in jobs)
@@ -33,50 +41,53 @@ def choose_members(
 ) -> tuple[list[Member], list[Finding]]:
     """Return the members, and warnings about the files that are left out."""
     tree, digests = caches.tree, caches.digests
-    members = []
-    ignored: list[tuple[Job, str, File]] = []
-    for job in jobs:
-        found = _as_declared(files_of(job, jobs, caches, declared.names), job, declared)
-        names = _ignored_names(found, job, tree)
-        ignored += [(job, name, found.pop(name)) for name in names]
-        members += [member_of(name, found[name], job.operator.name, digests) for name in found]
-    taken = {member.name for member in members}
-    for name in sorted(declared.made.keys() - taken):
+    candidates = [one for job in jobs for one in _candidates(job, jobs, declared, caches)]
+    paths = _ignored_paths(candidates, tree)
+    ignored = [one for one in candidates if one.file.origin in paths]
+    members = [_member(one, caches) for one in candidates if one.file.origin not in paths]
+    for name in sorted(declared.made.keys() - {one.name for one in candidates}):
         file = File(declared.made[name], declared.where, is_built=True)
         members.append(member_of(name, file, "", digests))
 
+    # In rounds, as one library may need another.
     while ignored and (wanted := _wanted(ignored, members, declared, caches)):
-        for job, name, file in wanted:
-            members.append(member_of(name, file, job.operator.name, digests))
-            _check_not_private(job, name, file)
-        taken.update(name for _, name, _ in wanted)
-        ignored = [one for one in ignored if one[1] not in taken]
+        members += [_member(one, caches) for one in wanted]
+        for one in wanted:
+            _check_not_private(one)
+        names = {one.name for one in wanted}
+        ignored = [one for one in ignored if one.name not in names]
 
-    complete = [member for member in members if not member.operator]
-    for job in jobs:
-        own = (member for member in members if member.operator == job.operator.name)
-        complete += with_prebuilt(job, own, digests)
-    return complete, list(_left_out(ignored, jobs, tree))
+    by_operator = defaultdict(list)
+    for member in members:
+        by_operator[member.operator].append(member)
+    complete = [
+        m for job in jobs for m in with_prebuilt(job, by_operator[job.operator.name], digests)
+    ]
+    return complete + by_operator[""], list(_left_out(ignored, jobs, tree))
 
 
-def _as_declared(found: Mapping[str, File], job: Job, declared: Declared) -> dict[str, File]:
-    """Apply what setup.py excludes and changes."""
-    kept = {}
-    for name, file in found.items():
+def _member(candidate: Candidate, caches: Caches) -> Member:
+    return member_of(candidate.name, candidate.file, candidate.job.operator.name, caches.digests)
+
+
+def _candidates(
+    job: Job, jobs: Sequence[Job], declared: Declared, caches: Caches
+) -> Iterator[Candidate]:
+    """Yield an operator's files, after what setup.py excludes and changes."""
+    for name, file in files_of(job, jobs, caches, declared.names).items():
         # A root project's setup.py has not seen what was built.
         is_exempt = file.is_built and job.operator.is_root_project
         if name in declared.made:
-            kept[name] = File(declared.made[name], file.origin, is_built=True)
+            yield Candidate(job, name, File(declared.made[name], file.origin, is_built=True))
         elif name not in declared.excluded or is_exempt or is_included(job.operator, name):
-            kept[name] = file
-    return kept
+            yield Candidate(job, name, file)
 
 
-def _ignored_names(found: Mapping[str, File], job: Job, tree: Tree) -> list[str]:
+def _ignored_paths(candidates: Sequence[Candidate], tree: Tree) -> set[str]:
     """Return the files that git ignores, apart from those that ship whatever git says."""
     doubtful = {
-        file.origin: name
-        for name, file in found.items()
+        file.origin: job
+        for job, name, file in candidates
         if not (file.is_built or name.endswith(_PYTHON_SOURCE) or is_included(job.operator, name))
     }
     try:
@@ -84,8 +95,8 @@ def _ignored_names(found: Mapping[str, File], job: Job, tree: Tree) -> list[str]
     except ToolchainError:  # as in a container that has no git, or runs as another user
         if git.may_be_ignored(doubtful, tree.home):
             raise
-        return []
-    return [doubtful[path] for path in sorted(ignored) if not _is_output(path, job, tree)]
+        return set()
+    return {path for path in ignored if not _is_output(path, doubtful[path], tree)}
 
 
 def _is_output(path: str, job: Job, tree: Tree) -> bool:
@@ -100,13 +111,13 @@ def _is_output(path: str, job: Job, tree: Tree) -> bool:
 
 
 def _wanted(
-    ignored: Sequence[tuple[Job, str, File]],
+    ignored: Sequence[Candidate],
     members: Sequence[Member],
     declared: Declared,
     caches: Caches,
-) -> list[tuple[Job, str, File]]:
+) -> list[Candidate]:
     """Return the ignored files that the project declares, or that the members need."""
-    needed = Needed(members, ignored[0][0].toolchain.python, caches.digests)
+    needed = Needed(members, ignored[0].job.toolchain.python, caches.digests)
     folder = Path(declared.where).parent
     paths = (folder / name for name in _DECLARING_FILES if declared.names)
     text = b"".join(path.read_bytes() for path in paths if path.is_file())
@@ -117,11 +128,12 @@ def _wanted(
         needs_naming = elf.is_library_name(name) or files.is_hidden_or_leftover(base)
         return name in declared.names and (not needs_naming or os.fsencode(base) in text)
 
-    return [one for one in ignored if is_declared(one[1]) or needed.needs(one[1])]
+    return [one for one in ignored if is_declared(one.name) or needed.needs(one.name)]
 
 
-def _check_not_private(job: Job, name: str, file: File) -> None:
+def _check_not_private(candidate: Candidate) -> None:
     """A file that is both ignored and kept from other users may be a key."""
+    job, name, file = candidate
     others = stat.S_IRGRP | stat.S_IROTH
     if not file.path.stat().st_mode & others and job.operator.folder.stat().st_mode & others:
         base = posixpath.basename(name)
@@ -133,9 +145,7 @@ def _check_not_private(job: Job, name: str, file: File) -> None:
         )
 
 
-def _left_out(
-    ignored: Sequence[tuple[Job, str, File]], jobs: Sequence[Job], tree: Tree
-) -> Iterator[Finding]:
+def _left_out(ignored: Sequence[Candidate], jobs: Sequence[Job], tree: Tree) -> Iterator[Finding]:
     for job in jobs:
         paths = [os.path.relpath(file.origin, tree.root) for one, _, file in ignored if one is job]
         if paths:

@@ -13,7 +13,6 @@ The description is a JSON object:
 from __future__ import annotations
 
 import copy
-import glob
 import importlib
 import json
 import os
@@ -91,10 +90,11 @@ def _describe(dist: Any, folders: dict[str, str], unwanted: list[str]) -> dict[s
 
 
 def _files_in(folders: dict[str, str]) -> Iterator[tuple[str, str]]:
-    for package, folder in folders.items():
-        for path in glob.glob(f"{glob.escape(folder)}/**", recursive=True):
-            if os.path.isfile(path) and "/__pycache__/" not in path:
-                yield f"{package}/{os.path.relpath(path, folder)}", path
+    """Ask for no file's status, which would make the result depend on that file's content."""
+    for package, top in folders.items():
+        for folder, _, names in os.walk(top, followlinks=True):
+            for path in (f"{folder}/{name}" for name in names if not name.endswith(".pyc")):
+                yield f"{package}/{os.path.relpath(path, top)}", path
 
 
 def _stock_build_py(dist: Any, folders: dict[str, str], ours: dict[str, str]) -> Any:
