@@ -2,8 +2,8 @@
 
 import pytest
 
-from habits import INCLUDE, TEXT, word_operator
-from trees import git, members, returning, script, wait_for
+from habits import INCLUDE, TEXT, printed_by, word_operator
+from trees import backdate, git, members, returning, script, wait_for
 
 HERE = "${CMAKE_SOURCE_DIR}"
 PACKAGE = f"{HERE}/python/a"
@@ -101,6 +101,22 @@ def test_output_of_an_interrupted_build_is_not_taken_for_a_source(solo, tmp_path
     assert started.wait(60) == 143
     solo.build()
     assert solo.value("a") == "ascend910b"
+
+
+def test_interrupted_build_leaves_no_byte_code_that_would_hide_an_edit(solo, tmp_path):
+    pause = script(tmp_path / "pause", f"! mkdir {tmp_path}/paused || sleep 600")
+    solo.write("a/show.py", "from word import WORD\nprint(WORD)")
+    word_operator(
+        solo, printed_by(f"python3 {HERE}/show.py") + f"\nexecute_process(COMMAND {pause})"
+    )
+    backdate(solo.write("a/word.py", "WORD = 'one'"))
+    started = solo.start()
+    wait_for((tmp_path / "paused").exists)
+    started.terminate()
+    assert started.wait(60) == 143
+    backdate(solo.write("a/word.py", "WORD = 'two'"))
+    solo.build()
+    assert solo.value("a") == "two"
 
 
 def test_checked_in_output_follows_what_its_rule_depends_on(solo):

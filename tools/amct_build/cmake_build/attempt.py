@@ -98,8 +98,9 @@ def _watched(
         seen = Conclusions(watch, observer, context.started_ns, background)
         changes.record(seen.changes, seen.writers())
         raise
+    finally:
+        watch.remove_byte_code()
     done = ending.done
-    watch.remove_byte_code()
 
     has_doubtful_header = may_have_failed_by(offers, done)
     for offer in offers:
