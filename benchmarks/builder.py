@@ -192,6 +192,29 @@ def scale(bench: Bench) -> None:
     print_table(["Tiny operators", "20", "200", "Growth"], rows)
 
 
+def generated_files(bench: Bench) -> None:
+    costs = []
+    for count in (1000, 10_000):
+        bench.forget()
+        tree = Sample("", 1).write(bench.folder())
+        for number in range(count):
+            path = tree / f"op0/given/{number // 4}/{number}.h"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(str(number))
+        with (tree / "op0/CMakeLists.txt").open("a") as stream:
+            stream.write(
+                "execute_process(COMMAND cp -rT given made WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})\n"
+            )
+        cold = bench.run(OPS_BUILD, tree)
+        idle = sorted(bench.run(OPS_BUILD, tree) for _ in range(5))[2]
+        costs.append((cold.seconds, idle.seconds))
+    rows = [
+        [label, f"{few:.3g}", f"{many:.3g}", f"{many / few:.2g}x"]
+        for label, few, many in zip(("Cold (s)", "No change (s)"), *costs, strict=True)
+    ]
+    print_table(["Files written into the tree", "1,000", "10,000", "Growth"], rows)
+
+
 def large_library(bench: Bench) -> None:
     bench.forget()
     tree = Sample("", 1).write(bench.folder())
@@ -237,6 +260,7 @@ def main() -> None:
         "one": one_operator,
         "nested": nested,
         "scale": scale,
+        "generated": generated_files,
         "large": large_library,
         "import": import_checks,
     }

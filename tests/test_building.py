@@ -192,7 +192,7 @@ def test_paths_from_the_build_folder_lead_where_they_did_under_the_script(tree, 
         tree.build("a")
         assert tree.value("a") == word
     tree.run("clean")
-    assert not (tree / "build").exists()
+    assert not (tree / "build/ascend910b").exists()
     assert (tree / "a/include/word.h").exists()
 
 

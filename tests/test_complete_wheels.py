@@ -198,3 +198,10 @@ def test_allow_accepts_findings_for_one_file_or_all_and_refuses_unknown_codes(em
     assert findings(empty) == {"error": [], "warning": []}
     allow("mising-module:more.py")
     assert "did you mean missing-module?" in empty.fails()
+
+
+def test_leftover_that_would_hide_a_built_module_is_refused(solo):
+    module = 'add_library(_fast MODULE a.c)\nset_target_properties(_fast PROPERTIES PREFIX "")'
+    solo.add("a", module + "\ntarget_compile_definitions(_fast PRIVATE ARCH=0)")
+    library(solo, f"a/python/a/_fast{sysconfig.get_config_var('EXT_SUFFIX')}")
+    assert "and never _fast.so" in solo.fails()

@@ -1,10 +1,12 @@
 """Users' machines: containers, Chinese locales, and files that were saved on Windows."""
 
+import os
 import shlex
+import sys
 
 import pytest
 
-from trees import OPS_BUILD, returning, run, script
+from trees import OPS_BUILD, link, returning, run, script
 
 # As a GCC that has its Chinese messages.
 TRANSLATING_COMPILER = """
@@ -90,3 +92,55 @@ def test_interrupt_while_the_modules_load_is_quiet(solo):
     solo.write("../site/hashlib.py", "import signal; signal.raise_signal(signal.SIGINT)")
     done = solo.run(env={"PYTHONPATH": str(solo / "../site")}, check=False)
     assert (done.returncode, done.stderr) == (130, "")
+
+
+# NFS keeps a file that is removed while it is open, under another name, until it is closed.
+AS_ON_NFS = """
+import os, runpy
+unlink = os.unlink
+def keep_if_open(path, *, dir_fd=None):
+    if os.path.basename(path) != "lock":
+        return unlink(path, dir_fd=dir_fd)
+    os.rename(path, str(path)[:-4] + ".nfs0001", src_dir_fd=dir_fd, dst_dir_fd=dir_fd)
+os.unlink = keep_if_open
+runpy.run_module("amct_build", run_name="__main__")
+"""
+
+
+def test_clean_works_where_an_open_file_cannot_be_removed(solo):
+    solo.build()
+    run([sys.executable, "-c", AS_ON_NFS, "clean"], cwd=solo.root, env=solo.env)
+    assert os.listdir(solo / "build") == [".ops_build"]
+    assert os.listdir(solo / "build/.ops_build") == [".nfs0001"]
+
+
+def test_old_toolkits_linked_folders_count_as_the_toolkit(solo, tmp_path):
+    latest = solo.write("../cann/latest/set_env.sh", "").parent
+    script(latest / "../8.2.RC2/compiler/tool", ': "$PATH" "$TILE_N"')
+    link(latest / "compiler", "../8.2.RC2/compiler")
+    solo.env["ASCEND_HOME_PATH"] = str(latest)
+    solo.add("a", "execute_process(COMMAND $ENV{ASCEND_HOME_PATH}/compiler/tool)")
+    solo.build()
+    assert solo.build(env={"PATH": f"{solo.env['PATH']}:{tmp_path}/more"}) == {"a": "current"}
+    assert solo.build(env={"TILE_N": "2"}) == {"a": "built"}
+
+
+def test_read_only_folder_that_cmake_copied_can_be_removed(solo):
+    solo.write("templates/word.h", "").parent.chmod(0o550)
+    solo.add("a", "file(COPY ../templates DESTINATION .)")
+    as_user = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.getuid() == 0 else []
+    for args in ([], ["--clean"], ["clean"]):
+        run([*as_user, *OPS_BUILD, *args], cwd=solo.root, env=solo.env)
+    assert not (solo / "build").exists()
+
+
+def test_cache_that_has_lost_its_file_modes_gives_the_same_wheel(solo, tmp_path):
+    script(solo / "a/tool", "true")
+    solo.add("a", "install(TARGETS a DESTINATION .)\ninstall(PROGRAMS tool DESTINATION .)")
+    solo.write("a/op.toml", "install = true")
+    solo.build()
+    for path in filter(os.path.isfile, (tmp_path / "cache").rglob("*")):
+        path.chmod(0o644)
+    other = solo.checkout(tmp_path / "other")
+    assert other.build() == {"a": "cached"}
+    assert other.last["sha256"] == solo.last["sha256"]

@@ -1,5 +1,7 @@
 """The tree gets what plain CMake and Make would do to it, and the wheel is a fresh clone's."""
 
+import json
+
 import pytest
 
 from habits import INCLUDE, TEXT, printed_by, word_operator
@@ -142,3 +144,42 @@ def test_reading_a_neighbours_build_folder_is_refused(tree):
     tree.write("a/build/word.h", TEXT.format("stale"))
     tree.write("b/b.c", returning("WORD", '#include "../a/build/word.h"'))
     assert "b reads a/build/" in tree.fails()
+
+
+def test_build_that_updates_a_submodule_settles(solo, tmp_path):
+    solo.write("../dep/word.h", TEXT.format("theirs"))
+    allow = ["-c", "protocol.file.allow=always"]
+    update = f"git {' '.join(allow)} submodule update --init"
+    word_operator(
+        solo, f"execute_process(COMMAND {update} WORKING_DIRECTORY {HERE})" + FROM_SOURCES
+    )
+    for folder in (solo / "../dep", solo.root):
+        git(folder, "init")
+        git(folder, "add", ".")
+        git(folder, "commit", "--message", "All")
+    git(solo.root, *allow, "submodule", "add", solo / "../dep", "a/dep")
+    git(solo.root, "submodule", "deinit", "--force", "a/dep")
+    assert [solo.build()["a"] for _ in range(3)][-1] == "current"
+    assert solo.value("a") == "theirs"
+
+
+def test_commands_may_empty_the_build_folder_and_fill_a_packages(solo):
+    (solo / "a/CMakeLists.txt").unlink()
+    lines = [
+        "rm -rf {build}; mkdir -p {build}/a/sub",
+        "cc -shared -DARCH=0 a.c -o {build}/a/liba.so",
+    ]
+    lines.append("cc -shared -DARCH=1 -w a.c -o {build}/a/sub/libb.so")
+    solo.write("a/op.toml", f"commands = {json.dumps(lines)}")
+    assert [solo.build()["a"], solo.build()["a"]] == ["built", "current"]
+    assert solo.files == {*OWN, "a/sub/libb.so"}
+
+
+def test_folder_that_was_renamed_into_place_is_made_anew(solo):
+    steps = f"cp -r {HERE}/packed fresh COMMAND mv fresh inc COMMAND touch stamp"
+    rule = f"add_custom_command(OUTPUT stamp COMMAND {steps})\ntarget_sources(a PRIVATE stamp)"
+    word_operator(solo, rule + "\ninclude_directories(${CMAKE_BINARY_DIR}/inc)" + INCLUDE)
+    for word in ("one", "two"):
+        solo.write("a/packed/word.h", TEXT.format(word))
+        solo.build()
+        assert solo.value("a") == word

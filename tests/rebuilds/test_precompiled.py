@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from trees import empty_environment, returning, run
+from trees import empty_environment, link, returning, run
 
 HEADERS = {
     "ATen/ATen.h": "#pragma once\n#include <ATen/inner.h>\n#include <cstddef>",
@@ -221,3 +221,10 @@ def test_scaffold_gets_the_same_wheel_from_real_precompiled_headers(empty):
     assert "TensorImpl.h" in depends.read_text()
     assert empty.wheel.read_bytes() == precompiled
     shutil.rmtree(empty.env["XDG_CACHE_HOME"])  # hundreds of megabytes
+
+
+@pytest.mark.needs("ccache")
+def test_header_is_made_where_the_compiler_is_a_link_to_ccache(one, tmp_path):
+    link(tmp_path / "links/c++", shutil.which("ccache"))
+    one.env["PATH"] = f"{tmp_path}/links:{one.env['PATH']}"
+    edit(one)
