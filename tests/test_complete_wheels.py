@@ -205,3 +205,12 @@ def test_leftover_that_would_hide_a_built_module_is_refused(solo):
     solo.add("a", module + "\ntarget_compile_definitions(_fast PRIVATE ARCH=0)")
     library(solo, f"a/python/a/_fast{sysconfig.get_config_var('EXT_SUFFIX')}")
     assert "and never _fast.so" in solo.fails()
+
+
+def test_kernels_may_be_in_an_installer_beside_the_wheel(solo):
+    solo.write("a/op_kernel/k.asc", "__global__ __aicore__ void k() {}")
+    solo.build()
+    assert codes(solo) == ["no-device-code"]
+    solo.add("a", "file(WRITE ${CMAKE_BINARY_DIR}/kernels.run installer)")
+    solo.build()
+    assert codes(solo) == []

@@ -147,7 +147,8 @@ def _check_kernels(variant: Variant) -> Iterator[Finding]:
             yield Finding(
                 "error", "no-device-code", message, str(job.operator.folder / source), fix
             )
-        elif source := entry.kernel_source:  # which may be for another SOC
+        elif (source := entry.kernel_source) and not entry.names("installer"):
+            # Only a warning, as it may be for another SOC. An installer holds its own kernels.
             message = f"{name} has Ascend C sources, but {problem}"
             fix = "see that its build knows this SOC, and that its kernels' target is built"
             where = str(job.operator.folder / source)
