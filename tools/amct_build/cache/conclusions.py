@@ -234,8 +234,8 @@ class Conclusions:
             return self._observer.listing_value(folder, names)
         operator, _, generated, _ = self._background
         changed = self._changed_names[folder]
-        late = {name for name in changed - names if f"{folder}/{name}" in self._globbed_too_early}
-        late = set() if self._is_made(folder) else late
+        unlisted = () if self._is_made(folder) else changed - names
+        late = {name for name in unlisted if f"{folder}/{name}" in self._globbed_too_early}
         changed = changed - late
         seen = [*late, *(name for name in names - changed if f"{folder}/{name}" in generated)]
         return self._observer.listing_in_tree(

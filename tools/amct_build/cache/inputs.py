@@ -193,16 +193,6 @@ class Observer:
             listed = set(itertools.filterfalse(self._own_wheel.fullmatch, listed))
         return files.hash_value(sorted(listed))
 
-    def walk(self, folder: str, *, hidden: bool = False) -> Iterable[str]:
-        """The user's files below `folder`: no leftovers, and no build folders."""
-
-        def skip(entry: os.DirEntry[str]) -> bool:
-            if hidden and entry.name.startswith("."):
-                return entry.is_dir()
-            return files.is_hidden_or_leftover(entry.name) or entry.path in self._ours
-
-        return files.walk(folder, skip)
-
     def matches(self, pattern: str) -> list[str]:
         """The paths that a pattern matches; `**` stands for any depth."""
         import glob
@@ -273,7 +263,13 @@ class Observer:
     def _content(self, folder: str) -> str:
         if not os.path.isdir(folder):
             return self.digests.digest(folder)
-        paths = self.walk(folder, hidden=True)
+
+        def skip(entry: os.DirEntry[str]) -> bool:
+            if entry.name.startswith("."):
+                return entry.is_dir()
+            return files.is_leftover(entry.name) or entry.path in self._ours
+
+        paths = files.walk(folder, skip)
         return files.hash_value([(p[len(folder) :], self.digests.digest(p)) for p in paths])
 
     def _variable(self, name: str) -> str:

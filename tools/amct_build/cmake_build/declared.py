@@ -23,8 +23,8 @@ _MAKE_ESCAPE = regex(r"\\(.)|\$(\$)")  # a\ b, or $$
 # build /a/v.h | v.h: CUSTOM_COMMAND /a/spec
 _NINJA_RULE = regex(r"^build (?P<outputs>(\$.|[^:$\n])+): (?!phony\b)", re.MULTILINE)
 _NINJA_WORD = regex(r"(?:\$.|[^ $])+")  # a$ b
-_SETUPTOOLS_FOLDER = regex(r".*/build/(lib|temp)\.linux-[^/]+/")  # build/lib.linux-x86_64-3.9/
 _NINJA_ESCAPE = regex(r"\$(.)")
+_SETUPTOOLS_FOLDER = regex(r".*/build/(lib|temp)\.linux-[^/]+/")  # build/lib.linux-x86_64-3.9/
 
 
 def read_rules(build_dir: Path, *, is_ninja: bool) -> list[set[str]]:

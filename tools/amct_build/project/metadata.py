@@ -43,10 +43,8 @@ def read_metadata(question: Question, caches: Caches, *, clean: bool = False) ->
 
     entry = Entry(files.fresh_folder(place), key, {}, {})
     reads = _read_sources(entry.path(""), folder, question, staged, caches)
-    paths = files.walk(entry.path(""))
-    digests = {
-        os.path.relpath(p, entry.path("")): caches.digests.digest(p, ours=True) for p in paths
-    }
+    written = files.by_name(entry.path(""))
+    digests = {name: caches.digests.digest(path, ours=True) for name, path in written.items()}
     entry = entry._replace(digests=digests)
     metadata = _parse(entry, folder)
     if reads is not None:

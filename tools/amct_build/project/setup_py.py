@@ -8,7 +8,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -137,7 +137,7 @@ def _with_init(staged: Mapping[str, Path] | None, tree: Tree) -> dict[str, Path]
 def _save(answer: Answer, out: Path, tree: Tree, staged: Mapping[str, str], source: str) -> None:
     """`staged` has the digests of the files that setup.py found in staging/."""
     files.remove(out)
-    for name, path in _files_in(answer.information):
+    for name, path in files.by_name(answer.information).items():
         if name not in ("WHEEL", "RECORD"):
             files.copy(path, out / DIST_INFO / name)
     description = answer.description
@@ -146,7 +146,7 @@ def _save(answer: Answer, out: Path, tree: Tree, staged: Mapping[str, str], sour
     if answer.wheel:
         staging = tree.root / "staging"
         now = {name: staging / name for top in tops_of(staged) for name in names_in(staging, top)}
-        packed = dict(_files_in(answer.wheel))
+        packed = files.by_name(answer.wheel)
         excluded |= staged.keys() - now.keys()
         if not description.get("only_copies"):
             excluded = (excluded | names) - packed.keys()  # as for sources that it has compiled
@@ -163,11 +163,6 @@ def _save(answer: Answer, out: Path, tree: Tree, staged: Mapping[str, str], sour
 def _is_source(path: str, tree: Tree) -> bool:
     """Tell a root project's own file from what a search for packages finds in our output."""
     return not tree.is_root_project or not any(files.is_inside(path, top) for top in tree.outputs)
-
-
-def _files_in(folder: Path) -> Iterator[tuple[str, Path]]:
-    for path in files.walk(folder) if folder.is_dir() else ():
-        yield os.path.relpath(path, folder), Path(path)
 
 
 def _json(value: Mapping[str, Any]) -> bytes:

@@ -88,6 +88,11 @@ def walk(
             yield entry.path
 
 
+def by_name(folder: Path) -> dict[str, Path]:
+    """Return the files below a folder, by their paths from it."""
+    return {os.path.relpath(path, folder): Path(path) for path in walk(folder)}
+
+
 def walk_sources(folder: Path) -> Iterator[str]:
     """The files of an operator that its build is likely to compile or include."""
     return walk(folder, lambda e: is_hidden_or_leftover(e.name) or e.name in _NOT_COMPILED)
@@ -105,7 +110,7 @@ def is_inside(path: str, folder: Path | str) -> bool:
 
 
 def folders_above(path: str) -> Iterator[str]:
-    """Yield the folders that hold a normalised absolute path, the nearest first."""
+    """Yield the folders that hold a normalised path, the nearest first, and then `/`."""
     while path := path.rpartition("/")[0]:
         yield path
     yield "/"

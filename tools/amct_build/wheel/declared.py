@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 
 from ..model import Declared, Finding, Operator
+from ..system.staged import tops_of
 from .findings import severity, way_to_allow
 
 _HOW_TO_ASK = "in [tool.ops_build.project]"
@@ -23,7 +24,7 @@ def check_declared(
         fix = f"see that `python {file} --version` works"
         yield Finding("warning", "not-shipped", message, declared.where, fix)
 
-    tops = {name.partition("/")[0] for name in declared.names if name not in names}
+    tops = tops_of(name for name in declared.names if name not in names)
     for top in sorted(tops - project.packages.keys()):
         if top.endswith(".py"):
             fix = f'have CMake install it, with install_to = "." {_HOW_TO_ASK}'

@@ -8,6 +8,7 @@ from typing import Any
 from ..model import DEFAULT_PACKAGE, MANIFEST, PROJECT_RUNTIME, Manifest, Tree
 from ..regex import regex
 from ..system import files
+from ..system.staged import tops_of
 
 # linux_x86_64 or manylinux_2_28_aarch64, at the end of a wheel's name
 _MACHINE = regex(r"linux(\d*|_\d+_\d+)_(?P<machine>[a-z]\w+)\.whl$")
@@ -15,7 +16,7 @@ _MACHINE = regex(r"linux(\d*|_\d+_\d+)_(?P<machine>[a-z]\w+)\.whl$")
 
 def find_manifest(names: Collection[str]) -> str:
     """Other wheels have files of that name, but not beside our start-up code."""
-    for top in sorted({name.partition("/")[0] for name in names}):
+    for top in sorted(tops_of(names)):
         runtime = f"{top}/{PROJECT_RUNTIME}"
         has_start = f"{top}/_start.py" in names or f"{runtime}/_start.py" in names
         is_ours = top == DEFAULT_PACKAGE or has_start

@@ -1,13 +1,14 @@
 """Tell which of the files that git ignores a wheel's other files cannot do without."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from ..cache.digests import DigestCache
 from ..model import Member, Python
 from ..regex import regex
 from ..system import elf
+from ..system.files import folders_above
 from . import file_names
 from .copies import names_in_code
 from .modules import extension_endings
@@ -23,7 +24,7 @@ class Needed:
         self._code = [member for member in members if member.is_host_code]
         self._libraries = {posixpath.basename(member.name) for member in members if member.binary}
         self._modules = {_without_ending(member.name) for member in self._code}
-        self._folders = {folder for member in members for folder in _folders_of(member.name)}
+        self._folders = {folder for member in members for folder in folders_above(member.name)}
         self._unguarded: set[str] = set()
         self._texts: set[str] = set()
         self._beside: set[tuple[str, str]] = set()  # a folder, and a text of Python there
@@ -69,7 +70,7 @@ class Needed:
         if any(self._matches(name, home, pattern) for home, pattern in self._patterns):
             return True
         # A folder is needed whole only if nothing else of it ships.
-        absent = set(_folders_of(name)) - self._folders
+        absent = set(folders_above(name)) - self._folders
         return any(posixpath.basename(folder) in self._named_folders for folder in absent)
 
     def _matches(self, name: str, home: str, pattern: str) -> bool:
@@ -88,8 +89,3 @@ def _last_folder(text: str) -> str:
 def _without_ending(name: str) -> str:
     folder, base = posixpath.split(name)
     return f"{folder}/{base.partition('.')[0]}"
-
-
-def _folders_of(name: str) -> Iterator[str]:
-    while name := posixpath.dirname(name):
-        yield name

@@ -10,6 +10,7 @@ from ..cache.caches import Caches
 from ..errors import TreeError
 from ..model import Declared, Job, Member, Toolchain, Tree, Variant
 from ..system import runpath
+from ..system.staged import tops_of
 from .binaries import Editor, is_linked_code
 from .copies import without_spare_copies
 from .declared import check_declared
@@ -28,7 +29,7 @@ class _Layout:
     def __init__(self, tree: Tree, name: str, members: Sequence[Member], *, alone: bool) -> None:
         self._usual = "" if tree.is_root_project else f"{tree.package}/"
         self._new = self._usual if alone else f"{tree.package}/{_SOCS_FOLDER}/{name}/"
-        self._tops = {member.name.partition("/")[0] for member in members} | {"."}
+        self._tops = tops_of(member.name for member in members) | {"."}
         self.folder = posixpath.normpath(self._new)
 
     def place(self, name: str) -> str:
