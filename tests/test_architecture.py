@@ -2,20 +2,16 @@
 
 import ast
 import sys
-from importlib import import_module
 
 import pytest
 
-from amct_build.cli import COMMANDS, plain_build
-from amct_build.cli.grammar import commands
-from amct_build.regex import regex
 from trees import REPOSITORY
 
 PACKAGE = REPOSITORY / "tools/amct_build"
 SUBJECTS = {"project", "toolchain", "cmake_build", "wheel"}
 # A module may import those in earlier rows only, and its own parts.
 LAYERS = [
-    {"__init__", "errors", "regex", "resources"},
+    {"__init__", "errors", "resources"},
     {"roots", "socs"},
     {"settings"},
     {"model"},
@@ -54,28 +50,10 @@ def test_module_keeps_to_its_layer(path):
             assert name[0] in {parts[0], *below}, name
 
 
-def test_regular_expressions_that_wait_for_their_first_use_all_compile():
-    names = [path.relative_to(PACKAGE.parent).with_suffix("") for path in MODULES]
-    modules = [import_module(".".join(name.parts)) for name in names if "scripts" not in name.parts]
-    values = [value for module in modules for value in vars(module).values()]
-    waiting = [value for value in values if isinstance(value, type(regex("")))]
-    assert waiting
-    assert all(value.pattern for value in waiting)
-
-
 def test_run_time_code_needs_only_the_standard_library():
     paths = [*(REPOSITORY / "amct_ops").glob("*.py"), *(PACKAGE / "resources/scripts").glob("*.py")]
     names = {name[0] for path in paths for name, internal in imports(path, ()) if not internal}
     assert names <= sys.stdlib_module_names
-
-
-@pytest.mark.parametrize("line", ["", "a", "a b/", "--soc cpu", "--soc -v a", "--soc list a"])
-def test_short_cut_past_click_reads_a_line_as_click_does(line):
-    parsed = commands.commands["build"].make_context("build", line.split()).params
-    assert {name: value for name, value in parsed.items() if value} == {
-        name: value for name, value in plain_build(line.split()).items() if value
-    }
-    assert list(COMMANDS) == list(commands.commands)
 
 
 def test_idle_build_imports_nothing_slow(tree):
@@ -84,14 +62,4 @@ def test_idle_build_imports_nothing_slow(tree):
     lines = tree.run(env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "amct_build.pipeline" in imported
-    assert not imported & {
-        "click",
-        "rich",
-        "elftools",
-        "packaging",
-        "build",
-        "zipfile",
-        "logging",
-        "isal",
-        "shutil",
-    }
+    assert not imported & {"rich", "elftools", "packaging", "build"}

@@ -16,7 +16,6 @@ from .console import Console
 from .errors import Error, Interrupted, SettingsError, TreeError, file_errors
 from .model import TOOL, Member, Outcome, Tree, Wheel
 from .pipeline import Request
-from .regex import regex
 from .settings import Settings
 from .system import signals
 from .wheel import editable
@@ -26,7 +25,7 @@ __all__ = ["build_editable", "build_sdist", "build_wheel"]
 
 ConfigSettings = Mapping[str, str | list[str]] | None
 
-_VERSION = regex(r"^Version: *(\S+)", re.MULTILINE)  # Version: 1.0.0
+_VERSION = re.compile(r"^Version: *(\S+)", re.MULTILINE)  # Version: 1.0.0
 _ORIGIN = "the config settings"
 _FRONT_END_DECIDES = {
     "python": "run pip, uv or build with the interpreter that you want",

@@ -1,11 +1,13 @@
 """The failures that users can meet. Each says what happened, where, and what to do next."""
 
+import difflib
 import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 _LONGEST_TEXT = 500
+_LIKENESS = 0.66  # `cup` has two of the three letters of `cpu` in order
 
 
 class Error(Exception):
@@ -85,35 +87,11 @@ def suggestion(word: str, choices: Iterable[str], noun: str) -> str:
     return f"the {noun} are {', '.join(known)}"
 
 
-def nearest(word: str, choices: Iterable[str]) -> str | None:
-    """The choice that `word` is a misspelling of, if any is near enough."""
-    word = word.lower()
+def nearest(word: str, choices: Iterable[str], likeness: float = _LIKENESS) -> str | None:
+    """Return the choice that `word` may be a misspelling of, or None."""
     by_lower_case = {choice.lower(): choice for choice in sorted(choices)}
-    if word in by_lower_case:
-        return by_lower_case[word]
-    if near := closest(word, by_lower_case, 0.75):
-        return by_lower_case[near]
-    # In a short word, one swapped or doubled letter is already below that likeness.
-    for name, choice in by_lower_case.items():
-        if set(name) == set(word) and abs(len(name) - len(word)) <= 1:
-            return choice
-    return None
-
-
-def closest(word: str, choices: Iterable[str], likeness: float) -> str | None:
-    """The choice most like `word`, of those with at least this likeness (from 0 to 1)."""
-    # Too few letters in common rule a choice out, which spares an idle build the import.
-    possible = [choice for choice in choices if _shared_letters(word, choice) >= likeness]
-    if not possible:
-        return None
-    from difflib import get_close_matches
-
-    return next(iter(get_close_matches(word, sorted(possible), 1, likeness)), None)
-
-
-def _shared_letters(one: str, other: str) -> float:
-    shared = sum(min(one.count(letter), other.count(letter)) for letter in set(other))
-    return 2 * shared / (len(one) + len(other))
+    matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=likeness)
+    return by_lower_case[matches[0]] if matches else None
 
 
 _FIXES = {

@@ -4,12 +4,12 @@ They are named tuples because a dataclass costs a millisecond of every start-up.
 """
 
 import hashlib
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
 
 from .errors import Error
-from .regex import regex
 from .roots import Roots
 from .settings import OperatorSettings
 from .socs import Soc
@@ -25,7 +25,7 @@ MANIFEST_FORMAT = 2  # the newest
 COMPILE_COMMANDS = "compile_commands.json"
 DEVICE = "ascend"  # the machine of device code
 # A vendor tree's AI CPU kernels, which are aarch64 code whatever the host is.
-_AI_CPU_FOLDER = regex(r"/op_impl/.*(aicpu|/op_master_device/)|/op_impl/cpu/")
+_AI_CPU_FOLDER = re.compile(r"/op_impl/.*(aicpu|/op_master_device/)|/op_impl/cpu/")
 
 # What a result depends on, such as {"file:{tree}/a/a.c": its digest}. See cache/inputs.py.
 Facts = Mapping[str, str]

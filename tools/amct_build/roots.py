@@ -9,9 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .regex import regex
-
-_NAME = regex(r"\{(\w+)\}")  # {tree}
+_NAME = re.compile(r"\{(\w+)\}")  # {tree}
 _END_OF_FOLDER_NAME = r"(?![\w.-])"  # so that /a/tree is not found in /a/tree2
 
 

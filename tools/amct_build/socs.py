@@ -1,13 +1,13 @@
 """The chips that can be built for, and the names that mean them."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from .errors import SettingsError
-from .regex import regex
 
 DEFAULT_SOC = "ascend910b"
-_SMALL_LETTER = regex(r"(?<=^Ascend950.._\d{3})[A-Z]$")  # the B of Ascend950PR_957B
+_SMALL_LETTER = re.compile(r"(?<=^Ascend950.._\d{3})[A-Z]$")  # the B of Ascend950PR_957B
 
 
 class Soc(NamedTuple):

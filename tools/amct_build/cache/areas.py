@@ -2,25 +2,25 @@
 
 import enum
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..model import Toolchain, Tree
-from ..regex import regex
 from ..system import files
 from ..system.safe_paths import LINKS
 
-_KERNEL = regex(r"/(proc|sys|dev(?!/shm/))(/|$)")  # /proc/cpuinfo, but not /dev/shm/x
+_KERNEL = re.compile(r"/(proc|sys|dev(?!/shm/))(/|$)")  # /proc/cpuinfo, but not /dev/shm/x
 # /lib64 or /usr/include, but not /usr/src, /usr/local/Ascend or /usr/local/src
-_SYSTEM = regex(
+_SYSTEM = re.compile(
     r"(/usr/(?!local|src)[^/]+|/usr/local/(include|share)|(/usr/local)?/(lib\w*|s?bin|etc)"
     r"|/sys|/dev(?!/shm/))(?=/|$)"
 )
 # a/__pycache__/b.pyc, or b.cpython-311.pyc under a prefix
-_BYTE_CODE = regex(r"/__pycache__(/|$)|\.cpython-\d+(\.opt-\d)?\.pyc(\.\d+)?$")
+_BYTE_CODE = re.compile(r"/__pycache__(/|$)|\.cpython-\d+(\.opt-\d)?\.pyc(\.\d+)?$")
 # An object's content never changes, and refs say which ones count. Clones pack them differently.
-_GIT_OBJECTS = regex(r"\.git/(.+/)?objects(/|$)")
-_EDITABLE_HOOK = regex(r"-packages/_\w+_editable\.(py|pth)$")  # of a wheel of ours
+_GIT_OBJECTS = re.compile(r"\.git/(.+/)?objects(/|$)")
+_EDITABLE_HOOK = re.compile(r"-packages/_\w+_editable\.(py|pth)$")  # of a wheel of ours
 
 
 class Area(enum.Enum):

@@ -6,13 +6,13 @@ wrote it. An input that is not now as the build saw it is UNSETTLED, and no resu
 
 import functools
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from ..model import Facts
-from ..regex import regex
 from ..system import files
 from . import variables
 from .areas import Area
@@ -31,9 +31,9 @@ TIMES = "times"  # on the files whose times Make compared
 CHANGES = "changes"  # on what the build changed outside its folder
 
 # file(TIMESTAMP a.c when)
-_USES_FILE_STATUS = regex(r"(?i)file\s*\(\s*(SIZE|TIMESTAMP)\b|IS_NEWER_THAN")
-_GLOB_CALL = regex(r"(?i)\bfile\s*\(\s*GLOB\w*([^)]*)")  # file(GLOB sources *.c)
-_ASSEMBLER_READ = regex(r"\.inc(lude|bin)\b(?!\s*[(=;,)])")  # asm(".include \"x.inc\"")
+_USES_FILE_STATUS = re.compile(r"(?i)file\s*\(\s*(SIZE|TIMESTAMP)\b|IS_NEWER_THAN")
+_GLOB_CALL = re.compile(r"(?i)\bfile\s*\(\s*GLOB\w*([^)]*)")  # file(GLOB sources *.c)
+_ASSEMBLER_READ = re.compile(r"\.inc(lude|bin)\b(?!\s*[(=;,)])")  # asm(".include \"x.inc\"")
 _SECOND_NS = 1_000_000_000
 
 

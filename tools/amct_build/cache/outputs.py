@@ -1,10 +1,10 @@
 """Work out from a watch which paths a build really changed, and what it knew of them before."""
 
 import os
+import re
 import stat
 from collections.abc import Collection, Iterator, Mapping
 
-from ..regex import regex
 from ..system import files
 from .areas import Area
 from .changes import NOT_SEEN, USERS, Change
@@ -13,7 +13,7 @@ from .generated import Generated
 from .trace_log import NOTHING
 from .watch import Watch
 
-GIT_INDEX = regex(r"\.git/(.+/)?index$")  # .git/index, or .git/worktrees/x/index
+GIT_INDEX = re.compile(r"\.git/(.+/)?index$")  # .git/index, or .git/worktrees/x/index
 
 
 def state_now(path: str) -> str:

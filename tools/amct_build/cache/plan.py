@@ -1,26 +1,29 @@
 """Decide, for each operator and SOC, whether to keep, restore, build or skip it, and why."""
 
+import logging
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..errors import SettingsError, TreeError
 from ..model import Entry, Finding, Job, Operator, Selection, Toolchain, Tree, variant_name
-from ..regex import regex
 from ..settings import Settings
 from ..socs import Soc
-from ..system import debug, files
+from ..system import files
 from .caches import Caches
 from .definitions import commands_for, defines_for
 from .inputs import Observer, describe
 from .store import changes_since, is_whole, load_entry
 from .variables import read_text
 
+_log = logging.getLogger(__name__)
+
 NOT_TRIED = "another operator failed"
 _CLEAN = "--clean was given"
 
-_VENDOR_SIGN = regex(r"npu_op_package|ASCEND_COMPUTE_UNIT")  # npu_op_package(...)
-_WILDCARD = regex(r"[*?[]")  # specs/*.json
-_SHELL_SPECIAL = regex(r"[\s*?$;&|`]")  # my tree, or a;b
+_VENDOR_SIGN = re.compile(r"npu_op_package|ASCEND_COMPUTE_UNIT")  # npu_op_package(...)
+_WILDCARD = re.compile(r"[*?[]")  # specs/*.json
+_SHELL_SPECIAL = re.compile(r"[\s*?$;&|`]")  # my tree, or a;b
 
 
 def plan(
@@ -50,7 +53,7 @@ def plan(
                 job = _keep_if_current(_with_key(job, tree, settings, observer), caches)
                 if clean and job.status != "skipped":
                     job = _decide(job._replace(entry=None), caches, clean=True)
-            debug.say(f"{job.label}: {job.status}: {job.reason or 'nothing it read has changed'}")
+            _log.debug(f"{job.label}: {job.status}: {job.reason or 'nothing it read has changed'}")
             jobs.append(job)
     return _leave_out_unfit(jobs, selection, tree)
 
@@ -159,8 +162,8 @@ def _assess(job: Job, observer: Observer) -> Job:
         reason = "its last result is damaged"
     elif changes := changes_since(entry, job.key, observer):
         reason = describe(changes)
-        for change in changes if debug.IS_ON else ():
-            debug.say(f"{job.label}: {describe([change])}")
+        for change in changes:
+            _log.debug(f"{job.label}: {describe([change])}")
     else:
         return job._replace(status="current", entry=entry)
     return job._replace(status="to build", reason=reason, seconds=entry.seconds)

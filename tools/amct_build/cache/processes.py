@@ -12,8 +12,8 @@ A nested project is all in one step. Make, Ninja and CMake's bookkeeping are in 
 """
 
 import os
+import re
 
-from ..regex import regex
 from ..system import files
 from .trace_log import ARGUMENT_END, Record
 
@@ -21,12 +21,12 @@ SCHEDULER = ""  # the step of the processes that are in none
 COMPILE = "compile"  # how the name of a step that compiles one object starts
 
 # cmake -E cmake_echo_color --green "Building C object ..."
-_BOOKKEEPING = regex(r" -E cmake_(echo_color|depends|progress_start) | --check-build-system ")
+_BOOKKEEPING = re.compile(r" -E cmake_(echo_color|depends|progress_start) | --check-build-system ")
 # make -f CMakeFiles/a.dir/build.make CMakeFiles/a.dir/depend
-_SUB_MAKE = regex(r" -f (CMakeFiles/Makefile2|.*/build\.make (?P<target>.*))")
-_COMPILE = regex(r" -MF .* -o (\S*CMakeFiles/\S+\.dir/\S+) ")  # -o CMakeFiles/a.dir/a.c.o
+_SUB_MAKE = re.compile(r" -f (CMakeFiles/Makefile2|.*/build\.make (?P<target>.*))")
+_COMPILE = re.compile(r" -MF .* -o (\S*CMakeFiles/\S+\.dir/\S+) ")  # -o CMakeFiles/a.dir/a.c.o
 # gcc, x86_64-linux-gnu-g++-12, cc1plus or clang-14
-COMPILER_NAME = regex(r"(.+-)?(gcc|g\+\+|cc|c\+\+|cc1|cc1plus|clang|clang\+\+)(-[\d.]+)?")
+COMPILER_NAME = re.compile(r"(.+-)?(gcc|g\+\+|cc|c\+\+|cc1|cc1plus|clang|clang\+\+)(-[\d.]+)?")
 _CACHES = ("ccache", "distcc")
 
 

@@ -5,19 +5,22 @@ Both are entries of one format, judged by the same facts.
 
 import contextlib
 import json
+import logging
 import os
+import re
 import time
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..model import Entry, Facts
-from ..regex import regex
-from ..system import debug, files
+from ..system import files
 from .changes import has_changed_users_files
 from .digests import DigestCache
 from .inputs import UNSETTLED, Observer, describe, differences
 from .relocation import other_readings
+
+_log = logging.getLogger(__name__)
 
 _FORMAT = 5
 _RECORD = "entry"
@@ -27,7 +30,7 @@ _COMMON_FACTS = "common-facts"
 # CMake looks among its modules for <project>Compatibility.cmake, so no two operators share that.
 _NAMED_AFTER_PROJECT = "Compatibility.cmake"
 _DRAFT_LIFE_SECONDS = 24 * 3600
-_KEY_FOLDER = regex("[0-9a-f]{64}")  # a SHA-256
+_KEY_FOLDER = re.compile("[0-9a-f]{64}")  # a SHA-256
 
 
 def load_entry(folder: Path) -> Entry | None:
@@ -131,7 +134,7 @@ class Store:
             changes = changes_since(entry, key, observer) if entry else ["tool:its format"]
             if not changes:
                 return entry
-            debug.say(f"the cached {folder} does not fit: {describe(changes)}")
+            _log.debug(f"the cached {folder} does not fit: {describe(changes)}")
         return None
 
     def restore(self, entry: Entry, folder: Path, digests: DigestCache) -> Entry | None:
@@ -202,7 +205,7 @@ class Store:
         for _, size, folder in sorted(entries, reverse=True):
             total += size
             if total > self._limit:
-                debug.say(f"the cached {folder} is dropped: the cache is full")
+                _log.debug(f"the cached {folder} is dropped: the cache is full")
                 self._drop(folder)
         for draft in _children(self._entries / "drafts"):
             with contextlib.suppress(OSError):

@@ -4,16 +4,19 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from ..regex import regex
 from ..system import shims
 from . import variables
 from .areas import Area
 from .inputs import Observer
 from .watch import CONTENT, SYSTEM, Watch
 
-_READS_CLOCK = regex(r"\bstring\s*\(\s*TIMESTAMP\b", re.IGNORECASE)  # string(TIMESTAMP year "%Y")
+_READS_CLOCK = re.compile(
+    r"\bstring\s*\(\s*TIMESTAMP\b", re.IGNORECASE
+)  # string(TIMESTAMP year "%Y")
 # What CMake writes for itself names no variable that the project's own files do not.
-_CMAKES_OWN = regex(r"/(CMakeFiles/|\.cmake/|CMakeCache\.txt$|cmake_install\.cmake$)|\.ninja\w*$")
+_CMAKES_OWN = re.compile(
+    r"/(CMakeFiles/|\.cmake/|CMakeCache\.txt$|cmake_install\.cmake$)|\.ninja\w*$"
+)
 _CMAKES_MAKEFILE = "# CMAKE generated file"
 
 

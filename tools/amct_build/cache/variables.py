@@ -10,16 +10,14 @@ import re
 import zlib
 from collections.abc import Iterable
 
-from ..regex import regex
-
 _LARGEST_SCRIPT = 4 << 20
 # a.cpp or liba.so.1
-_NOT_SCRIPTS = regex(r"\.(c|cc|cpp|cxx|cu|cce|asc|h|hh|hpp|hxx|inl|[sSoa]|so[.\d]*)$")
-_WORD = regex(r"[A-Za-z_]\w*", re.ASCII)  # TILE_SIZE
-_WORD_IN_PROGRAM = regex(rb"\b[A-Za-z_]\w*(?=\0)")  # a C string's last word
-_IN_CMAKE = regex(r"\bENV[{ ]\s*(\w+)\b(?!\$)", re.ASCII)  # $ENV{NAME}, or HINTS ENV NAME
-_IN_CODE = regex(r"""getenv\s*\(\s*"(\w+)""", re.ASCII)  # getenv("NAME")
-_COMPUTES_NAME = regex(
+_NOT_SCRIPTS = re.compile(r"\.(c|cc|cpp|cxx|cu|cce|asc|h|hh|hpp|hxx|inl|[sSoa]|so[.\d]*)$")
+_WORD = re.compile(r"[A-Za-z_]\w*", re.ASCII)  # TILE_SIZE
+_WORD_IN_PROGRAM = re.compile(rb"\b[A-Za-z_]\w*(?=\0)")  # a C string's last word
+_IN_CMAKE = re.compile(r"\bENV[{ ]\s*(\w+)\b(?!\$)", re.ASCII)  # $ENV{NAME}, or HINTS ENV NAME
+_IN_CODE = re.compile(r"""getenv\s*\(\s*"(\w+)""", re.ASCII)  # getenv("NAME")
+_COMPUTES_NAME = re.compile(
     r"""\bENV\{\w*[$@]                    # CMake's $ENV{${name}_HOME}, and Perl's
       | \$\{!\w | \beval\b.*\\\$           # the shell's ${!name}, and eval echo \$$name
       | \benvsubst\b | \bprintenv\s+"?\w*\$ | \b(print)?env\s*\|\s*(grep|sed|awk)
@@ -32,11 +30,11 @@ _COMPUTES_NAME = regex(
     re.VERBOSE,
 )
 # $ENV{PATH}, $(PATH) or "PATH"
-_USES_PATH = regex(r"""ENV\{PATH\}|\$[{(]?PATH\b|["']PATH["']""")
-_USES_HOME = regex(r"~/|expanduser|Path\.home")  # ~/.config
-_PACKAGE_HINT = regex(r"(\w+)_(ROOT|DIR)")  # find_package(Foo) reads Foo_ROOT and FOO_ROOT
+_USES_PATH = re.compile(r"""ENV\{PATH\}|\$[{(]?PATH\b|["']PATH["']""")
+_USES_HOME = re.compile(r"~/|expanduser|Path\.home")  # ~/.config
+_PACKAGE_HINT = re.compile(r"(\w+)_(ROOT|DIR)")  # find_package(Foo) reads Foo_ROOT and FOO_ROOT
 # These differ between two terminals, two logins, or two runs of CI or of pip.
-_OF_THE_SESSION = regex(
+_OF_THE_SESSION = re.compile(
     r"""TERM\w* | COLORTERM | COLUMNS | LINES | LS_COLORS | NO_COLOR | SHELL | TMUX\w* | STY
       | WINDOW(ID)? | (WAYLAND_)?DISPLAY | (DBUS|VSCODE|VTE|GNOME|KITTY|ITERM|WT|XDG_SESSION)_\w+
       | XDG_RUNTIME_DIR | SSH_\w+ | GPG_TTY | USER | LOGNAME | HOSTNAME | MAIL | TMPDIR
@@ -47,7 +45,7 @@ _OF_THE_SESSION = regex(
     re.VERBOSE,
 )
 # Installed files use these to find things, which are watched themselves, or to choose a language.
-_INCIDENTAL = regex(r"PATH|HOME|LANG|LANGUAGE|LC_\w+")
+_INCIDENTAL = re.compile(r"PATH|HOME|LANG|LANGUAGE|LC_\w+")
 
 # The shell sets these, whatever the user does.
 VOLATILE = frozenset(("_", "OLDPWD", "PWD", "SHLVL"))

@@ -11,7 +11,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..regex import regex
 from ..system import elf
 from . import trace_log as log
 from .areas import Area, Areas
@@ -24,14 +23,14 @@ CONTENT = 2
 
 SYSTEM = "system"  # stands for all steps where installed files are concerned
 NATIVE = "processor:"  # the fact of a build with -march=native
-NATIVE_FLAG = regex(r"-m(arch|cpu)=native")
+NATIVE_FLAG = re.compile(r"-m(arch|cpu)=native")
 
 # /var/run/nscd/socket
-_NAME_SERVICES = regex(
+_NAME_SERVICES = re.compile(
     r"/(var/)?run/(nscd|nslcd|systemd/userdb|(samba/)?winbindd)/|/var/lib/sss/|/tmp/\.winbindd/"
 )
 # What programs ask the kernel to choose their threads and their memory, and devices of no driver.
-_ROUTINE = regex(
+_ROUTINE = re.compile(
     r"""/proc | /(sys|dev)$ | /sys/(fs|kernel)\b | /sys/devices(/system(/cpu)?)?$
       | /sys/devices/system/(node|cpu/(online|offline|possible|present|kernel_max|cpufreq))
       | /sys/devices/system/cpu/cpu\d+($|/(online|topology|cpufreq))
@@ -39,7 +38,7 @@ _ROUTINE = regex(
     """,
     re.VERBOSE,
 )
-_LINKER = regex(r"(.+-)?(ld(\.\w+)?|lld|mold)")  # x86_64-linux-gnu-ld.bfd
+_LINKER = re.compile(r"(.+-)?(ld(\.\w+)?|lld|mold)")  # x86_64-linux-gnu-ld.bfd
 _PROFILES = (".gcda", ".profdata")  # ccache reads these for the compiler
 
 

@@ -5,18 +5,14 @@ object that has the command's usual keys, so that scripts need no second way to 
 """
 
 import contextlib
-import os
 from pathlib import Path
-from typing import Any
 
 from ..console import views
 from ..errors import Error, Interrupted, file_errors
 from ..model import Outcome
 from ..system import signals
-from . import actions
 from .actions import Session
-
-COMMANDS = ("build", "list", "new", "test", "doctor", "inspect", "clean")
+from .grammar import dispatch
 
 
 def run(args: list[str], fallback: Path | None = None) -> int:
@@ -28,10 +24,6 @@ def run(args: list[str], fallback: Path | None = None) -> int:
     status = 1
     try:
         with signals.raised(), file_errors():
-            if (options := plain_build(args)) is not None:
-                return actions.build(session, options)
-            from .grammar import dispatch
-
             return dispatch(session, args)
     except Interrupted as interrupted:
         error, status = Error("interrupted"), 128 + interrupted.signal
@@ -45,20 +37,3 @@ def run(args: list[str], fallback: Path | None = None) -> int:
         console.problem(error)
         console.result({**(session.blank or views.build_data(Outcome())), "error": str(error)})
     return status
-
-
-def plain_build(args: list[str]) -> dict[str, Any] | None:
-    """The options of `[--soc SOC] [OP]...`, or None for any other line.
-
-    That line is typed all day, and importing click to read it would add a quarter to an idle build.
-    """
-    if "_OPS_BUILD_COMPLETE" in os.environ:
-        return None
-    soc: tuple[str, ...] = ()
-    names = args
-    if len(args) >= 2 and args[0] == "--soc":
-        soc = (args[1],)
-        names = args[2:]
-    if any(name.startswith("-") or name in COMMANDS for name in names):
-        return None
-    return {"soc": soc, "operators": tuple(names)}

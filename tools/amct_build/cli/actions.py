@@ -1,7 +1,6 @@
-"""What each command does with its options. Each gives the exit status.
+"""Run each command with its options, and return the exit status.
 
-Nothing here knows click, so that the everyday build can skip it. Each command imports its own
-module when it runs, because a build must not pay for the others.
+Each command imports its own module when it runs, so that a build does not wait for the others.
 """
 
 from collections.abc import Mapping, Sequence

@@ -10,6 +10,7 @@ A result's files are named by what becomes of them:
 """
 
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -18,14 +19,13 @@ from ..cache.digests import DigestCache
 from ..cache.variables import read_text
 from ..errors import BuildError
 from ..model import Binary, Entry, Job, Tree
-from ..regex import regex
 from ..system import elf, files, runpath
 from ..system.safe_paths import without_safe_link
 from .file_api import read_project
 from .installed import installed_files
 
 # add.asc, op_kernel/add.cpp or add_kernel.cpp
-_KERNEL_SOURCE = regex(r"\.(asc|cce)$|/op_kernel/.*\.cpp$|kernel[^/]*\.cpp$")
+_KERNEL_SOURCE = re.compile(r"\.(asc|cce)$|/op_kernel/.*\.cpp$|kernel[^/]*\.cpp$")
 
 
 class Artifacts(NamedTuple):

@@ -1,6 +1,7 @@
 """Settings for ccache, and through it for a shared Redis cache and for distcc."""
 
 import os
+import shutil
 from pathlib import Path
 
 from ..model import Note, Report, Toolchain
@@ -31,7 +32,7 @@ def ccache_environment(toolchain: Toolchain, report: Report, *, clean: bool) -> 
     }
     if clean:
         settings["CCACHE_RECACHE"] = "1"
-    if env.get("DISTCC_HOSTS") and files.find_program("distcc", env.get("PATH")):
+    if env.get("DISTCC_HOSTS") and shutil.which("distcc", path=env.get("PATH")):
         settings["CCACHE_PREFIX"] = env.get("CCACHE_PREFIX", "distcc")
     if stores := env.get("CCACHE_REMOTE_STORAGE", "").split():
         alive = list(filter(_answers, stores))

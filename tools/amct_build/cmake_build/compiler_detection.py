@@ -4,6 +4,7 @@ That is safe only for a project that does nothing before its `project()` call. W
 counts for each operator that reuses it.
 """
 
+import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -13,20 +14,21 @@ from typing import NamedTuple
 from ..cache.conclusions import Conclusions
 from ..cache.inputs import UNSETTLED
 from ..cache.steps import merge_facts
-from ..regex import regex
-from ..system import debug, files
+from ..system import files
 from ..system.safe_paths import cmake_safe
 from .runner import Runner, Workspace
 
-_COMMENT = regex(r"^[ \t]*#(?!\[).*", re.M)  # a line, but not the start of #[[ a block ]]
-_PLAIN_START = regex(
+_log = logging.getLogger(__name__)
+
+_COMMENT = re.compile(r"^[ \t]*#(?!\[).*", re.M)  # a line, but not the start of #[[ a block ]]
+_PLAIN_START = re.compile(
     r"""\s*(?P<minimum>cmake_minimum_required\s*\([\w\s.]*\))
         \s*project\s*\(\s*[\w.+-]+ (\s+VERSION\s+[\d.]+)?
         (\s+LANGUAGES)? (?P<languages>(\s+(C|CXX))*) \s*\)""",
     re.VERBOSE,
 )
 # CMAKE_AR:FILEPATH=/usr/bin/ar
-_CACHE_ENTRY = regex(
+_CACHE_ENTRY = re.compile(
     r"^CMAKE_(?!MAKE_PROGRAM)\w+:FILEPATH=.*|^CMAKE_(?:EXECUTABLE_FORMAT|UNAME):.*", re.M
 )
 _HARMLESS = ("CMAKE_BUILD_TYPE", "CMAKE_GENERATOR", "CMAKE_PREFIX_PATH")
@@ -47,7 +49,7 @@ def reuse(space: Workspace, runner: Runner, command: Sequence[str]) -> Detection
     given = [name for name in (*job.defines, *job.toolchain.env) if name.startswith("CMAKE_")]
     is_steered = job.operator.settings.preset or set(given) - set(_HARMLESS)
     if not start or not space.watch or is_steered:
-        debug.say(f"{job.label}: detects its compilers itself")
+        _log.debug(f"{job.label}: detects its compilers itself")
         return Detection()
 
     languages = " ".join(start["languages"].split()) or "C CXX"

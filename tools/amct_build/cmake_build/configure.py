@@ -1,13 +1,13 @@
 """Configure an operator's CMake project in an empty folder, with little more than it would get."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import ToolchainError
 from ..model import TOOL, Facts, Job
-from ..regex import regex
 from ..settings import GENERATORS
 from ..system import files, logs, process
 from ..system.safe_paths import cmake_safe
@@ -23,7 +23,7 @@ MODULE = "AmctOps"
 
 _UNUSED = ".unused"  # a record in the build folder, which a continued build reads again
 # Manually-specified variables were not used by the project:, and then one name to a line
-_UNUSED_WARNING = regex(
+_UNUSED_WARNING = re.compile(
     rb"variables were not used by the project:\n\n(?P<names>( +\S+\n)+)"
     rb"(?![\s\S]*-- Configuring done)"  # else it is the warning of a nested project
 )

@@ -5,6 +5,7 @@ changed file, and all that depend on them, have their outputs removed first. Mak
 to run them again. In any doubt, before or after, the folder is emptied instead.
 """
 
+import logging
 import os
 from collections.abc import Collection
 from typing import NamedTuple
@@ -16,9 +17,11 @@ from ..cache.inputs import describe, differences
 from ..cache.steps import Step, Steps, affected_steps
 from ..cache.watch import SYSTEM, Watch
 from ..model import Facts, Job
-from ..system import debug, files, git
+from ..system import files, git
 from .configure import CONFIGURE, Options
 from .runner import BuildContext
+
+_log = logging.getLogger(__name__)
 
 INSTALL = "install"  # the name of its step, which is always run again
 
@@ -85,7 +88,7 @@ def prepare(job: Job, state: FolderState, context: BuildContext) -> Steps | None
     elsewhere = set(filter(os.path.lexists, outputs - in_folder))
     if not all(map(context.caches.generated.get, elsewhere)) or git.tracked(elsewhere):
         return _start_afresh(job, "a command that must run again wrote a file of the user's")
-    debug.say(f"{job.label}: continues; to run again: {', '.join(sorted(stale)) or 'nothing'}")
+    _log.debug(f"{job.label}: continues; to run again: {', '.join(sorted(stale)) or 'nothing'}")
     for path in sorted(in_folder, reverse=True):
         files.remove_output(path)
     facts = steps[CHANGES].facts
@@ -94,7 +97,7 @@ def prepare(job: Job, state: FolderState, context: BuildContext) -> Steps | None
 
 
 def _start_afresh(job: Job, reason: str) -> Steps | None:
-    debug.say(f"{job.label}: starts afresh, as {reason}")
+    _log.debug(f"{job.label}: starts afresh, as {reason}")
     return None
 
 

@@ -4,6 +4,7 @@ Make would take such a file for up to date, though it was made for another SOC o
 input that the rule does not name. It is removed only if running its rule again can lose nothing.
 """
 
+import logging
 import os
 import re
 from collections import defaultdict
@@ -12,19 +13,22 @@ from pathlib import Path
 
 from ..cache.generated import GeneratedFiles
 from ..model import Operator
-from ..regex import regex
-from ..system import debug, files, git
+from ..system import files, git
 from ..system.safe_paths import without_safe_link
 
+_log = logging.getLogger(__name__)
+
 # /a/v.h: /a/spec, and the first line of its recipe
-_MAKE_RULE = regex(r"^(?P<output>(\\.|[^\s:#])+):(?P<needs>.*)\n\t(?P<recipe>.*)", re.MULTILINE)
+_MAKE_RULE = re.compile(
+    r"^(?P<output>(\\.|[^\s:#])+):(?P<needs>.*)\n\t(?P<recipe>.*)", re.MULTILINE
+)
 _FURTHER_OUTPUT = " -E touch_nocreate "  # the recipe of each output after a rule's first
-_MAKE_ESCAPE = regex(r"\\(.)|\$(\$)")  # a\ b, or $$
+_MAKE_ESCAPE = re.compile(r"\\(.)|\$(\$)")  # a\ b, or $$
 # build /a/v.h | v.h: CUSTOM_COMMAND /a/spec
-_NINJA_RULE = regex(r"^build (?P<outputs>(\$.|[^:$\n])+): (?!phony\b)", re.MULTILINE)
-_NINJA_WORD = regex(r"(?:\$.|[^ $])+")  # a$ b
-_NINJA_ESCAPE = regex(r"\$(.)")
-_SETUPTOOLS_FOLDER = regex(r".*/build/(lib|temp)\.linux-[^/]+/")  # build/lib.linux-x86_64-3.9/
+_NINJA_RULE = re.compile(r"^build (?P<outputs>(\$.|[^:$\n])+): (?!phony\b)", re.MULTILINE)
+_NINJA_WORD = re.compile(r"(?:\$.|[^ $])+")  # a$ b
+_NINJA_ESCAPE = re.compile(r"\$(.)")
+_SETUPTOOLS_FOLDER = re.compile(r".*/build/(lib|temp)\.linux-[^/]+/")  # build/lib.linux-x86_64-3.9/
 
 
 def read_rules(build_dir: Path, *, is_ninja: bool) -> list[set[str]]:
@@ -59,7 +63,7 @@ def remove_outputs(
     for outputs in built_before:
         steps = {rows[path].step for path in outputs if path in rows}
         if any(map(is_users, outputs)) or steps & unsafe_steps:
-            debug.say(f"{operator}: {min(outputs)} stays, as its rule wrote a file of the user's")
+            _log.debug(f"{operator}: {min(outputs)} stays, as its rule wrote a file of the user's")
             continue
         for path in outputs.difference(keep):
             files.remove_output(path)

@@ -7,7 +7,6 @@ import sys
 
 from ..errors import BuildError
 from ..model import Job
-from ..regex import regex
 from ..system import logs
 from ..system.process import Logged
 
@@ -20,34 +19,34 @@ _LEAST_FREE_BYTES = 1 << 20
 
 def _any_of(*patterns: str) -> re.Pattern[bytes]:
     """Join patterns, of which some are the Chinese messages of GCC, ld or the C library."""
-    return regex(b"|".join(logs.encodings(*patterns)))
+    return re.compile(b"|".join(logs.encodings(*patterns)))
 
 
 _ERROR = _any_of(
     "error:|CMake Error|undefined reference",
     "(错误|錯誤)(:|\N{FULLWIDTH COLON})|未定义的引用",
 )
-_COLOUR = regex(r"\x1b\[[0-9;]*[mK]")  # ESC[1;31m
-_CHATTER = regex(
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")  # ESC[1;31m
+_CHATTER = re.compile(
     r"\[ *\d+(/\d+|%)\] |ninja: (Jobserver|build stopped|Entering)|g?make(\[\d+\])?: \*\*\* \["
     r"|-- (Detecting|Check for working|The \w+ compiler identification)"
 )
 # ../../../a/a.c:1:14: error, or In file included from ../../../a/a.c:1
-_RELATIVE_PLACE = regex(r"^(?P<start>(.*\bfrom )?)(?P<path>\.\./[^:]+)(?=:(\d| In | At ))")
+_RELATIVE_PLACE = re.compile(r"^(?P<start>(.*\bfrom )?)(?P<path>\.\./[^:]+)(?=:(\d| In | At ))")
 _COMPILE_ERROR = _any_of(r":\d+:\d+: (fatal |致命)?(error|错误|錯誤)")  # a.c:3:7: error
-_NINJA_ERROR = regex(rb"ninja: error: |MAKE: (command )?not found")
+_NINJA_ERROR = re.compile(rb"ninja: error: |MAKE: (command )?not found")
 # What CMake 4 refuses and CMake 3 only warns of, whatever CMAKE_POLICY_VERSION_MINIMUM says.
-TOO_OLD = regex(rb"No cmake_minimum_required command|may not be set to OLD behavior")
+TOO_OLD = re.compile(rb"No cmake_minimum_required command|may not be set to OLD behavior")
 _DISK_FULL = _any_of("No space left on device|Disk quota exceeded", "设备上没有空间|超出磁盘限额")
 # No module named 'torch'
-_MISSING_PACKAGE = regex(rb"No module named '(\w+)|Python package (\w+) is not installed")
+_MISSING_PACKAGE = re.compile(rb"No module named '(\w+)|Python package (\w+) is not installed")
 _KILLED = _any_of("(Killed|已杀死) signal terminated")
-_ISOLATED = regex(r"build-env-|/builds-v\d+/")  # /tmp/pip-build-env-x1, or uv's /builds-v0/
+_ISOLATED = re.compile(r"build-env-|/builds-v\d+/")  # /tmp/pip-build-env-x1, or uv's /builds-v0/
 _FIXES = {
-    regex(rb"No cmake_minimum_required command"): (
+    re.compile(rb"No cmake_minimum_required command"): (
         "begin CMakeLists.txt with cmake_minimum_required(VERSION 3.18)"
     ),
-    regex(rb"No such (configure )?preset|Could not read presets"): (
+    re.compile(rb"No such (configure )?preset|Could not read presets"): (
         "set preset to a name that `cmake --list-presets` shows"
     ),
     _any_of(r"No CMAKE_\w+_COMPILER could be found", r"Python\.h\W+(No such file|没有那个文件)"): (
@@ -56,9 +55,9 @@ _FIXES = {
 }
 # ./gen: cannot execute: required file not found; but not Python's [Errno 2] No such file
 _NOT_STARTED = _any_of("not found|: No such file|bad interpreter", "找不到|未找到|没有那个文件")
-_SHOWN_RETURN = regex(rb"(env|line \d+): [^ \n]{0,40}\\r")  # env: 'python3\r': No such file
-_PATH_WORD = regex(r"""[^\s:;&|'"`()]+""")  # ./gen.sh, in bash: line 1: ./gen.sh: not found
-_NO_ASC = regex(rb'provided by\s+"ASC"')
+_SHOWN_RETURN = re.compile(rb"(env|line \d+): [^ \n]{0,40}\\r")  # env: 'python3\r': No such file
+_PATH_WORD = re.compile(r"""[^\s:;&|'"`()]+""")  # ./gen.sh, in bash: line 1: ./gen.sh: not found
+_NO_ASC = re.compile(rb'provided by\s+"ASC"')
 
 
 def ninja_rejected(done: Logged) -> bool:

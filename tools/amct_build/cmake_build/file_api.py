@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import BuildError
-from ..regex import regex
 from ..system.safe_paths import without_safe_link
 from ..system.versions import version_order
 
@@ -19,7 +18,7 @@ _TOOLCHAINS = "toolchains-v1"
 _SHARED = ("SHARED_LIBRARY", "MODULE_LIBRARY")
 _LINKED_IN = ("OBJECT_LIBRARY", "STATIC_LIBRARY")
 # Py_LIMITED_API=0x030A0000
-_LIMITED_API = regex(r"\bPy_LIMITED_API=0x0?3(?P<minor>[0-9a-f]{2})[0-9a-f]{4}", re.IGNORECASE)
+_LIMITED_API = re.compile(r"\bPy_LIMITED_API=0x0?3(?P<minor>[0-9a-f]{2})[0-9a-f]{4}", re.IGNORECASE)
 
 
 class Compiler(NamedTuple):

@@ -9,14 +9,13 @@ from pathlib import Path
 from ..cache.variables import read_text
 from ..errors import BuildError
 from ..model import Job, Operator, Tree
-from ..regex import regex
 from ..system import files
 
-_PROJECT_CALL = regex(r"^\s*project\s*\(", re.IGNORECASE | re.MULTILINE)  # project(a C)
-_TARGET = regex(r"add_library\s*\(\s*([\w.+-]+)\s+(?:SHARED|MODULE)")  # add_library(a SHARED
-_DECLARED_SOC = regex(r'AddConfig\(\s*"(\w+)"')  # this->AICore().AddConfig("ascend950")
-_OPENED_LIBRARY = regex(r"""["'/](lib\w+)\.so["']""")  # "libquant.so"
-_FIXED_DEFINE = regex(r'\s-D(\w+)="?([\w.]+)"?(?=\s)')  # -DCHECK_COMPATIBLE=true, in a script
+_PROJECT_CALL = re.compile(r"^\s*project\s*\(", re.IGNORECASE | re.MULTILINE)  # project(a C)
+_TARGET = re.compile(r"add_library\s*\(\s*([\w.+-]+)\s+(?:SHARED|MODULE)")  # add_library(a SHARED
+_DECLARED_SOC = re.compile(r'AddConfig\(\s*"(\w+)"')  # this->AICore().AddConfig("ascend950")
+_OPENED_LIBRARY = re.compile(r"""["'/](lib\w+)\.so["']""")  # "libquant.so"
+_FIXED_DEFINE = re.compile(r'\s-D(\w+)="?([\w.]+)"?(?=\s)')  # -DCHECK_COMPATIBLE=true, in a script
 # What vendor projects take from their build scripts.
 _USUAL_DEFINES = {
     "ASCEND_COMPUTE_UNIT": "{soc}",

@@ -6,17 +6,16 @@ from pathlib import Path
 
 from ..errors import BuildError
 from ..model import Job
-from ..regex import regex
 from ..system import files
 from ..system.safe_paths import cmake_safe
 
 INSTALLED = ".installed"
 
 # set(CMAKE_INSTALL_PREFIX "/usr/local")
-_PREFIX = regex(r'^\s*set\(CMAKE_INSTALL_PREFIX "(.*)"\)', re.MULTILINE)
+_PREFIX = re.compile(r'^\s*set\(CMAKE_INSTALL_PREFIX "(.*)"\)', re.MULTILINE)
 # custom/packages/vendors/acme/op_api/
-_VENDOR_TREE = regex(r"(?P<payload>(.*/)?)packages/vendors/[^/]+/(?=op_(api|impl|proto)/)")
-_INSTALLER_FILE = regex(r"[^/]+\.sh|help\.info|scripts/.*")  # install.sh
+_VENDOR_TREE = re.compile(r"(?P<payload>(.*/)?)packages/vendors/[^/]+/(?=op_(api|impl|proto)/)")
+_INSTALLER_FILE = re.compile(r"[^/]+\.sh|help\.info|scripts/.*")  # install.sh
 
 
 def installed_files(job: Job, build_dir: Path) -> dict[str, Path]:

@@ -3,7 +3,9 @@
 Its build is run as it is. If an attempt shows that it needs other options, it is run again.
 """
 
+import logging
 import os
+import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -18,8 +20,7 @@ from ..cache.store import save_entry, with_facts
 from ..cache.watch import NATIVE, NATIVE_FLAG
 from ..errors import BuildError, Error
 from ..model import COMPILE_COMMANDS, Entry, Job, Tree
-from ..regex import regex
-from ..system import debug, files, git, logs
+from ..system import files, git, logs
 from . import artifacts, continuing, diagnose, fragment, script_compat, switching
 from .attempt import BUILD, Attempt, attempt
 from .compile_commands import with_compile_commands
@@ -37,7 +38,9 @@ from .continuing import FolderState
 from .precompiled.offers import Precompiler
 from .runner import Runner
 
-_MODULE_IN_LOG = regex(MODULE.encode())
+_log = logging.getLogger(__name__)
+
+_MODULE_IN_LOG = re.compile(MODULE.encode())
 
 
 class Built(NamedTuple):
@@ -67,11 +70,11 @@ def build_operator(
         first = first._replace(recompiles=state.options.recompiles)
         kept = continuing.prepare(job, state, context)
     elif not state:
-        debug.say(f"{job.label}: starts afresh, as no earlier build has left a folder to go on in")
+        _log.debug(f"{job.label}: starts afresh, as no earlier build has left a folder to go on in")
     made = attempt(job, state.options if state and kept else first, runner, precompiler, kept)
     while retry := next(_reasons_to_retry(made, runner), None):
         reason, options = retry
-        debug.say(f"{job.label}: building afresh, as {reason}")
+        _log.debug(f"{job.label}: building afresh, as {reason}")
         job.log.write_text(f"# Building afresh, as {reason}.\n", "utf-8", "surrogateescape")
         made = attempt(job, options, runner, precompiler)
     return _conclude(made, runner)
@@ -79,7 +82,7 @@ def build_operator(
 
 def keep(job: Job, built: Built, runner: Runner) -> None:
     if built.entry and built.entry.uncacheable_reason:
-        debug.say(f"{job.label}: is not kept, as {built.entry.uncacheable_reason}")
+        _log.debug(f"{job.label}: is not kept, as {built.entry.uncacheable_reason}")
     switching.label(job)  # a script may have emptied the folder
     if built.state:
         continuing.save_state(job, built.state)

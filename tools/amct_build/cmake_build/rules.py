@@ -22,7 +22,6 @@ from pathlib import Path
 from ..cache.processes import COMPILER_NAME
 from ..cache.variables import read_text
 from ..model import TOOL, Toolchain
-from ..regex import regex
 from ..system import elf, runpath
 from ..system.clock import timestamp
 from ..system.safe_paths import cmake_safe, without_safe_link
@@ -31,25 +30,25 @@ from .file_api import Compiler, Project
 from .runner import Runner, Workspace
 
 # \tcd /a/sub && /usr/bin/cc $(C_DEFINES) $(C_INCLUDES) $(C_FLAGS) -o a.o -c a.c
-_MAKE_COMPILE = regex(
+_MAKE_COMPILE = re.compile(
     r"^(?P<start>\t(cd .+? && )?)(?P<command>.+?)(?= \$\((?P<language>\w+)_DEFINES\) .* -c )", re.M
 )
 # rule C_COMPILER__a ... command = ${LAUNCHER}${CODE_CHECK}/usr/bin/cc $DEFINES $INCLUDES
-_NINJA_COMPILE = regex(
+_NINJA_COMPILE = re.compile(
     r"(?P<start>^rule (?P<language>\w+?)_COMPILER__.*\n(  .*\n)*?  command = )"
     r"(?P<launcher>(\$\{\w+\})*)(?P<command>.+?)(?= \$DEFINES )",
     re.M,
 )
 # command = $PRE_LINK && /usr/bin/cc -fPIC $LINK_FLAGS ...
-_NINJA_LINK_RULE = regex(r"^  command = \$PRE_LINK && (?=.* \$LINK_FLAGS )", re.M)
+_NINJA_LINK_RULE = re.compile(r"^  command = \$PRE_LINK && (?=.* \$LINK_FLAGS )", re.M)
 # build liba.so: C_SHARED_LIBRARY_LINKER__a a.c.o, and the variables below it
-_NINJA_LINK = regex(r"^build .*: \w+_LINKER__.*\n(  .*\n)+", re.M)
+_NINJA_LINK = re.compile(r"^build .*: \w+_LINKER__.*\n(  .*\n)+", re.M)
 # LINK_FLAGS = -shared
-_NINJA_LINK_VALUE = regex(r"^  (?:LINK_FLAGS|LINK_LIBRARIES) = (.*)", re.M)
-NINJA_LAUNCHER = regex(r"^  (LAUNCHER|CODE_CHECK) = ", re.M)  # LAUNCHER = sccache
+_NINJA_LINK_VALUE = re.compile(r"^  (?:LINK_FLAGS|LINK_LIBRARIES) = (.*)", re.M)
+NINJA_LAUNCHER = re.compile(r"^  (LAUNCHER|CODE_CHECK) = ", re.M)  # LAUNCHER = sccache
 # A profile fits only a source that is spelt as before, and ccache may make the path relative.
-_PROFILE_FLAG = regex(r" -fprofile-(generate|use)\b")
-_RPATH = regex(r"(?:^|,)--?rpath[,=]([^,]*)")  # in "-z,now,-rpath,/a:/b"
+_PROFILE_FLAG = re.compile(r" -fprofile-(generate|use)\b")
+_RPATH = re.compile(r"(?:^|,)--?rpath[,=]([^,]*)")  # in "-z,now,-rpath,/a:/b"
 _OPTIMISES_LINK = " -flto"
 _SHARE_JOBS = f"/bin/sh {shlex.quote(str(TOOL / 'resources/scripts/share_jobs.sh'))} "
 

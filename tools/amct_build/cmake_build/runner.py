@@ -1,6 +1,7 @@
 """What the builds of one run share: their environment, and how their commands are run."""
 
 import contextlib
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,12 +14,14 @@ from ..cache.watch import Watch
 from ..errors import BuildError, ToolchainError
 from ..model import Job, Report, Toolchain, Tree
 from ..settings import Settings
-from ..system import debug, files, process
+from ..system import files, process
 from ..system.jobserver import JobServer, Task
 from ..system.lock import tag_of
 from ..system.safe_paths import cmake_safe
 from ..system.shims import path_with_shims
 from .ccache import ccache_environment
+
+_log = logging.getLogger(__name__)
 
 _FOR_OTHER_MACHINES = ("CCACHE_PREFIX", "CCACHE_REMOTE_STORAGE")
 
@@ -143,7 +146,7 @@ class Runner:
                 )
                 seconds = time.monotonic() - start
                 self._seconds[job.folder] = self.seconds(job) + seconds
-                debug.say(f"{job.label}: {command[0]} ended with {done.code} in {seconds:.2f} s")
+                _log.debug(f"{job.label}: {command[0]} ended with {done.code} in {seconds:.2f} s")
         if space.watch:
             space.watch.add_log(trace, step)
             files.remove(trace)

@@ -15,15 +15,14 @@ from ..cache.steps import Step
 from ..cache.trace_log import NOTHING
 from ..cache.watch import Watch
 from ..model import Job, Tree
-from ..regex import regex
 from ..system import files
 
 _VIEW = ".view"
-_COMMENT = regex(r"^[ \t]*#.*", re.M)
+_COMMENT = re.compile(r"^[ \t]*#.*", re.M)
 # -I../include, -Wl,--version-script=../v.map or ${CMAKE_BINARY_DIR}/../x
-_CLIMB = regex(r"(-[IL]|-Wl,\S*[=,])\.\./|(CMAKE|PROJECT)_BINARY_DIR\}/\.\.")
+_CLIMB = re.compile(r"(-[IL]|-Wl,\S*[=,])\.\./|(CMAKE|PROJECT)_BINARY_DIR\}/\.\.")
 # COMMAND cp ../x .
-_CLIMB_IN_COMMAND = regex(r"(COMMAND|_options|_FLAGS)\b[^()]*[\s\"=@]\.\./")
+_CLIMB_IN_COMMAND = re.compile(r"(COMMAND|_options|_FLAGS)\b[^()]*[\s\"=@]\.\./")
 
 
 @contextlib.contextmanager

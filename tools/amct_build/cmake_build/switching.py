@@ -6,11 +6,14 @@ to users. The folders of its other configurations wait beside it, under hidden n
 
 import contextlib
 import glob
+import logging
 import os
 from pathlib import Path
 
 from ..model import Job
-from ..system import debug, files
+from ..system import files
+
+_log = logging.getLogger(__name__)
 
 _MOST_WAITING = 3  # for one operator and SOC: with the present one, two build types by two Pythons
 _NAME_LENGTH = 12
@@ -45,7 +48,7 @@ def _switch(job: Job, present: str, wanted: str) -> None:
     files.remove(leaving)
     job.folder.rename(leaving)
     os.utime(leaving)
-    debug.say(f"{job.label}: the folder of its last configuration is kept as {leaving}")
+    _log.debug(f"{job.label}: the folder of its last configuration is kept as {leaving}")
     if (returning := _waiting_folder(job, wanted)).is_dir():
         returning.rename(job.folder)
 

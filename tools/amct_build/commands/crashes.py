@@ -4,13 +4,13 @@ pytest captures what a test prints, and a crash takes that along. So all that ma
 files in one folder: where pytest is, by a plug-in, and each report, by the sanitizer itself.
 """
 
+import re
 import signal
 from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import Error
 from ..model import TOOL
-from ..regex import regex
 from ..system import files, logs
 
 PLUGIN = "ops_build_progress"
@@ -22,11 +22,11 @@ _MOST_LINES = 80  # of one report
 _LINE_START, _LINE_END = 140, 100  # characters that are kept of a longer line
 # "==12==ERROR: AddressSanitizer: heap-use-after-free" or "a.c:3:14: runtime error: shift exponent".
 # A file with neither holds only warnings, or is what the runtime says as it starts.
-_FINDING = regex(r"ERROR: \w+Sanitizer|runtime error: |ASan runtime |Sanitizer:? CHECK failed")
-_CAUGHT_SIGNAL = regex(r"Sanitizer: (SEGV|BUS|FPE|ILL|ABRT) on ")  # SEGV on unknown address
-_FRAME = regex(r"\s+#\d+ 0x")  # "    #0 0x7f12 in value a/a.c:3"
+_FINDING = re.compile(r"ERROR: \w+Sanitizer|runtime error: |ASan runtime |Sanitizer:? CHECK failed")
+_CAUGHT_SIGNAL = re.compile(r"Sanitizer: (SEGV|BUS|FPE|ILL|ABRT) on ")  # SEGV on unknown address
+_FRAME = re.compile(r"\s+#\d+ 0x")  # "    #0 0x7f12 in value a/a.c:3"
 # "#7 0x7f12 in _PyEval_EvalFrameDefault Python/ceval.c:4769" or "#3 0x7f12 (/lib/libffi.so.8+0x6f)"
-_INTERPRETER_FRAME = regex(
+_INTERPRETER_FRAME = re.compile(
     r"\s+#[1-9]\d* 0x.*( in _?Py(Eval|Object)_|/libffi[.-]|/lib(torch_)?python|/bin/python[\d.]*\+)"
 )
 

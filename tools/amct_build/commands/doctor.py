@@ -5,6 +5,7 @@ A lack is a problem only if this tree needs the thing for the chosen SOC. Otherw
 
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,10 +15,9 @@ from ..cache.caches import Caches
 from ..cache.tracer import Tracer
 from ..errors import Error
 from ..model import Python, Toolchain, Toolkit, Tree
-from ..regex import regex
 from ..settings import Settings
 from ..socs import Soc, soc_of_chip
-from ..system import files, process
+from ..system import process
 from ..system.versions import version_order
 from ..toolchain.cann import find_toolkit
 from ..toolchain.programs import compiler_command, find_toolchain
@@ -31,17 +31,17 @@ _NEEDS = {
     "Python.h": r"Development|nanobind|pybind11",
 }
 
-_CMAKE_COMMENT = regex(r"#.*")  # to the end of its line
-_VERSION = regex(r"\d+(\.\d+)+")  # 3.26.4
+_CMAKE_COMMENT = re.compile(r"#.*")  # to the end of its line
+_VERSION = re.compile(r"\d+(\.\d+)+")  # 3.26.4
 # g++ (GCC) 7.3.1 20180303 (Red Hat 7.3.1-5), or Debian clang version 14.0.6
-_COMPILER_VERSION = regex(r"(?:(?P<clang>clang) version|\)) (?P<version>\d+(\.\d+)+)")
+_COMPILER_VERSION = re.compile(r"(?:(?P<clang>clang) version|\)) (?P<version>\d+(\.\d+)+)")
 # From each release of torch on, the oldest compilers that its headers accept.
 _OLDEST_COMPILERS = (
     ([2, 14], {"GCC": 11, "Clang": 10}),  # the first to report all of C++20 in __cplusplus
     ([2, 2, 2], {"GCC": 9, "Clang": 9}),
     ([2, 1], {"GCC": 7, "Clang": 5}),  # C++17
 )
-_CCACHE_FEATURES = regex(r"^Features: (.*)", re.MULTILINE)  # Features: file-storage
+_CCACHE_FEATURES = re.compile(r"^Features: (.*)", re.MULTILINE)  # Features: file-storage
 # The first release of ccache that reads each variable. Older ones ignore it without a word.
 _CCACHE_VARIABLES = {
     "CCACHE_REMOTE_STORAGE": "4.7",
@@ -198,7 +198,7 @@ def _ccache_shortcomings(toolchain: Toolchain, version: str) -> Iterator[tuple[s
     if features and "redis" not in features[1] and any(s.startswith("redis") for s in stores):
         detail = f"{version} was built without Redis, which CCACHE_REMOTE_STORAGE names"
         yield detail, "install a ccache whose --version lists redis-storage"
-    if env.get("DISTCC_HOSTS") and not files.find_program("distcc", env.get("PATH")):
+    if env.get("DISTCC_HOSTS") and not shutil.which("distcc", path=env.get("PATH")):
         yield f"{version} cannot use DISTCC_HOSTS: distcc is not found", "install distcc"
 
 

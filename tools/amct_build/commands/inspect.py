@@ -8,6 +8,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 import tempfile
 import zipfile
 from pathlib import Path
@@ -23,7 +24,6 @@ from ..model import (
     Python,
     SocRecord,
 )
-from ..regex import regex
 from ..socs import Soc
 from ..system import elf, files
 from ..toolchain.python import find_python
@@ -35,8 +35,8 @@ from ..wheel.zip import record_hash
 MOST_MEMBERS = 100_000
 MOST_BYTES = 32 << 30  # unpacked
 _MOST_TEXT_BYTES = 64 << 20  # of the RECORD and of the manifest
-_PLATFORM = regex(r"linux\w*?_(x86_64|aarch64|i686)")  # manylinux_2_28_aarch64
-_RECORD = regex(r"[^/]+\.dist-info/RECORD")  # amct_ops-1.0.0.dist-info/RECORD
+_PLATFORM = re.compile(r"linux\w*?_(x86_64|aarch64|i686)")  # manylinux_2_28_aarch64
+_RECORD = re.compile(r"[^/]+\.dist-info/RECORD")  # amct_ops-1.0.0.dist-info/RECORD
 _FIX = "download or build the wheel again"
 
 

@@ -4,22 +4,24 @@ All texts are made before the first is written, so a refusal leaves no half of a
 """
 
 import os
+import re
 from pathlib import Path
 
 from ..errors import SettingsError, TreeError
 from ..model import BUNDLED, DEFAULT_PACKAGE, TOOL
 from ..project.discover import find_root
-from ..regex import regex
 from ..settings import is_import_name, load_settings
 from ..system import files
 
 _TEMPLATES = TOOL / "resources/templates"
 _TEMPLATE_NAME = "my_op"
 _DEFAULT_NAMESPACE = "amct"
-_NAME = regex(r"[a-z][a-z0-9_]{0,63}")  # add_scaled
+_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")  # add_scaled
 _TAKEN = ("build", "dist", "staging", "ops", "amct_ops", "python", "torch")
 # The template's own names. amct_add_torch_library is none of them.
-_TEMPLATE_WORD = regex(rf"{_TEMPLATE_NAME}|\b{DEFAULT_PACKAGE}\b|\b{_DEFAULT_NAMESPACE}\b(?!-)")
+_TEMPLATE_WORD = re.compile(
+    rf"{_TEMPLATE_NAME}|\b{DEFAULT_PACKAGE}\b|\b{_DEFAULT_NAMESPACE}\b(?!-)"
+)
 
 
 def create(start: Path, name: str, package: str | None = None) -> list[Path]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ..errors import Error
 from ..model import Finding, Job, Note, Outcome, Planned, Progress
 from ..system import logs
+from . import debug_log
 from .stream import Part, Stream, counted, on_github, short
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Console:
     def __init__(self) -> None:
         self.out = Stream(sys.stdout)
         self.err = Stream(sys.stderr)
+        debug_log.start_if_wanted()
         self.as_json = False
         self.verbosity = 0  # -1 for -q, 1 for -v
         self._board: Board | None = None

@@ -8,15 +8,14 @@ import re
 from collections.abc import Iterable
 
 from ..errors import Error
-from ..regex import regex
 from .stream import Stream
 
 # a/a.c:2:14: error: expected expression
-_LOCATION = regex(
+_LOCATION = re.compile(
     r"^(/?[^\s:][^:\n]*):(\d+):(?:\d+:)? (?:fatal |致命|嚴重)?(?:error:|错误|錯誤)", re.MULTILINE
 )
 # CMake Error at CMakeLists.txt:7 (message):
-_CMAKE_LOCATION = regex(r"^CMake Error at (.+?):(\d+) .*\n\s*(.*)", re.MULTILINE)
+_CMAKE_LOCATION = re.compile(r"^CMake Error at (.+?):(\d+) .*\n\s*(.*)", re.MULTILINE)
 
 
 def fold(stream: Stream, title: str, lines: Iterable[str]) -> None:

@@ -15,11 +15,10 @@ from rich.table import Table
 from rich.text import Text
 
 from ..model import Job
-from ..regex import regex
 from .stream import harmless
 
 # Ninja's "[3/8]" or Make's "[ 37%]"
-_COUNT = regex(rb"^\[ *(?P<done>\d+)(?:/(?P<total>[1-9]\d*)|%)\]", re.MULTILINE)
+_COUNT = re.compile(rb"^\[ *(?P<done>\d+)(?:/(?P<total>[1-9]\d*)|%)\]", re.MULTILINE)
 _LAST_BYTES = 8192
 
 

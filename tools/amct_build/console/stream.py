@@ -6,19 +6,18 @@ rich is imported only for a terminal, because it would slow an idle build in a s
 import codecs
 import functools
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
-
-from ..regex import regex
 
 if TYPE_CHECKING:
     import rich.console
 
 Part = str | tuple[str, str]  # text, or text and its style
 
-_CONTROL_CHARACTER = regex(r"[\0-\x08\x0a-\x1f\x7f-\x9f]")  # any but the tab, such as escape
-_WORKFLOW_COMMAND = regex(r"^(\s*):(?=:)")  # the first colon of ::add-mask::x
+_CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0a-\x1f\x7f-\x9f]")  # any but the tab, such as escape
+_WORKFLOW_COMMAND = re.compile(r"^(\s*):(?=:)")  # the first colon of ::add-mask::x
 
 
 def _keep_or_escape(error: UnicodeError) -> tuple[str | bytes, int]:

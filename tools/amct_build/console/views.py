@@ -7,14 +7,13 @@ import os
 import posixpath
 import re
 import shlex
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import Error
 from ..model import Job, Member, Outcome, Python, SocRecord, Tree, Wheel
-from ..regex import regex
-from ..system import files
 from ..system.elf import is_library_name
 from ..wheel.pack import is_sanitized
 from .stream import Part, counted, short, size
@@ -27,7 +26,7 @@ Lines = Iterator[Sequence[Part]]
 
 _MOST_LIBRARIES = 6
 # Requires-Dist: torch==2.9.0+cpu
-_LABELLED_PIN = regex(r"^Requires-Dist: torch *\(?==([\d.]+\+\w+)", re.MULTILINE)
+_LABELLED_PIN = re.compile(r"^Requires-Dist: torch *\(?==([\d.]+\+\w+)", re.MULTILINE)
 _COLOURS = {"ok": "green", "current": "green", "cached": "green", "problem": "bold red"}
 
 
@@ -123,7 +122,7 @@ def _files(members: Sequence[Member]) -> str:
 
 
 def _install_command(wheel: Wheel, python: Python) -> str:
-    pip = files.find_program("pip") or ""
+    pip = shutil.which("pip") or ""
     ours = os.path.dirname(pip) == os.path.dirname(python.executable)
     command = ["pip"] if ours else [short(python.executable), "-m", "pip"]
     # pip keeps an installed wheel of the same version, whatever is in it.

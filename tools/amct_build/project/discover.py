@@ -1,13 +1,13 @@
 """Find the tree, its operators, and the ones that this build is for."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
 from ..errors import SettingsError, TreeError, nearest, suggestion
 from ..model import BUNDLED, DEFAULT_PACKAGE, Operator, Selection, Tree
-from ..regex import regex
 from ..settings import Settings, load_operator_settings
 from ..socs import Soc, find_soc
 from ..system import files
@@ -16,7 +16,7 @@ from .root_project import is_root_project, read_root_project, table_to_start_fro
 from .unread_settings import refuse_unread_settings
 
 _OUTPUT_NAMES = ("build", "dist", "staging")
-_LOADS = regex(rb"load_library|CDLL|LoadLibrary")  # torch.ops.load_library
+_LOADS = re.compile(rb"load_library|CDLL|LoadLibrary")  # torch.ops.load_library
 _LAYOUT = """\
 ops_init.py             becomes amct_ops/__init__.py
 <op>/CMakeLists.txt     builds the operator's library

@@ -14,16 +14,15 @@ import pyproject_hooks
 from ..cache.watch import Watch
 from ..errors import TreeError
 from ..model import TOOL, Toolchain, Tree
-from ..regex import regex
 from ..settings.toml import read_text, read_toml
 from ..system import files, process
 from ..system.lock import tag_of
 from ..system.shims import path_with_shims
 
 _SETUPTOOLS = "setuptools.build_meta:__legacy__"
-_NO_VERSION = regex(rb"^Version: 0\.0\.0$", re.MULTILINE)
+_NO_VERSION = re.compile(rb"^Version: 0\.0\.0$", re.MULTILINE)
 # setuptools-scm
-_VERSION_PLUG_IN = regex(r"setuptools[-_](scm|git[-_]versioning)", re.IGNORECASE)
+_VERSION_PLUG_IN = re.compile(r"setuptools[-_](scm|git[-_]versioning)", re.IGNORECASE)
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # It needs `wheel`, it is absent, or it is older than `license = "MIT"`.
 _SIGNS_OF_AN_UNFIT_SETUPTOOLS = ("bdist_wheel", "named 'setuptools'", "project.license")

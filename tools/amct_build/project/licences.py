@@ -5,14 +5,13 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..regex import regex
 from ..settings.toml import read_toml
 from ..system import files
 
-_USUAL_NAME = regex(r"LICEN[CS]E|COPYING|NOTICE|AUTHORS")  # as setuptools has them
+_USUAL_NAME = re.compile(r"LICEN[CS]E|COPYING|NOTICE|AUTHORS")  # as setuptools has them
 _FOLDER = "licenses/"
-_NAMED = regex(rb"^License-File: *(.*)\n", re.MULTILINE)  # License-File: LICENSE
-_KNOWS_THE_FOLDER = regex(rb"Metadata-Version: *2\.([4-9]|\d\d)")  # Metadata-Version: 2.4
+_NAMED = re.compile(rb"^License-File: *(.*)\n", re.MULTILINE)  # License-File: LICENSE
+_KNOWS_THE_FOLDER = re.compile(rb"Metadata-Version: *2\.([4-9]|\d\d)")  # Metadata-Version: 2.4
 
 
 def with_licences(made: Mapping[str, bytes], root: Path) -> dict[str, bytes]:

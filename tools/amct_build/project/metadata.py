@@ -15,7 +15,6 @@ from ..cache.relocation import places_held, relocate
 from ..cache.store import changes_since, is_whole, load_entry, save_entry, with_facts
 from ..errors import TreeError
 from ..model import Declared, Entry, Facts, Finding, Metadata, Tree
-from ..regex import regex
 from ..settings.toml import read_text, read_toml
 from ..settings.values import underscored
 from ..system import files
@@ -25,9 +24,9 @@ from .question import DECLARED, DIST_INFO, MADE, Question
 _SOURCES = ("pyproject.toml", "setup.py", "setup.cfg")
 _DEFAULT = "Metadata-Version: 2.1\nName: {}\nVersion: 1.0.0\n"
 _READ_BY_TOOLS = ("PYTHONPATH", "SETUPTOOLS_", "VCS_VERSIONING_", "SOURCE_DATE_EPOCH")
-_ABI3_TAG = regex(rb"py[-_]limited[-_]api\W+cp3")  # "py_limited_api": "cp39"
+_ABI3_TAG = re.compile(rb"py[-_]limited[-_]api\W+cp3")  # "py_limited_api": "cp39"
 # [tool.setuptools.package-data] in pyproject.toml, or [options] in setup.cfg
-_SETUPTOOLS_TABLE = regex(r"tool\.setuptools\b|^\[(options|metadata)\b", re.MULTILINE)
+_SETUPTOOLS_TABLE = re.compile(r"tool\.setuptools\b|^\[(options|metadata)\b", re.MULTILINE)
 
 
 def read_metadata(question: Question, caches: Caches, *, clean: bool = False) -> Metadata:

@@ -8,18 +8,17 @@ from pathlib import Path
 
 from ..errors import SettingsError, TreeError
 from ..model import Operator
-from ..regex import regex
 from ..settings import ProjectSettings, is_import_name
 from ..settings.toml import read_text, read_toml
 from ..system import files
 
-_NOT_SHIPPED = regex(  # tests, benchmarks or third_party
+_NOT_SHIPPED = re.compile(  # tests, benchmarks or third_party
     r"(tests?|docs?|examples?|samples?|bench\w*|tools|scripts|contrib|third.?party|3rdparty"
     r"|extern(al)?|csrc|cmake|build\w*|dist|staging)",
     re.IGNORECASE,
 )
 _DEEPEST_PACKAGE = 3  # python/acme/acme
-_INSTALL_CALL = regex(r"^\s*install\s*\(", re.IGNORECASE | re.MULTILINE)  # install(TARGETS a)
+_INSTALL_CALL = re.compile(r"^\s*install\s*\(", re.IGNORECASE | re.MULTILINE)  # install(TARGETS a)
 
 
 def is_root_project(folder: Path) -> bool:

@@ -21,7 +21,6 @@ from ..cache.variables import may_be_script, read_text
 from ..cache.watch import Watch
 from ..errors import TreeError
 from ..model import Facts, Toolchain, Tree
-from ..regex import regex
 from ..system import files
 from ..system.staged import names_in, tops_of
 from .hook import Answer, Hook
@@ -29,8 +28,8 @@ from .question import DECLARED, DIST_INFO, MADE, Question
 from .staged import staged_for_now
 
 # from datetime import date
-_IMPORTS_CLOCK = regex(r"^\s*(import|from)\b.*\b(date)?time\b", re.MULTILINE)
-_VERSION_LINE = regex(r"^Version:.*", re.MULTILINE)
+_IMPORTS_CLOCK = re.compile(r"^\s*(import|from)\b.*\b(date)?time\b", re.MULTILINE)
+_VERSION_LINE = re.compile(r"^Version:.*", re.MULTILINE)
 
 
 class Asked(NamedTuple):

@@ -8,20 +8,19 @@ from pathlib import Path
 
 from ..errors import SettingsError
 from ..model import Tree
-from ..regex import regex
 from ..settings.table import is_setting
 from ..settings.toml import read_text, read_toml
 from .root_project import is_root_project
 
 # ops.toml, Op.toml, .op.toml, op.tml, op.toml.txt, operator.toml, ops_build.toml, pyproject.tml
-_FILE_NAME = regex(
+_FILE_NAME = re.compile(
     r"\.?(ops?|po|operator|ops?[-_]?build|(py[-_]?)?projects?)\.(toml|tml|tmol|tom)(\.txt|\.toml)?",
     re.IGNORECASE,
 )
 # [tool.ops_build], [[tool.ops_build.socs]], and setup.cfg's [tool:ops_build]
-_OUR_HEADER = regex(r"^[ \t]*\[+ *(tools?[.:])?ops[-_]build\b", re.MULTILINE)
+_OUR_HEADER = re.compile(r"^[ \t]*\[+ *(tools?[.:])?ops[-_]build\b", re.MULTILINE)
 # ops.toml or operator.toml, which may well describe operators for a code generator
-_COMMON_NAME = regex(r"\.?(ops|po|operator)\.", re.IGNORECASE)
+_COMMON_NAME = re.compile(r"\.?(ops|po|operator)\.", re.IGNORECASE)
 
 
 def refuse_unread_settings(tree: Tree) -> None:

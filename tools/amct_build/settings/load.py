@@ -1,12 +1,12 @@
 """Gather the settings from files, the environment and flags."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..errors import SettingsError, closest
-from ..regex import regex
+from ..errors import SettingsError, nearest
 from . import mistakes, placeholders
 from .table import (
     ONLY_IN_THE_FILE,
@@ -24,7 +24,7 @@ from .toml import read_toml
 PREFIX = "OPS_BUILD_"
 COMMAND_LINE = "the command line"
 _PER_RUN = {name: key for name, key in TABLE.items() if name not in ONLY_IN_THE_FILE}
-_SHELL_VARIABLE = regex(r"\$([A-Za-z_]\w*|\{[A-Za-z_]\w*\})")  # $HOME, ${HOME}
+_SHELL_VARIABLE = re.compile(r"\$([A-Za-z_]\w*|\{[A-Za-z_]\w*\})")  # $HOME, ${HOME}
 
 
 def load_settings(
@@ -94,7 +94,7 @@ def _check_variable_name(variable: str) -> None:
         return
     name = variable[len(PREFIX) :].lower()
     same_letters = (key for key in _PER_RUN if sorted(key) == sorted(name))
-    meant = next(same_letters, None) or closest(name, _PER_RUN, 0.8)
+    meant = next(same_letters, None) or nearest(name, _PER_RUN, 0.8)
     if meant and variable != PREFIX + meant.upper():
         fix = f"did you mean {PREFIX}{meant.upper()}?"
         raise SettingsError(f"unknown environment variable {variable}", fix=fix)

@@ -8,19 +8,18 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..errors import SettingsError, closest, suggestion
-from ..regex import regex
+from ..errors import SettingsError, nearest, suggestion
 from . import placeholders
 from .table import TABLE, is_setting, key_of
 from .toml import read_text
 from .values import underscored
 
 # [defines], [tool.ops_build.defines]
-_DEFINES_HEADER = regex(
+_DEFINES_HEADER = re.compile(
     r"""^[ \t]*\[(?:[^=\n]*\bops_build\b[^=\n]{0,20}|["' \t]*)\bdefines["' \t]*\]""", re.MULTILINE
 )
 # ops_build, OpsBuild, amct-ops-build, amct_build, tool.ops_build
-_TOOL_NAME = regex(r"(tools?\W)?(amct|(amct.?)?ops?).?build(er)?", re.IGNORECASE)
+_TOOL_NAME = re.compile(r"(tools?\W)?(amct|(amct.?)?ops?).?build(er)?", re.IGNORECASE)
 _LIKENESS = 0.85  # ops_biuld has more, and docs_build has less
 
 
@@ -59,7 +58,7 @@ def _is_meant_for_us(header: tuple[str, ...], table: Mapping[str, Any]) -> bool:
     name = underscored(header[-1])
     if len(header) == 3:  # mostly another tool's, as is [tool.pixi.tasks]
         return name == "ops_build" and all(map(is_setting, table))
-    if closest(name, ["ops_build"], _LIKENESS):
+    if nearest(name, ["ops_build"], _LIKENESS):
         return True
     is_like_ours = _TOOL_NAME.fullmatch(header[-1]) or name == "amct_ops"
     return bool(is_like_ours) and any(map(is_setting, table))

@@ -3,15 +3,13 @@
 import re
 from collections.abc import Mapping
 
-from ..regex import regex
-
 NAMES = ("soc", "npu_arch", "cann", "build", "chip", "chip_lower", "torch", "torch_npu")
 
-_PLACEHOLDER = regex(r"(?<!\$)\{([A-Za-z_]\w*)\}")  # {soc}, but not ${HOME}
-_DOUBLED = regex(r"(?<!\$)\{(\{([A-Za-z_]\w*)\})\}")  # {{name}}
-_PLAIN_WORD = regex(r"[\w@%+=:,./-]+", re.ASCII)  # /a/b-1.0, which no shell would change
+_PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}")  # {soc}, but not ${HOME}
+_DOUBLED = re.compile(r"(?<!\$)\{(\{([A-Za-z_]\w*)\})\}")  # {{name}}
+_PLAIN_WORD = re.compile(r"[\w@%+=:,./-]+", re.ASCII)  # /a/b-1.0, which no shell would change
 # All that changes how a shell reads what follows, and the placeholders themselves.
-_SHELL_TOKEN = regex(r"""\\.|\$\(|[()"'`]|""" + _PLACEHOLDER.pattern, re.DOTALL)
+_SHELL_TOKEN = re.compile(r"""\\.|\$\(|[()"'`]|""" + _PLACEHOLDER.pattern, re.DOTALL)
 _CLOSERS = {"$(": ")", "(": ")", '"': '"', "'": "'", "`": "`"}
 _OPENERS = {'"': ("$(", "`"), "'": ()}  # inside quotes; elsewhere all of the above open
 

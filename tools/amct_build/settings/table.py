@@ -1,11 +1,11 @@
 """The keys that there are, and the check of given values against them."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import SettingsError, nearest, suggestion
-from ..regex import regex
 from ..socs import SOCS, Soc
 from .values import (
     COMMANDS,
@@ -28,7 +28,7 @@ from .values import (
     Kind,
 )
 
-_SOC_NAME = regex(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")  # ascend910_93
+_SOC_NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")  # ascend910_93
 
 
 class OperatorSettings(NamedTuple):

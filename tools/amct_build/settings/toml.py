@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SettingsError
-from ..regex import regex
 
 SIZE_LIMIT = 1 << 20
 # tomllib needs a kilobyte for each table, and memory that grows with the square of a key's parts.
@@ -16,14 +15,14 @@ _MOST_ITEMS = 30_000
 _DEEPEST = 32
 _LONGEST_WORD = 1000
 # "text", 'text', the same in three quotes, or # a comment. One with no end takes all that is left.
-_STRING_OR_COMMENT = regex(
+_STRING_OR_COMMENT = re.compile(
     r'"""(?s:.*?)(?:(?<!\\)"{3,5}|\Z)|".*?(?:(?<!\\)"|$)'
     r"|'''(?s:.*?)(?:'{3,5}|\Z)|'.*?(?:'|$)|#.*",
     re.MULTILINE,
 )
-_BRACKET = regex(r"[\[\]{}]")  # each of the four in [{}]
-_KEY_OR_VALUE = regex(r"[^=,\[\]{}\n]+")  # a.b and 1, in a.b = 1
-_POSITION = regex(r"at line (\d+), column (\d+)")  # Invalid value (at line 2, column 7)
+_BRACKET = re.compile(r"[\[\]{}]")  # each of the four in [{}]
+_KEY_OR_VALUE = re.compile(r"[^=,\[\]{}\n]+")  # a.b and 1, in a.b = 1
+_POSITION = re.compile(r"at line (\d+), column (\d+)")  # Invalid value (at line 2, column 7)
 
 
 class TypedFloat(float):

@@ -3,26 +3,26 @@
 import keyword
 import os
 import posixpath
+import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import SettingsError
-from ..regex import regex
 from .toml import TypedFloat
 
 GENERATORS = ("Ninja", "Unix Makefiles")
 _MOST_JOBS = 4096
 _SMALLEST_USEFUL_CACHE = 1 << 20
 _LONGEST_LINE_OF_DEFINES = 100_000  # shlex takes quadratic time
-_SIZE = regex(r"(\d{1,15}(?:\.\d+)?) *(?:([KMGT])I?)?B?")  # 500M, 1.5 GIB
-_DEFINE_NAME = regex(r"(?!-)[\w./+-]+(:[A-Z]+)?")  # USE_FAST_PATH, USE_FAST_PATH:BOOL
-_QUOTED = regex(r""""[^"]*"|'[^']*'""")  # "1,B=2"
-_JOINED_PAIR = regex(r"[,;]([A-Za-z_]\w*)(:[A-Z]+)?=")  # the ,B= of A=1,B=2
-_AFTER_A_TAG = regex(r"v?(.+)-(\d+)-g[0-9a-f]+")  # v1.2.0-3-g1a2b3c4, from git describe
-_VARIABLE_NAME = regex(r"[A-Za-z_][A-Za-z0-9_]*")  # BUILD_MODE
-_NAME_SEPARATORS = regex(r"[-_.]+")  # the - of amct-ops
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) *(?:([KMGT])I?)?B?")  # 500M, 1.5 GIB
+_DEFINE_NAME = re.compile(r"(?!-)[\w./+-]+(:[A-Z]+)?")  # USE_FAST_PATH, USE_FAST_PATH:BOOL
+_QUOTED = re.compile(r""""[^"]*"|'[^']*'""")  # "1,B=2"
+_JOINED_PAIR = re.compile(r"[,;]([A-Za-z_]\w*)(:[A-Z]+)?=")  # the ,B= of A=1,B=2
+_AFTER_A_TAG = re.compile(r"v?(.+)-(\d+)-g[0-9a-f]+")  # v1.2.0-3-g1a2b3c4, from git describe
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")  # BUILD_MODE
+_NAME_SEPARATORS = re.compile(r"[-_.]+")  # the - of amct-ops
 
 
 class Kind(NamedTuple):

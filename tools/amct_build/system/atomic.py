@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -67,8 +68,6 @@ def move(source: Path, target: Path) -> None:
         # overlayfs renames no folder of a lower layer, such as one that a Dockerfile's RUN made.
         if error.errno != errno.EXDEV:
             raise
-        import shutil
-
         shutil.move(source, target)
 
 

@@ -9,7 +9,6 @@ from typing import IO, Any, NamedTuple
 
 from ..errors import DamagedError
 from ..model import DEVICE, Binary
-from ..regex import regex
 from .files import CHUNK
 from .versions import version_order
 
@@ -21,9 +20,9 @@ _ARCHS = {0x930000: "dav-2201", 0x940000: "dav-2201", 0x990000: "dav-3510", 0x9A
 _DEVICE_SECTIONS = (".aicore_binary", "__aicore_rel_binary", ".ascend.kernel.")
 _STABLE_TORCH_MARK = ".note.amct.stable_torch."  # see cmake/stable_abi.cpp
 _SANITIZERS = {b"__asan_init": "address", b"__tsan_init": "thread", b"__ubsan_handle": "undefined"}
-_LIBRARY_NAME = regex(r"\.so(\.\d+)*$")  # liba.so.1.2
-_GLIBC = regex(r"GLIBC_([\d.]+)")  # GLIBC_2.28
-_WHOLE_HEADER = regex(rb"\x7fELF(?=[\x01\x02]{2}.{46})", re.DOTALL)
+_LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")  # liba.so.1.2
+_GLIBC = re.compile(r"GLIBC_([\d.]+)")  # GLIBC_2.28
+_WHOLE_HEADER = re.compile(rb"\x7fELF(?=[\x01\x02]{2}.{46})", re.DOTALL)
 _HEADER_SIZE = 52
 _NOTE_HEADER_SIZE = 16  # three numbers, and "GNU"
 _WEAK = 2

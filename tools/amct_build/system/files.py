@@ -1,12 +1,11 @@
-"""Listing, hashing and writing files.
-
-`shutil` is imported only where it is used: it loads three compressors that an idle build can spare.
-"""
+"""List, hash and write files."""
 
 import contextlib
 import hashlib
 import json
 import os
+import shutil
+import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -48,15 +47,6 @@ def make_default_cache_folder() -> None:
     if folder.stat().st_mode & 0o007:  # a group may share it on purpose, but not everyone
         with contextlib.suppress(OSError):
             folder.chmod(0o700)
-
-
-def find_program(name: str, search_path: str | None = None) -> str | None:
-    """As a shell would. With no `search_path`, on our own PATH."""
-    if search_path is None:
-        search_path = os.environ.get("PATH", os.defpath)
-    folders = [""] if "/" in name else search_path.split(":")
-    paths = (os.path.join(folder, name) for folder in folders)
-    return next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)
 
 
 def can_write(folder: Path) -> bool:
@@ -163,16 +153,12 @@ def copy(source: Path, target: Path, *, link: bool = False) -> None:
             return os.link(source.resolve() if source.is_symlink() else source, target)
         except OSError:
             pass
-    import shutil
-
     shutil.copy(source, target)
     return None
 
 
 def unpack_wheel(wheel: Path, folder: Path) -> None:
     """Unpack with the files' modes, which `zipfile` alone drops."""
-    import zipfile
-
     with zipfile.ZipFile(wheel) as archive:
         for member in archive.infolist():
             path = archive.extract(member, folder)
@@ -183,8 +169,6 @@ def unpack_wheel(wheel: Path, folder: Path) -> None:
 def remove(path: Path) -> None:
     """Remove a file or folder if it is there. A link is removed, never followed."""
     if path.is_dir() and not path.is_symlink():
-        import shutil
-
         try:
             shutil.rmtree(path)
         except PermissionError:  # CMake's file(COPY) keeps the mode of a read-only folder

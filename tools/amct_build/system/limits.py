@@ -7,25 +7,23 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from ..regex import regex
-
 _MEMORY_PER_JOB = 1536 << 20  # about what g++ takes for a file that includes all of torch
 # Above memory.high nothing is killed, but the kernel slows the whole group to a crawl.
 _MEMORY_LIMITS = ("memory.max", "memory.high", "memory.limit_in_bytes")
 
-_NUMBER = regex(r"-?\d+")  # 200000, -1
-_AVAILABLE_KIB = regex(r"MemAvailable: *(\d+)")  # MemAvailable:  8388608 kB
-_ANONYMOUS_BYTES = regex(r"^(?:anon|total_rss) (\d+)", re.MULTILINE)  # anon 4096
+_NUMBER = re.compile(r"-?\d+")  # 200000, -1
+_AVAILABLE_KIB = re.compile(r"MemAvailable: *(\d+)")  # MemAvailable:  8388608 kB
+_ANONYMOUS_BYTES = re.compile(r"^(?:anon|total_rss) (\d+)", re.MULTILINE)  # anon 4096
 # hierarchical_memory_limit 8589934592: version 1's least limit of all the groups above
-_INHERITED_LIMIT = regex(r"^hierarchical_memory_limit (\d+)", re.MULTILINE)
+_INHERITED_LIMIT = re.compile(r"^hierarchical_memory_limit (\d+)", re.MULTILINE)
 # 33 25 0:28 /docker/1 /sys/fs/cgroup/cpu,cpuacct rw shared:9 - cgroup cgroup rw,cpu,cpuacct
-_CGROUP_MOUNT = regex(
+_CGROUP_MOUNT = re.compile(
     r"^\S+ \S+ \S+ (?P<group>\S+) (?P<folder>\S+) .* - (?P<type>cgroup2?) \S+ (?P<options>\S+)$",
     re.MULTILINE,
 )
-_ESCAPE = regex(r"\\([0-7]{3})")  # \040, which is a space
+_ESCAPE = re.compile(r"\\([0-7]{3})")  # \040, which is a space
 # 3:cpuacct,cpu:/docker/1 in version 1, and 0::/pod/box in version 2
-_MEMBERSHIP = regex(r"^\d+:(?P<controllers>[^:\n]*):(?P<group>/.*)$", re.MULTILINE)
+_MEMBERSHIP = re.compile(r"^\d+:(?P<controllers>[^:\n]*):(?P<group>/.*)$", re.MULTILINE)
 
 
 class _Mount(NamedTuple):

@@ -6,13 +6,13 @@ CMake reads `;` as a list, `\\` as an escape and `"` as the end of a string. Mak
 
 import contextlib
 import os
+import re
 from pathlib import Path
 
 from ..errors import FileError
-from ..regex import regex
 from . import files
 
-_UNSAFE = regex(r'[";:\\|<>*?`$\x00-\x1f]')  # a;b or $x
+_UNSAFE = re.compile(r'[";:\\|<>*?`$\x00-\x1f]')  # a;b or $x
 
 
 def is_unsafe(text: str) -> bool:

@@ -1,8 +1,8 @@
 """Comparing the versions of programs and libraries, which follow no one standard."""
 
-from ..regex import regex
+import re
 
-_NUMBER = regex(r"\d+")
+_NUMBER = re.compile(r"\d+")
 
 
 def version_order(version: str) -> list[int]:

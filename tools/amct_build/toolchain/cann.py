@@ -5,6 +5,7 @@ The environment comes from running the toolkit's own set_env.sh, because it diff
 
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -48,7 +49,7 @@ def find_toolkit(machine: str) -> Toolkit:
         if entries:
             env[name] = ":".join(entries)
     host = home / f"{machine}-linux"
-    compiler = files.find_program("bisheng", f"{host}/ccec_compiler/bin:{env.get('PATH', '')}")
+    compiler = shutil.which("bisheng", path=f"{host}/ccec_compiler/bin:{env.get('PATH', '')}")
     version = _field(host / "ascend_toolkit_install.info", "version")
     return Toolkit(home, version, Path(compiler) if compiler else None, env)
 

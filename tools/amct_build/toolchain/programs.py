@@ -5,7 +5,9 @@ another machine, and not the programs' paths.
 """
 
 import os
+import re
 import shlex
+import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,10 +16,9 @@ from .. import __version__
 from ..cache.caches import Caches
 from ..cache.digests import DigestCache
 from ..model import TOOL, Python, Toolchain, Toolkit, Tree
-from ..regex import regex
 from ..roots import Roots
 from ..settings import Settings
-from ..system import files, process
+from ..system import process
 from ..system.clock import timestamp
 
 _COMPILERS = {"cc": ("CC", "cc", "gcc", "clang"), "c++": ("CXX", "c++", "g++", "clang++")}
@@ -31,7 +32,7 @@ _VARIABLES = """
 """.split()  # noqa: SIM905
 # Each would take a nested build out of the job budget, or send files elsewhere.
 _DROPPED = ("CMAKE_BUILD_PARALLEL_LEVEL", "MAKEFLAGS", "MFLAGS", "MAKELEVEL", "DESTDIR")
-_GCC_NAME = regex(r"(gcc|g\+\+)(-\d+)?$")  # x86_64-linux-gnu-g++-12
+_GCC_NAME = re.compile(r"(gcc|g\+\+)(-\d+)?$")  # x86_64-linux-gnu-g++-12
 # The parts of the tool that decide what a result holds.
 _OWN_CODE = ("cache", "cmake", "cmake_build", "project", "resources/scripts", "system")
 
@@ -66,7 +67,7 @@ def find_toolchain(
         "tool:the use of ccache": str("ccache" in programs),
         "tool:the C compiler": f"{banners['cc']} {digests.digest(programs.get('cc', ''))}",
         "tool:the C++ compiler": f"{banners['c++']} {digests.digest(programs.get('c++', ''))}",
-        "tool:the assembler": digests.digest(files.find_program("as", env.get("PATH")) or ""),
+        "tool:the assembler": digests.digest(shutil.which("as", path=env.get("PATH")) or ""),
         "tool:Python": f"{python.version} {python.tag}",
         **{f"tool:{name}": found.version for name, found in python.frameworks.items()},
         **{f"env:{name}": observer[f"env:{name}"] for name in names if name in env},
@@ -114,7 +115,7 @@ def _releases_behind(home: Path) -> list[Path]:
 
 def _find_programs(env: Mapping[str, str], *, use_ccache: bool) -> dict[str, str]:
     def on_path(*names: str) -> str | None:
-        found = (files.find_program(name, env.get("PATH")) for name in names)
+        found = (shutil.which(name, path=env.get("PATH")) for name in names)
         return next((os.path.abspath(path) for path in found if path), None)
 
     programs = {name: _packaged(name) or on_path(name) for name in ("cmake", "ninja", "patchelf")}
@@ -143,7 +144,7 @@ def _packaged(name: str) -> str | None:
 
 def _words(command: str, env: Mapping[str, str]) -> list[str]:
     """`CXX` may be a path with spaces, or a program with arguments, as CMake reads it."""
-    if files.find_program(command, env.get("PATH")):
+    if shutil.which(command, path=env.get("PATH")):
         return [command]
     try:
         return shlex.split(command)

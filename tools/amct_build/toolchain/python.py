@@ -6,6 +6,7 @@ The target interpreter need not be ours. Its packages are found by their files, 
 import json
 import os
 import re
+import shutil
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,18 +14,17 @@ from typing import Any
 
 from ..errors import SettingsError, ToolchainError
 from ..model import RUNTIME, Distribution, Operator, Python, Toolkit
-from ..regex import regex
 from ..resources.scripts import describe_python
 from ..settings import Settings
 from ..socs import DEFAULT_SOC, Soc, choices, find_soc, soc_of_chip
-from ..system import files, process
+from ..system import process
 from ..system.versions import version_order
 
 _MACHINES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 _OLDEST_PYTHON = [3, 9]
-_CHIP_LINE = regex(r"^chip=(.*)$", re.MULTILINE)  # chip=Ascend910B3
+_CHIP_LINE = re.compile(r"^chip=(.*)$", re.MULTILINE)  # chip=Ascend910B3
 # __version__ = '2.13.0+cpu'
-_VERSION_LINE = regex(r"""^__version__\b[^=\n]*= *['"]([^'"]+)""", re.MULTILINE)
+_VERSION_LINE = re.compile(r"""^__version__\b[^=\n]*= *['"]([^'"]+)""", re.MULTILINE)
 
 
 def find_socs(
@@ -132,7 +132,7 @@ def find_python(choice: str | None) -> Python:
 
 
 def _describe(executable: str) -> Any:
-    done = process.capture([files.find_program(executable) or executable, describe_python.__file__])
+    done = process.capture([shutil.which(executable) or executable, describe_python.__file__])
     try:
         facts = json.loads(done.output.splitlines()[-1])
     except (IndexError, ValueError):

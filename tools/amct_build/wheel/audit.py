@@ -4,13 +4,13 @@ A finding is an error only if the wheel is certain to be broken or incomplete.
 """
 
 import posixpath
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..cache.digests import DigestCache
 from ..errors import AuditError
 from ..model import Contents, Distribution, Finding, Member, Tree, Variant, variant_name
-from ..regex import regex
 from ..socs import SOCS, Soc
 from ..system import elf
 from .binaries import is_linked_code
@@ -22,9 +22,9 @@ from .modules import Modules
 from .python_names import hidden_modules, missing_libraries
 from .symbols import Symbols
 
-_KERNEL_FOLDER = regex(r"/op_impl/.*/kernel/(?P<soc>[^/]+)/")  # .../tbe/kernel/ascend950/
+_KERNEL_FOLDER = re.compile(r"/op_impl/.*/kernel/(?P<soc>[^/]+)/")  # .../tbe/kernel/ascend950/
 # .../op_impl/ai_core/tbe/op_tiling/liboptiling.so
-_TILING_LINK = regex(r"/op_impl/.*/liboptiling\.so$")
+_TILING_LINK = re.compile(r"/op_impl/.*/liboptiling\.so$")
 
 
 class Expectation(NamedTuple):

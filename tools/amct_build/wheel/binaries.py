@@ -1,5 +1,6 @@
 """Change a library for the wheel. The build's own file stays as it is."""
 
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -56,7 +57,7 @@ class Editor:
         return self._edit(member, "debug", self._objcopy(), [["--only-keep-debug"]])
 
     def _objcopy(self) -> str:
-        objcopy = files.find_program("objcopy", self._toolchain.env.get("PATH"))
+        objcopy = shutil.which("objcopy", path=self._toolchain.env.get("PATH"))
         if not objcopy:
             raise ToolchainError("found no objcopy, which --strip needs", fix="install binutils")
         return objcopy

@@ -8,19 +8,19 @@ that means nearly the same. That command is for editors only, and cannot build a
 import itertools
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..model import COMPILE_COMMANDS, TOOL, Job, Tree, Variant
-from ..regex import regex
 from ..system import files
 
 _BUILT_INS = TOOL / "resources/scripts/ascend_c.h"
-_NAMED_VALUE = regex(r"\{(env|define):([^{}]+)\}")  # {define:MIRROR}
+_NAMED_VALUE = re.compile(r"\{(env|define):([^{}]+)\}")  # {define:MIRROR}
 # -xasc, --asc-aicore-lang, --npu-arch=dav-2201 or --cce-aicore-arch=dav-c220
-_ASCEND_C_FLAG = regex(r"-x(asc|cce)$|--(asc-aicore-lang|cce-aicore-|npu-arch|npu-soc)")
+_ASCEND_C_FLAG = re.compile(r"-x(asc|cce)$|--(asc-aicore-lang|cce-aicore-|npu-arch|npu-soc)")
 # The flags that change what a source means: -DTILE=8, -Iinclude, -std=c++20
-_MEANINGFUL_FLAG = regex(r"-[DUI]|-i(system|quote|dirafter|nclude|macros)|-std=|--sysroot")
+_MEANINGFUL_FLAG = re.compile(r"-[DUI]|-i(system|quote|dirafter|nclude|macros)|-std=|--sysroot")
 _FLAGS_WITH_VALUE = (
     *("-D", "-U", "-I", "-isystem", "-iquote", "-idirafter", "-include", "-imacros", "--sysroot"),
 )

@@ -1,6 +1,7 @@
 """List the files that one operator may ship, by their names in a wheel for one SOC."""
 
 import functools
+import logging
 import os
 import posixpath
 from collections.abc import Collection, Iterator, Sequence
@@ -11,8 +12,10 @@ from ..cache.caches import Caches
 from ..cache.digests import DigestCache
 from ..errors import TreeError
 from ..model import Entry, Job, Member, Operator
-from ..system import debug, files, git
+from ..system import files, git
 from . import patterns
+
+_log = logging.getLogger(__name__)
 
 
 class File(NamedTuple):
@@ -109,7 +112,7 @@ def _without_other_builds(
     tracked = git.tracked(others.values())
     for name, path in others.items():
         if path not in tracked:
-            debug.say(f"{job.label}: {name} does not ship, as another build wrote it")
+            _log.debug(f"{job.label}: {name} does not ship, as another build wrote it")
             del kept[name]
     return kept
 

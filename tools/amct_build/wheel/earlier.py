@@ -1,17 +1,18 @@
 """Recognise the wheels that earlier builds wrote, and remember which operators they held."""
 
 import json
+import re
+import zipfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from ..model import DEFAULT_PACKAGE, MANIFEST, PROJECT_RUNTIME, Manifest, Tree
-from ..regex import regex
 from ..system import files
 from ..system.staged import tops_of
 
 # linux_x86_64 or manylinux_2_28_aarch64, at the end of a wheel's name
-_MACHINE = regex(r"linux(\d*|_\d+_\d+)_(?P<machine>[a-z]\w+)\.whl$")
+_MACHINE = re.compile(r"linux(\d*|_\d+_\d+)_(?P<machine>[a-z]\w+)\.whl$")
 
 
 def find_manifest(names: Collection[str]) -> str:
@@ -60,8 +61,6 @@ def last_held(tree: Tree, socs: Collection[str], folder: Path) -> Iterator[str]:
 
 def _read_manifest(wheel: Path) -> tuple[str, dict[str, Any]]:
     """Return the package that holds it too. Both are empty if it is no sound wheel of ours."""
-    import zipfile
-
     try:
         with zipfile.ZipFile(wheel) as archive:
             name = find_manifest(set(archive.namelist()))

@@ -4,14 +4,13 @@ Of a path, only the end is known. `os.path.join(here, "tiles", f"{soc}.bin")` gi
 """
 
 import ast
+import re
 import warnings
 from pathlib import Path
 
-from ..regex import regex
-
-_FILE_NAME = regex(r"[^\s\0]{1,255}")  # data/table.bin, but no sentence
-_PLACEHOLDER = regex(r"%[sd]|\{\w*\}")  # %s.bin or {}.bin
-_UNKNOWN_START = regex(r"^((\*|\.{0,2})/)+")  # */ or ../
+_FILE_NAME = re.compile(r"[^\s\0]{1,255}")  # data/table.bin, but no sentence
+_PLACEHOLDER = re.compile(r"%[sd]|\{\w*\}")  # %s.bin or {}.bin
+_UNKNOWN_START = re.compile(r"^((\*|\.{0,2})/)+")  # */ or ../
 _CHECKS = {"exists", "lexists", "isfile", "isdir", "is_file", "is_dir", "access"}
 
 

@@ -2,20 +2,20 @@
 
 import os
 import posixpath
+import re
 import sys
 from collections.abc import Iterator, Sequence
 
 from ..model import Contents, Finding, Python
-from ..regex import regex
 from .findings import severity
 from .modules import Modules, with_parents
 from .python_source import ANY
 
 # acme-run = acme.cli:main [extra]
-_ENTRY_POINT = regex(
+_ENTRY_POINT = re.compile(
     r"(?m)^(?P<name>[^=\[#\n]+?) *= *(?P<module>[\w.]+) *(?:: *(?P<attribute>\w+))?"
 )
-_REQUIREMENT = regex(r"(?m)^Requires-Dist: *([\w.-]+)")  # Requires-Dist: torch-npu>=2.7
+_REQUIREMENT = re.compile(r"(?m)^Requires-Dist: *([\w.-]+)")  # Requires-Dist: torch-npu>=2.7
 
 
 def entry_modules(contents: Contents) -> list[str]:

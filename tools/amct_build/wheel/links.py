@@ -3,13 +3,13 @@
 import functools
 import os
 import posixpath
+import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from ..cache.digests import DigestCache
 from ..model import Finding, Member, Variant
-from ..regex import regex
 from ..system import elf
 from ..system.versions import version_order
 from . import policies
@@ -21,7 +21,7 @@ from .python_names import Loading
 from .symbols import read_installed
 
 _ORIGIN = ("$ORIGIN", "${ORIGIN")
-_FROM_ORIGIN = regex(r"^\$ORIGIN/(.*/)?")  # before the name of a needed library
+_FROM_ORIGIN = re.compile(r"^\$ORIGIN/(.*/)?")  # before the name of a needed library
 _STRICT_GLIBC = "2.41"  # from which dlopen refuses a library that asks for an executable stack
 _PLACES = {
     "cann": "a folder of the toolkit that set_env.sh does not put on LD_LIBRARY_PATH",

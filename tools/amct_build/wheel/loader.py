@@ -2,16 +2,16 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..model import Distribution, Member, Toolchain
-from ..regex import regex
 from ..system import files
 
 _SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib", "/usr/local/lib")
 # Whole names, since a user's own library may well be libtorch_extra.so or libascend_ops.so.
-TORCH_LIBRARY = regex(  # libtorch_cpu.so
+TORCH_LIBRARY = re.compile(  # libtorch_cpu.so
     r"lib(torch|c10)(_(cpu|cuda|hip|xpu|npu|python|global_deps))?\.so(\.[\d.]+)?$"
 )
 # Those of CANN, its NNAL package and the driver, which many build machines lack.
@@ -28,8 +28,8 @@ _DRIVER_NAMES = ("libascend_hal.so", "libdcmi.so", "libdrvdsmi.so", "libdrvdsmi_
 # What these folders hold is only there to link against.
 _STUB_FOLDERS = ("devlib", "stub", "stubs")
 # .git, include or python3.11: large folders with no library to link
-_WITHOUT_LIBRARIES = regex(r"\..*|include|impl|kernel|pkgs|envs|python3\.\d+t?")
-_CLIMB = regex(r"^\$ORIGIN(/\.\.)+/")  # from a package up to site-packages
+_WITHOUT_LIBRARIES = re.compile(r"\..*|include|impl|kernel|pkgs|envs|python3\.\d+t?")
+_CLIMB = re.compile(r"^\$ORIGIN(/\.\.)+/")  # from a package up to site-packages
 
 
 def is_well_known(name: str) -> bool:

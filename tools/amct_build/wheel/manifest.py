@@ -19,7 +19,6 @@ from ..model import (
     Tree,
     Variant,
 )
-from ..regex import regex
 from ..settings import Settings
 from ..socs import Soc
 from ..system.versions import version_order
@@ -30,9 +29,11 @@ from .startup import with_startup
 from .tags import each_tag, plain_tag, portable_tag
 
 # /amct_ops/a/vendors/acme, before /op_api/
-_VENDOR_TREE = regex(r".*?/vendors/[^/]+(?=/(op_api|op_impl|op_proto)/)")
-_DATA_FOLDER = regex(r"^[^/]+\.data/")  # amct_ops-1.0.0.data/, which setup.py names by its version
-_VERSION_LINE = regex(r"^Version:.*", re.MULTILINE)
+_VENDOR_TREE = re.compile(r".*?/vendors/[^/]+(?=/(op_api|op_impl|op_proto)/)")
+_DATA_FOLDER = re.compile(
+    r"^[^/]+\.data/"
+)  # amct_ops-1.0.0.data/, which setup.py names by its version
+_VERSION_LINE = re.compile(r"^Version:.*", re.MULTILINE)
 _WHEEL = f"Wheel-Version: 1.0\nGenerator: ops_build {__version__}\nRoot-Is-Purelib: false\n"
 
 

@@ -2,15 +2,15 @@
 
 import functools
 import posixpath
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..cache.digests import DigestCache
 from ..model import Member, Python, Tree, Variant
-from ..regex import regex
 from .python_source import ANY, UNREADABLE, Source, read_source
 
-_INSTALLED_AT_THE_TOP = regex(r"^[^/]+\.data/(purelib|platlib)/")  # acme-1.0.data/purelib/
+_INSTALLED_AT_THE_TOP = re.compile(r"^[^/]+\.data/(purelib|platlib)/")  # acme-1.0.data/purelib/
 _NOT_FOR_USERS = {"test", "tests", "example", "examples", "docs", "benchmarks", "scripts"}
 # The import system gives these to every package.
 _OWN_ATTRIBUTES = "__doc__ __file__ __loader__ __name__ __package__ __path__ __spec__".split()  # noqa: SIM905

@@ -1,12 +1,12 @@
 """Tell which of the files that git ignores a wheel's other files cannot do without."""
 
 import posixpath
+import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from ..cache.digests import DigestCache
 from ..model import Member, Python
-from ..regex import regex
 from ..system import elf
 from ..system.files import folders_above
 from . import file_names
@@ -14,7 +14,7 @@ from .copies import names_in_code
 from .modules import extension_endings
 from .python_source import names_library, read_source
 
-_SUFFIXED_PATTERN = regex(r".*\*.*\.\w+")  # *.bin or tiles/*/k.json, but not *
+_SUFFIXED_PATTERN = re.compile(r".*\*.*\.\w+")  # *.bin or tiles/*/k.json, but not *
 
 
 class Needed:

@@ -2,20 +2,20 @@
 
 import os
 import posixpath
+import re
 from typing import NamedTuple
 
 from ..cache.digests import DigestCache
 from ..model import Member, Variant
-from ..regex import regex
 from ..system import elf
 from ..system.versions import version_order
 from . import policies
 from .loader import TORCH_LIBRARY
 from .symbols import PYTHON_SYMBOL, TORCH_CPP_SYMBOL
 
-LINKS = {"torch": TORCH_LIBRARY, "torch_npu": regex(r"libtorch_npu\.so")}
+LINKS = {"torch": TORCH_LIBRARY, "torch_npu": re.compile(r"libtorch_npu\.so")}
 # libpython3.11.so or _a.cpython-311-x86_64-linux-gnu.so
-_FOR_ONE_PYTHON = regex(r"libpython3\.|libtorch_python\.|\.cpython-\d+")
+_FOR_ONE_PYTHON = re.compile(r"libpython3\.|libtorch_python\.|\.cpython-\d+")
 
 
 class Needs(NamedTuple):

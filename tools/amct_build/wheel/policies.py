@@ -6,13 +6,12 @@ Callers keep what they learn here in the digest cache, so that an idle build rea
 import functools
 import importlib.util
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..regex import regex
-
-THE_LOADER = regex(r"ld-linux[\w-]*\.so\.\d")  # ld-linux-x86-64.so.2
+THE_LOADER = re.compile(r"ld-linux[\w-]*\.so\.\d")  # ld-linux-x86-64.so.2
 
 
 class Policy(NamedTuple):

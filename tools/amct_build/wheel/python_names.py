@@ -1,18 +1,18 @@
 """Find which libraries a wheel's Python loads, and where it would not get the one that it names."""
 
 import posixpath
+import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import PurePosixPath
 
 from ..model import Finding, Member, Python
-from ..regex import regex
 from .findings import severity
 from .loader import is_well_known
 from .modules import Modules, extension_endings, installed_name
 from .python_source import Source, names_library
 
-_WHOLE_NAME = regex(r"lib[\w+-]+\.so(\.\d+)*")  # libsvd_quant.so
+_WHOLE_NAME = re.compile(r"lib[\w+-]+\.so(\.\d+)*")  # libsvd_quant.so
 # Importing these makes no library available that the audit does not know of.
 _KNOWN_PACKAGES = {*sys.stdlib_module_names, "numpy", "torch", "torch_npu", "typing_extensions"}
 

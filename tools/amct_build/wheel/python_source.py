@@ -7,6 +7,7 @@ A statement always runs if it stands at the top of the file or of a class. What 
 import ast
 import functools
 import posixpath
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,6 @@ from typing import NamedTuple, TypeVar
 
 from ..cache.digests import DigestCache
 from ..model import Member
-from ..regex import regex
 from . import path_expressions
 from .path_expressions import SITE, Paths
 
@@ -27,9 +27,9 @@ _SIMPLE_STATEMENTS = (ast.Expr, ast.Assign, ast.AnnAssign)
 _IMPORTING = (ast.Import, ast.ImportFrom, ast.Call)
 _OPENERS = ("CDLL", "PyDLL", "LoadLibrary", "dlopen")
 _BINDING_ANY_NAME = {"globals", "locals", "vars", "setattr", "exec", "__dict__"}
-_LIBRARY = regex(r"[\w.+*-]*\.so(\.[\d*]+)*\*?")  # libx.so.1 or _C*.so
-_PLACEHOLDER = regex(r"%s|\{\w*\}")  # lib%s.so or lib{}.so
-_EAGER_MODE = regex(r"([\w.]*RTLD_(GLOBAL|LOCAL|NOW)( \| )?)+")  # os.RTLD_NOW | os.RTLD_GLOBAL
+_LIBRARY = re.compile(r"[\w.+*-]*\.so(\.[\d*]+)*\*?")  # libx.so.1 or _C*.so
+_PLACEHOLDER = re.compile(r"%s|\{\w*\}")  # lib%s.so or lib{}.so
+_EAGER_MODE = re.compile(r"([\w.]*RTLD_(GLOBAL|LOCAL|NOW)( \| )?)+")  # os.RTLD_NOW | os.RTLD_GLOBAL
 
 _Node = TypeVar("_Node", bound=ast.AST)
 Import = tuple[str, Sequence[str]]  # a module's full name, and the names that are taken from it

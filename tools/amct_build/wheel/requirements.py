@@ -8,13 +8,12 @@ from collections.abc import Iterator, Sequence
 from ..cache.digests import DigestCache
 from ..errors import SettingsError
 from ..model import Finding, Metadata, Python, Variant
-from ..regex import regex
 from ..system.versions import version_order
 from .findings import severity
 from .needs import LINKS, Needs
 
 # Requires-Dist: torch-npu>=2.7
-_OWN_REQUIREMENT = regex(
+_OWN_REQUIREMENT = re.compile(
     r"^Requires-Dist: *(?P<line>torch(?P<npu>[-_]npu)?(?![\w.-]).*)", re.MULTILINE | re.IGNORECASE
 )
 _PATCH_RELEASES = 20  # more than any minor version of torch has had

@@ -7,17 +7,17 @@ the packages at the wheel's root only lead to the chosen one.
 
 import ast
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..errors import TreeError
 from ..model import MANIFEST, PROJECT_RUNTIME, RUNTIME, Manifest, Member, Tree, Variant
-from ..regex import regex
 
 _TREE_HOOK = b"from ._start import MANIFEST as _MANIFEST"
 _PROJECT_HOOK = f"from .{PROJECT_RUNTIME}._start import MANIFEST as _MANIFEST".encode()
-_CODING_LINE = regex(r"\A((?:#.*\n)?#.*?coding[:=][ \t]*)[-\w.]+")  # -*- coding: gbk -*-
-_MODULE = regex(r"(\w+)(\.py|(\.[\w-]+)?\.so)")  # acme.py or acme.abi3.so
+_CODING_LINE = re.compile(r"\A((?:#.*\n)?#.*?coding[:=][ \t]*)[-\w.]+")  # -*- coding: gbk -*-
+_MODULE = re.compile(r"(\w+)(\.py|(\.[\w-]+)?\.so)")  # acme.py or acme.abi3.so
 
 _START = '''"""Made by ops_build. It repeats the manifest, as `json` is slow to import."""
 

@@ -3,23 +3,23 @@
 import functools
 import os
 import posixpath
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ..cache.digests import DigestCache, signature
 from ..model import Binary, Distribution, Finding, Member
-from ..regex import regex
 from ..system import elf, files
 from .findings import severity
 from .loader import Loader
 
-TORCH_CPP_SYMBOL = regex(
+TORCH_CPP_SYMBOL = re.compile(
     rb"_Z(T[VIST]|GV)?N?K?[RO]?(2at|3c10|4c10d|5torch|6caffe2|6at_npu|7c10_npu|9torch_npu)"
 )
-PYTHON_SYMBOL = regex(rb"_?Py[A-Z_]")  # PyList_New or _Py_NoneStruct
-_SANITIZER_SYMBOL = regex(rb"__([a-z]+san|sanitizer)_")  # its runtime is preloaded
+PYTHON_SYMBOL = re.compile(rb"_?Py[A-Z_]")  # PyList_New or _Py_NoneStruct
+_SANITIZER_SYMBOL = re.compile(rb"__([a-z]+san|sanitizer)_")  # its runtime is preloaded
 # aclrtMalloc, HcclAllReduce or ge::Tensor. aclrtlaunch_add is the project's own.
-_CANN_SYMBOL = regex(
+_CANN_SYMBOL = re.compile(
     r"acl(?!rtlaunch_)|rt[A-Z]|Hccl|Msprof"
     r"|_Z(T[VIST])?N?K?(2ge|2op|2fe|3atb|4gert|16platform_ascendc)"
 )

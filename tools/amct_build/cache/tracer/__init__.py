@@ -5,6 +5,7 @@ tests itself in each run, since the same machine may trace today and run under s
 """
 
 import os
+import shutil
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -68,8 +69,8 @@ class Tracer:
     def _compile(self, source: bytes, program: Path, *flags: str) -> str:
         # The system's compiler comes first: the user's may be a wrapper, or for another machine.
         folders = f"{os.defpath}:{os.environ.get('PATH', '')}"
-        found = (files.find_program(name, folders) for name in _COMPILERS)
-        compiler = next(filter(None, found), None) or files.find_program(os.environ.get("CC", "cc"))
+        found = (shutil.which(name, path=folders) for name in _COMPILERS)
+        compiler = next(filter(None, found), None) or shutil.which(os.environ.get("CC", "cc"))
         if not compiler:
             return "there is no C compiler to build the tracer with"
         # One file and no optimisation take a quarter of the time, and trace just as fast.

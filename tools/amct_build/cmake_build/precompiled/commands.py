@@ -13,23 +13,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...model import COMPILE_COMMANDS
-from ...regex import regex
 
-_KNOWN_FLAG = regex(  # -O2, -std=c++20, -Wall, -mavx2 or -fPIC
+_KNOWN_FLAG = re.compile(  # -O2, -std=c++20, -Wall, -mavx2 or -fPIC
     r"-O\w*|-std=.*|-W[^,]*|-w|-pedantic.*|-m.*|-f.*|-U.*|-pthread|-pipe"
 )
-_DEBUG_FLAG = regex(r"-g[12]?|-ggdb|-gdwarf(-\d)?")  # not -g3, which records each macro
+_DEBUG_FLAG = re.compile(r"-g[12]?|-ggdb|-gdwarf(-\d)?")  # not -g3, which records each macro
 # These read or write further files, or number things in the order in which they are met.
-_UNFIT_FLAG = regex(
+_UNFIT_FLAG = re.compile(
     r"-f(lto|sanitize|profile|auto-profile|test-coverage|plugin|module|dump|pch|preprocessed).*"
 )
 # Definitions that torch's or the system's headers look at. The others are left out, so that
 # operators can share a header. GCC refuses the header if one of those matters after all.
-_SHARED_DEFINITION = regex(  # -D_GLIBCXX_USE_CXX11_ABI=1
+_SHARED_DEFINITION = re.compile(  # -D_GLIBCXX_USE_CXX11_ABI=1
     r"-D(?!\w+_EXPORTS$|TORCH_EXTENSION_NAME)"
     r"(_|NDEBUG|USE_|C10_|AT_|TORCH_|CAFFE2_|CPU_CAPABILITY|FMT_|Py_|PY_|PYBIND11_)"
 )
-_PLAIN_PATH = regex(r"[\w./+-]+", re.ASCII)  # it needs no quoting in a rule
+_PLAIN_PATH = re.compile(r"[\w./+-]+", re.ASCII)  # it needs no quoting in a rule
 _SEARCH_FLAGS = ("-I", "-isystem")  # in the order in which GCC searches
 _MARKS_OF_TORCH = ("ATen/ATen.h", "torch/all.h")
 _MARK_OF_PYTHON = "Python.h"  # torch/extension.h needs it

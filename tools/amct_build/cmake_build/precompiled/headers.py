@@ -7,6 +7,7 @@ them. So its facts are checked here, and they become facts of each build that it
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +18,6 @@ from ...cache.steps import merge_facts
 from ...cache.store import common_facts, with_facts, with_files
 from ...cache.watch import Watch
 from ...model import Entry, Facts, Job
-from ...regex import regex
 from ...system import files, logs
 from ...system.clock import timestamp
 from ...system.safe_paths import cmake_safe
@@ -28,7 +28,7 @@ from .includes import Includes
 _TEXT = "first.h"
 _BINARY = "first.h.gch"
 _NAMES = "names.json"
-_ERROR_IN_CODE = regex(rb":\d+: error: ")  # a.h:3:7: error: ...
+_ERROR_IN_CODE = re.compile(rb":\d+: error: ")  # a.h:3:7: error: ...
 _PROBES = {"-I": "first", "-isystem": "last"}
 _HUGE_PAGES = f"glibc.malloc.hugetlb=1:glibc.malloc.top_pad={64 << 20}"
 _VARIABLES = (

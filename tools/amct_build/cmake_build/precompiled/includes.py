@@ -10,13 +10,12 @@ import re
 from collections.abc import Iterator
 
 from ...cache.variables import read_text
-from ...regex import regex
 from .commands import Compile
 
 Includes = tuple[str, ...]  # such as ("vector", "ATen/ATen.h")
 
 _NOTHING = r"(?:\s|//(?:[^\\\n]|\\[^\n])*\n|/\*(?:[^*]|\*(?!/))*\*/)*"  # space and comments
-_LINE = regex(
+_LINE = re.compile(
     rf"""{_NOTHING} (?:
         \#[ \t]*pragma[ \t]+once\b
       | \#[ \t]*ifndef[ \t]+(?P<guard>[A-Z]\w*_H(?:H|PP|XX)?_*)\s+
@@ -26,11 +25,11 @@ _LINE = regex(
     )""",
     re.VERBOSE | re.ASCII,
 )
-_TORCH_HEADER = regex(r"(ATen|c10|torch)/[\w/]+\.h")  # ATen/core/Tensor.h
-_TORCH_GUARD = regex(r"(AT|C10|CAFFE2|TORCH)_")  # one of torch's headers may define it
-_STANDARD_HEADER = regex(r"[a-z_]+")  # vector
+_TORCH_HEADER = re.compile(r"(ATen|c10|torch)/[\w/]+\.h")  # ATen/core/Tensor.h
+_TORCH_GUARD = re.compile(r"(AT|C10|CAFFE2|TORCH)_")  # one of torch's headers may define it
+_STANDARD_HEADER = re.compile(r"[a-z_]+")  # vector
 # #pragma once, or a guard such as C10_UTIL_EXCEPTION_H_
-_IS_INCLUDED_ONCE = regex(r"^#pragma once|^#ifndef (\w+_H_?)\n#define \1$", re.MULTILINE)
+_IS_INCLUDED_ONCE = re.compile(r"^#pragma once|^#ifndef (\w+_H_?)\n#define \1$", re.MULTILINE)
 
 
 def beginnings(source: str, command: Compile) -> list[Includes]:

@@ -5,7 +5,9 @@ only where that pays: for more sources than can be compiled in two rounds, or fo
 being edited.
 """
 
+import logging
 import os
+import re
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,8 +16,7 @@ from typing import NamedTuple
 from ...cache.processes import COMPILE
 from ...cache.watch import Watch
 from ...model import Facts, Job, Note
-from ...regex import regex
-from ...system import debug, files, logs, process
+from ...system import files, logs, process
 from ...system.safe_paths import cmake_safe
 from .. import file_api, path_maps
 from ..configure import Options
@@ -26,12 +27,14 @@ from .commands import Compile, compiles_against_torch
 from .headers import Header, Recipe
 from .includes import Includes, beginnings
 
+_log = logging.getLogger(__name__)
+
 _FOLDER = ".headers"
 _ROOM = 1 << 30  # a header with all of torch has about 600 MB
 _ROUNDS = 2
 _SOURCE_ENDINGS = (".cpp", ".cc", ".cxx")
 # Failures that the header may have caused. It does not hold the state of `#pragma GCC diagnostic`.
-_SUSPECT = regex(rb"\bPCH\b|precompiled header|internal compiler error|\[-Werror")
+_SUSPECT = re.compile(rb"\bPCH\b|precompiled header|internal compiler error|\[-Werror")
 
 
 class Offer(NamedTuple):
@@ -126,7 +129,7 @@ class Precompiler:
                 self._wanted.add(recipe)
                 chosen[command] = recipe
             elif recipes:
-                debug.say(f"{command.source}: too few sources need a precompiled header")
+                _log.debug(f"{command.source}: too few sources need a precompiled header")
         return chosen
 
     def _is_at_hand(self, recipe: Recipe, space: Workspace) -> bool:
@@ -179,9 +182,9 @@ def _to_compile(space: Workspace, options: Options, compiler: str) -> Iterator[C
 def _offer_of(header: Header, recipe: Recipe, command: Compile) -> Offer | None:
     places = frozenset(path for top in command.other_folders for path in header.places_in(top))
     if hiding := next(filter(os.path.lexists, places), None):
-        debug.say(f"{command.source}: no precompiled header, as {hiding} hides a part of it")
+        _log.debug(f"{command.source}: no precompiled header, as {hiding} hides a part of it")
         return None
-    debug.say(f"{command.source}: has {', '.join(recipe.includes)} precompiled")
+    _log.debug(f"{command.source}: has {', '.join(recipe.includes)} precompiled")
     return Offer(command, recipe.includes, header.facts, places)
 
 

@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ...regex import regex
 from ..configure import NINJA
 from ..rules import NINJA_LAUNCHER, edit, escape
 
@@ -21,8 +20,8 @@ _NO_CCACHE = "CCACHE_DISABLE=1"
 _DATE = r"SOURCE_DATE_EPOCH=\d+ "
 _START = r"((LD_PRELOAD|CCACHE_BASEDIR)=(\S+|'[^']*') )*(\S*/ccache )?"
 # FIRST_HEADER = $ -include /a/b.h
-_OUR_NINJA_LINE = regex(rf"^  (FIRST_HEADER = .*|LAUNCHER = {_NO_CCACHE} )\n", re.MULTILINE)
-_NINJA_FLAGS = regex(r"(?<= \$FLAGS)(?= -MD )")  # in the command of a rule
+_OUR_NINJA_LINE = re.compile(rf"^  (FIRST_HEADER = .*|LAUNCHER = {_NO_CCACHE} )\n", re.MULTILINE)
+_NINJA_FLAGS = re.compile(r"(?<= \$FLAGS)(?= -MD )")  # in the command of a rule
 
 
 class Addition(NamedTuple):
