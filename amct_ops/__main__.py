@@ -1,4 +1,4 @@
-"""`python -m amct_ops`: what the wheel holds, and what it sees on this machine."""
+"""Show, for `python -m amct_ops`, what the wheel holds and what it sees on this machine."""
 
 import sys
 from importlib import import_module

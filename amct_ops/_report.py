@@ -1,4 +1,4 @@
-"""What `python -m amct_ops` prints."""
+"""Print the report of `python -m amct_ops`."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def report(manifest: dict[str, Any]) -> int:
 
 
 def _print_to_any_reader(text: str) -> None:
-    """A reader that stops early, as `head` does, is no error."""
+    """Print the report. A reader that stops early, as `head` does, is no error."""
     try:
         print(text, flush=True)
     except BrokenPipeError:

@@ -1,4 +1,4 @@
-"""What runs before any operator: pick this machine's libraries, and refuse what cannot work.
+"""Pick this machine's libraries before any operator runs, and refuse what cannot work.
 
 It is on the path of every `import amct_ops`, so it imports almost nothing.
 """
@@ -27,14 +27,14 @@ _home = os.path.dirname(os.path.abspath(__file__))
 
 
 def start(manifest: Record) -> None:
-    """For a tree of operators, whose packages lie in this one."""
+    """Start a tree of operators, whose packages lie in this one."""
     soc = prepare(manifest)
     if soc["folder"] != ".":
         sys.modules[_PACKAGE].__path__.append(_inside(soc["folder"]))
 
 
 def start_project(manifest: Record, first_package: str) -> None:
-    """For a package of a root project. With several SOCs, it moves to the chosen one's folder."""
+    """Start a root project's package. With several SOCs, move it to the chosen one's folder."""
     global _home
     _home = os.path.normpath(os.path.join(_home, "..", "..", first_package))
     soc = prepare(manifest)
@@ -56,7 +56,7 @@ def start_project(manifest: Record, first_package: str) -> None:
 
 
 def prepare(manifest: Record) -> Record:
-    """The wheel's SOC for this machine. Raises ImportError if there is none."""
+    """Return the wheel's SOC for this machine. Raise ImportError if there is none."""
     socs = _versions.best_builds(manifest["socs"])
     checked = os.environ.get(SKIP_VARIABLE, "").lower() in ("", "0", "false", "no", "off")
     soc: Record = socs[0] if len(socs) == 1 else _choose(manifest, socs)
@@ -70,7 +70,7 @@ def prepare(manifest: Record) -> Record:
 
 
 def detect(manifest: Record) -> tuple[str, Record | None]:
-    """The chip's name ("" if none) and its SOC (None if unknown), or what the variable says."""
+    """Return the chip's name ("" if none) and its SOC (None if unknown). The variable wins."""
     known = manifest["known_socs"]
     given = os.environ.get(SOC_VARIABLE, "").strip()
     if not given:
@@ -164,7 +164,7 @@ def _add_vendors(soc: Record) -> None:
 
 
 def is_run_as_program() -> bool:
-    """Whether this import is the one that `python -m amct_ops` makes."""
+    """Tell whether this import is the one that `python -m amct_ops` makes."""
     if sys.argv[:1] != ["-m"]:
         return False
     with open("/proc/self/cmdline", "rb") as stream:  # sys.orig_argv is new in 3.10

@@ -17,7 +17,7 @@ def this_wheel(manifest: Record) -> str:
 
 
 def installed_version(package: str) -> str:
-    """A package's version, read without importing it; "" if it is not installed."""
+    """Read a package's version without importing it. Return "" if it is not installed."""
     if package == "python":
         return "{}.{}.{}".format(*sys.version_info)
     if version := getattr(sys.modules.get(package), "__version__", ""):
@@ -35,7 +35,7 @@ def installed_version(package: str) -> str:
 
 
 def best_builds(socs: list[Record]) -> list[Record]:
-    """For each SOC, the build for the environment that is most like this one."""
+    """Choose, for each SOC, the build for the environment that is most like this one."""
 
     def distance(soc: Record) -> tuple[bool, int]:
         unmet = _unmet(soc)
@@ -88,7 +88,7 @@ def _minor(version: str) -> list[int]:
 
 
 def _unmet(soc: Record) -> list[str]:
-    """The packages that are installed in another version than this build works with."""
+    """List the packages that are installed in another version than this build works with."""
     floors = soc.get("at_least", {})
     unmet = []
     for package, wanted in {**soc["links"], **floors}.items():

@@ -11,7 +11,7 @@ import standin  # noqa: E402
 from trees import Tree  # noqa: E402
 
 _KEPT = ("PATH", "LANG", "TMPDIR", "PYTHONPYCACHEPREFIX")
-_DIGESTS = "cache/ops_build/digests"
+_CACHE = "cache/ops_build"
 
 
 def pytest_runtest_setup(item):
@@ -47,22 +47,23 @@ def _environment(folder, toolkit):
 
 
 @pytest.fixture(scope="session")
-def digests_of_programs(tmp_path_factory, toolkit):
-    """The cache's file of digests, after one build has hashed the compilers and CMake."""
-    folder = tmp_path_factory.mktemp("digests")
+def seeded_cache(tmp_path_factory, toolkit):
+    """A cache with the programs' digests, the tracer and compiler detection, but no operator."""
+    folder = tmp_path_factory.mktemp("seed")
     tree = Tree(folder / "tree", _environment(folder, toolkit))
     tree.write("ops_init.py", "")
     tree.add("a", "enable_language(CXX)")
     tree.build()
-    return folder / _DIGESTS
+    for part in ("lib", "dist-info"):
+        for path in list((folder / _CACHE).glob(f"results-*/*/*/files/{part}")):
+            shutil.rmtree(path.parents[2])
+    return folder / _CACHE
 
 
 @pytest.fixture
-def env(tmp_path, toolkit, digests_of_programs):
+def env(tmp_path, toolkit, seeded_cache):
     """An environment with a toolkit, caches of its own, and none of the developer's settings."""
-    # The cache holds no result. It only spares each test from hashing the same programs again.
-    (tmp_path / _DIGESTS).parent.mkdir(parents=True)
-    shutil.copy(digests_of_programs, tmp_path / _DIGESTS)
+    shutil.copytree(seeded_cache, tmp_path / _CACHE)
     return _environment(tmp_path, toolkit)
 
 

@@ -8,16 +8,22 @@ import pytest
 from trees import REPOSITORY
 
 PACKAGE = REPOSITORY / "tools/amct_build"
-SUBJECTS = {"project", "toolchain", "cmake_build", "wheel"}
+SUBJECTS = {"project", "toolchain", "builder", "wheel"}
+CACHING = {"tracing", "cache"}
 # A module may import those in earlier rows only, and its own parts.
 LAYERS = [
     {"__init__", "errors", "resources"},
-    {"roots", "socs"},
-    {"settings"},
+    {"roots", "socs", "core_metadata"},
+    {"settings", "system"},
+    {"action"},
+    {"generated"},
+    {"tracing"},
+    {"cache"},  # so neither knows what an operator or a wheel is
     {"model"},
-    {"system"},
-    {"cache"},
-    SUBJECTS,  # so they meet only in the pipeline, or through the cache
+    {"staged"},
+    SUBJECTS,  # so they meet only in the pipeline
+    {"plan"},
+    {"schedule"},
     {"pipeline"},
     {"commands"},
     {"console"},
@@ -43,6 +49,8 @@ def test_module_keeps_to_its_layer(path):
     parts = path.relative_to(PACKAGE).with_suffix("").parts
     (row,) = (number for number, layer in enumerate(LAYERS) if parts[0] in layer)
     below = {"__version__"}.union(*LAYERS[:row])
+    if parts[0] in {"model", "staged", *SUBJECTS}:
+        below -= CACHING
     for name, internal in imports(path, parts):
         if not internal:
             assert SOLE_USERS.get(name[0], parts[0]) == parts[0], name

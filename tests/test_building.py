@@ -21,7 +21,7 @@ def test_compile_error_is_the_compilers_own_and_not_retried(tree):
     tree.write("a/a.c", "int broken = ;")
     error = tree.fails()
     assert "\n    a/a.c:1:14: error: expected expression" in error
-    assert "Building afresh" not in (tree / "build/ascend910b/a/build.log").read_text()
+    assert not (tree / "build/ascend910b/a/build.first.log").exists()
 
 
 @pytest.mark.parametrize("ccache", ["0", "1"])

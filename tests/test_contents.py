@@ -238,7 +238,7 @@ def test_setup_py_sees_the_tree_as_git_does_and_is_kept(solo):
     git(solo.root, "tag", "--annotate", "--message", "Release", "0.6.0")
     solo.build()
     assert solo.wheel.name.startswith("amct_ops-0.6.0-")
-    record = solo / "build/.ops_build/metadata-ascend910b/entry"
+    record = solo / "build/.ops_build/metadata/ascend910b/.result/entry"
     kept = record.stat().st_ctime_ns
     solo.build()
     assert record.stat().st_ctime_ns == kept

@@ -9,6 +9,8 @@ CODE = re.compile(r"```.*?```", re.DOTALL)  # a fenced block
 FIGURE = re.compile(r"\| ([\d.]+x)")  # | 1.9x
 LINK = re.compile(r"\]\(([^\s:)]+)\)")  # ](docs/ci.md#top), but no URL
 HEADING = re.compile(r"^#+ (.*)", re.MULTILINE)  # ## Speed
+SOURCE_FILE = re.compile(r"`([\w/]+\.py)`")  # `wheel/audit.py`
+STAGE = re.compile(r"\| `(?:\w+\.)?(\w+)` \| `([\w/]+\.py)` \|")  # | `plan` | `plan.py` |
 PUNCTUATION = re.compile(r"[^\w -]")  # the comma in "a, b"
 
 
@@ -45,3 +47,14 @@ def test_relative_links_lead_somewhere() -> None:
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page}: {link}")
     assert broken == []
+
+
+def test_pages_for_developers_name_real_files_and_functions() -> None:
+    text = read("docs/architecture.md") + read("CONTRIBUTING.md")
+    names = set(SOURCE_FILE.findall(text)) - {"setup.py", "__init__.py"}
+    folders = (ROOT, ROOT / "tools/amct_build")
+    assert [name for name in names if not any((top / name).exists() for top in folders)] == []
+    stages = STAGE.findall(text)
+    assert stages
+    for function, file in stages:
+        assert f"def {function}(" in read(f"tools/amct_build/{file}")

@@ -178,8 +178,8 @@ def test_editable_install_outlives_builds_that_it_cannot_use(project):
     assert project.use(show_both).stdout == "second cpu cpu\n"
 
     shutil.rmtree(project / "staging")
-    project.run("--soc", "cpu")
-    assert project.use(show_both).stdout == "second cpu cpu\n"
+    assert "is up to date" not in project.run("--soc", "cpu").stdout
+    assert "install it again" in project.use(show_both, check=False).stderr
 
 
 @pytest.mark.parametrize("metadata", ["project", "setup.py"])

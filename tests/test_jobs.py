@@ -20,7 +20,7 @@ def events(tree, tmp_path):
     fast the machine is. The pause after that only gives one too many the time to show.
     Ninja keeps its tokens while a slot is idle, so one operator must be able to fill the budget.
     """
-    log = tree.write(tmp_path / "cache/ops_build/events", "")  # where no build is watched
+    log = tree.write(tmp_path / "cache/ops_build/events", "")  # where no build is traced
     body = f"""
         case "$*" in *-c*part?.c*)
           echo "+ $PWD" >>{log}

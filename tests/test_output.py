@@ -100,8 +100,8 @@ def test_log_is_followed_through_a_retry_and_a_change_of_folder(tmp_path):
     log.parent.mkdir()
     log.write_text("first\n")
     assert tail.new_lines() == ["first"]
-    log.write_text("# Building afresh\n")  # already longer than what was read
-    assert tail.new_lines() == ["# Building afresh"]
+    log.write_text("# Building again\n")  # already longer than what was read
+    assert tail.new_lines() == ["# Building again"]
     log.parent.rename(tmp_path / "aside")
     log.parent.mkdir()
     log.write_text("new\nunfinished")

@@ -55,37 +55,17 @@ def test_folders_in_a_runpath_make_no_difference(solo, tmp_path, flags, generato
     assert other.last["sha256"] == solo.last["sha256"]
 
 
-# Left to itself, isal compresses this text in three other ways, each at one address in 8,192.
-AT_MANY_ADDRESSES = """
-import io
-from amct_build.model import Member
-from amct_build.wheel.zip import _compress
-
-member = Member.of("a", b"abcdefghijkl, cdefghijkl; bcdefgh: abcdefg." + bytes(range(256)))
-fillings = []
-for _ in range(1500):
-    out = io.BytesIO()
-    _compress(member, out)
-    print(out.getvalue().hex())
-    fillings.append(bytes(66_000))  # the next compressor lies after this
-"""
-
-
-def test_addresses_in_memory_make_no_difference():
-    outputs = [run([sys.executable, "-c", AT_MANY_ADDRESSES]).stdout for _ in range(8)]
-    assert len(set("".join(outputs).split())) == 1
-
-
-def test_wheel_that_was_compressed_by_another_method_is_not_built_upon(solo):
+def test_python_edit_does_not_compress_the_libraries_again(solo):
     solo.build()
-    record = solo.root / "build/.ops_build/packed"
-    last = files.read_record(record)
-    del last["method"]
-    last["spans"] = dict.fromkeys(last["spans"], (0, 4, 0))
-    files.write_record(record, last)
+    (packed,) = (solo / "build/.ops_build/large-files").rglob("files/*")
+    before = packed.stat()
     solo.append("a/python/a/__init__.py", "edited = True")
     solo.build()
-    assert zipfile.ZipFile(solo.last["wheel"]).testzip() is None
+    assert packed.stat().st_mtime_ns == before.st_mtime_ns
+
+    packed.write_bytes(packed.read_bytes().replace(b"liba", b"libx"))
+    solo.append("a/python/a/__init__.py", "edited = 2")
+    solo.assert_as_clean()
 
 
 @pytest.mark.parametrize("size", [0, 1, 2, 17, files.CHUNK + 1])
@@ -94,7 +74,7 @@ def test_members_of_any_size_unpack(tmp_path, size):
     path = tmp_path / "a"
     path.write_bytes(data)
     members = [Member.of("bytes", data), Member.of("file", data)._replace(content=path)]
-    archive.write_wheel(tmp_path / "x.whl", members)
+    archive.add_members(tmp_path / "x.whl", members)
     with zipfile.ZipFile(tmp_path / "x.whl") as wheel:
         assert wheel.read("bytes") == wheel.read("file") == data
 
@@ -121,13 +101,11 @@ def test_wheel_passes_twine_and_installs_with_pip_and_uv(tree, tmp_path):
         assert run([sys.executable, "-c", code], cwd=tmp_path / name).stdout == "cpu\n"
 
 
-@pytest.mark.parametrize(("threshold", "count"), [(archive._ZIP64_FROM, 66_000), (100, 5)])
-def test_large_wheels_use_zip64_rightly(tmp_path, monkeypatch, threshold, count):
-    monkeypatch.setattr(archive, "_ZIP64_FROM", threshold)
-    contents = {
-        f"x-1.dist-info/{number}": b"%d" % number * (number % 5 * 40) for number in range(count)
-    }
-    archive.write_wheel(tmp_path / "x.whl", list(map(Member.of, contents, contents.values())))
+def test_members_can_be_appended_past_the_limit_of_plain_zip(tmp_path, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 100)
+    contents = {f"x/{number}": b"%d" % number * 40 * number for number in range(6)}
+    members = list(map(Member.of, contents, contents.values()))
+    archive.add_members(tmp_path / "x.whl", members[:4])
+    archive.add_members(tmp_path / "x.whl", members[4:])
     with zipfile.ZipFile(tmp_path / "x.whl") as wheel:
-        assert len(wheel.namelist()) == count + 1
-        assert all(wheel.read(name) == contents[name] for name in list(contents)[-5:])
+        assert {name: wheel.read(name) for name in wheel.namelist()} == contents

@@ -178,7 +178,7 @@ def test_mistake_with_no_near_word_gets_a_fix_and_no_guess(tree, name, text, wor
     assert "did you mean" not in error
 
 
-@pytest.mark.parametrize(("word", "meant"), [("sco", "soc"), ("JOBS", "jobs"), ("output", None)])
+@pytest.mark.parametrize(("word", "meant"), [("sco", "soc"), ("JOBS", "jobs"), ("target", None)])
 def test_suggestion_is_made_only_if_it_is_near(tree, word, meant):
     tree.write("pyproject.toml", f"[tool.ops_build]\n{word} = 1")
     assert (f"did you mean {meant}?" if meant else "the keys are") in tree.fails()
@@ -273,7 +273,7 @@ def test_settings_with_a_plain_meaning_are_obeyed(solo):
     assert (solo / "build/cpu/a/build.ninja").is_file()
 
 
-def test_other_tools_settings_are_left_alone_and_nothing_slow_is_imported(tree):
+def test_other_tools_settings_are_left_alone(tree):
     tree.write(
         "pyproject.toml",
         """
@@ -308,7 +308,6 @@ def test_other_tools_settings_are_left_alone_and_nothing_slow_is_imported(tree):
         tree.append(f"{name}/CMakeLists.txt", 'message("${DEBUG}${debug}${cache}${soc}")')
     assert "warning" not in tree.run().stderr
     assert (tree / "build/ascend910b/a/word").read_text() == "word\n"
-    assert "difflib" not in tree.run(env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
 
     tree.append("pyproject.toml", "[tool.docs_build]\nout = 'html'\n[tool.op_builder]\nx = 1")
     tree.run("--dry-run", env={"OPS_BUILD_COMPILER": "gcc"})

@@ -110,7 +110,7 @@ CAUSES = {
     "is in the way": with_a_folder_in_staging,
     "left out what git ignores": with_an_ignored_file,
     "neither in the wheel nor on this machine": with_a_missing_library,
-    "builds cannot be watched here": under_strace,
+    "builds cannot be traced here": under_strace,
     "but this machine is": on_another_chip,
     "cannot choose its libraries": on_no_chip,
     "is installed. Run": beside_another_torch,

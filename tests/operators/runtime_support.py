@@ -20,7 +20,9 @@ def run(*command, cwd, env=os.environ):
 def ops_build(folder, *arguments, env=os.environ):
     """Build a copy of the operators in `folder`, and return the wheel."""
     shutil.copytree(ROOT / "ops", folder / "ops")
-    command = [sys.executable, "-m", "amct_build", "-C", "ops", "--cache-dir", folder / "cache"]
+    # In this environment, the developer's cache has what `tools/dev test` has just built.
+    cache = [] if env is os.environ else ["--cache-dir", folder / "cache"]
+    command = [sys.executable, "-m", "amct_build", "-C", "ops", *cache]
     run(*command, *arguments, cwd=folder, env=env)
     (wheel,) = folder.glob("dist/*.whl")
     return wheel

@@ -229,7 +229,7 @@ HELPERS = {
 
 @pytest.mark.needs("pkg-config")
 @pytest.mark.parametrize("way", READS)
-def test_whatever_was_read_is_watched_here_and_in_the_cache(either_way, tmp_path, way):
+def test_whatever_was_read_is_an_input_here_and_in_the_cache(either_way, tmp_path, way):
     tree = either_way
     cmake, name, text = READS[way]
 
@@ -267,7 +267,7 @@ def test_default_of_a_cached_option_does_not_linger(solo):
 @pytest.mark.parametrize(
     "command", ["git log -1 --format=%s", 'sh -c "git log -1 --format=%s | head -1"']
 )
-def test_git_is_watched_like_any_program(solo, tmp_path, command):
+def test_git_is_an_input_like_any_program(solo, tmp_path, command):
     word_operator(solo, printed_by(command))
     git(solo.root, "init")
     for word in ("one", "two"):
@@ -302,7 +302,7 @@ def test_size_of_a_file_counts_where_cmake_asks_for_it(solo):
         assert solo.value("a") == str(size)
 
 
-def test_archive_that_fetch_content_unpacks_is_watched(solo, tmp_path):
+def test_archive_that_fetch_content_unpacks_is_an_input(solo, tmp_path):
     cmake = f"""
         cmake_policy(VERSION 3.16...3.31)
         include(FetchContent)
@@ -336,7 +336,7 @@ def test_link_that_is_retargeted_is_noticed(either_way, tmp_path, cmake):
         assert either_way.value("a") == word
 
 
-def test_linker_script_that_another_includes_is_watched(solo):
+def test_linker_script_that_another_includes_is_an_input(solo):
     solo.add("a", f"target_link_options(a PRIVATE -L{TOP}/scripts {TOP}/scripts/outer.ld)")
     solo.write("scripts/outer.ld", "INCLUDE inner.ld")
     for name in ("first_mark", "other_mark"):
@@ -348,7 +348,7 @@ def test_linker_script_that_another_includes_is_watched(solo):
 @pytest.mark.parametrize("settings", ["", "cache = false"])
 @pytest.mark.parametrize("launcher", ["", "set(CMAKE_C_COMPILER_LAUNCHER ccache)\n"])
 @pytest.mark.needs("ccache")
-def test_compiler_behind_a_wrapper_is_watched(solo, tmp_path, settings, launcher):
+def test_compiler_behind_a_wrapper_is_an_input(solo, tmp_path, settings, launcher):
     """The two give the same preprocessed text, so ccache takes them for one."""
     wrapper = script(tmp_path / "wrapper", f'exec {tmp_path}/real "$@"')
     cmake = f"set(CMAKE_C_COMPILER {wrapper})\n{launcher}project(a C)\nadd_library(a SHARED a.c)"
@@ -363,7 +363,7 @@ def test_compiler_behind_a_wrapper_is_watched(solo, tmp_path, settings, launcher
 
 
 @pytest.mark.parametrize("linker", ["bfd", pytest.param("mold", marks=pytest.mark.needs("mold"))])
-def test_library_that_the_linker_read_is_watched(tree, linker):
+def test_library_that_the_linker_read_is_an_input(tree, linker):
     tree.env["LDFLAGS"] = f"-fuse-ld={linker}"
 
     def archive(folder, word):

@@ -317,7 +317,7 @@ def test_random_acts_end_as_a_fresh_clone_does(tmp_path, env, seed):
         wheels.add(right)
         tally["continued" if status == "built" and checkout.has_continued() else status] += 1
     print(f"seed {seed}: {dict(tally)}, {len(wheels)} wheels")
-    # It would prove little if all were built afresh, or if the acts changed nothing.
+    # It would prove little if all builds were clean, or if the acts changed nothing.
     assert tally["continued"]
     assert tally["second checkout cached"]
     assert len(wheels) > 3

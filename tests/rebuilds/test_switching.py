@@ -1,4 +1,4 @@
-"""Switching between configurations loses no work."""
+"""Switching back to a configuration builds nothing."""
 
 import re
 
@@ -15,13 +15,8 @@ def two_files(solo):
     return solo
 
 
-def compiled(tree):
-    log = (tree / "build/ascend910b/a/build.log").read_text()
-    return re.findall(r"Building C object .*/(.*)\.o", log)
-
-
 @pytest.mark.parametrize("other", ["--debug", "-DTILE=1", "--soc=cpu", "--python", "CFLAGS"])
-def test_edit_after_switching_back_compiles_one_file(two_files, tmp_path, other):
+def test_switching_back_restores_the_result_and_takes_in_later_edits(two_files, tmp_path, other):
     two_files.build()
     if other == "CFLAGS":
         two_files.build(env={"CFLAGS": "-O1"})
@@ -30,20 +25,9 @@ def test_edit_after_switching_back_compiles_one_file(two_files, tmp_path, other)
         assert two_files.build("--python", python) == {"a": "built"}
     else:
         two_files.build(other)
-    two_files.build()
+    assert two_files.build() == {"a": "current" if other == "--soc=cpu" else "cached"}
     two_files.write("a/a.c", returning('"edited"'))
-    two_files.build()
-    assert compiled(two_files) == ["a.c"]
     two_files.assert_as_clean()
-    assert two_files.value("a") == "edited"
-
-
-def test_folder_that_waited_takes_in_the_edits_made_meanwhile(two_files):
-    two_files.build()
-    two_files.write("a/a.c", returning('"edited"'))
-    two_files.build("--debug")
-    two_files.build()
-    assert compiled(two_files) == ["a.c"]
     assert two_files.value("a") == "edited"
 
 
@@ -51,16 +35,6 @@ def test_unnamed_operator_stays_in_the_wheel_after_switching_back(tree):
     tree.build()
     tree.build("--debug")
     assert tree.build("a") == {"a": "cached", "b": "cached"}
-
-
-def test_only_the_latest_folders_are_kept_and_clean_removes_them(solo):
-    for number in range(6):
-        solo.build(f"-DTILE={number}")
-    caches = (solo / "build/ascend910b").glob("*/CMakeCache.txt")
-    kept = {re.search(r"TILE:\w+=(\d)", path.read_text())[1] for path in caches}
-    assert kept == {"2", "3", "4", "5"}
-    solo.run("clean", "--soc", "ascend910b")
-    assert not (solo / "build/ascend910b").exists()
 
 
 def test_debug_log_explains_each_decision(two_files):
@@ -74,7 +48,7 @@ def test_debug_log_explains_each_decision(two_files):
     said = told()
     assert "a/a.c changed" in said
     assert "a/other.c changed" in said
-    assert re.search(r"continues; to run again: .*a\.c\.o", said)
+    assert re.search(r"incremental; stale steps: .*a\.c\.o", said)
     two_files.append("a/CMakeLists.txt", "# edited")
-    assert "starts afresh, as CMake read what has changed" in told()
-    assert "the folder of its last configuration is kept" in told("--debug")
+    assert "the build is clean, as CMake read what has changed" in told()
+    assert "is clean, as the definition of CMAKE_BUILD_TYPE changed" in told("--debug")

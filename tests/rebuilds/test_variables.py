@@ -52,7 +52,7 @@ READERS = {
 
 
 @pytest.mark.parametrize("reader", READERS)
-def test_variable_that_a_script_names_is_watched_and_never_stored(solo, tmp_path, reader):
+def test_variable_that_a_script_names_is_an_input_and_never_stored(solo, tmp_path, reader):
     cmake, text = READERS[reader]
     word_operator(solo, cmake)
     for name in ("reader", "reader.h", "program.c"):
@@ -75,7 +75,7 @@ def test_variable_that_no_script_names_counts_once_it_is_listed(solo):
         assert solo.value("a") == word
 
 
-def test_hint_for_find_package_is_watched(solo, tmp_path):
+def test_hint_for_find_package_is_an_input(solo, tmp_path):
     word_operator(solo, "set(word none)\nfind_package(Foo QUIET)" + DEFINE)
     solo.write(tmp_path / "foo/FooConfig.cmake", "set(word found)")
     solo.build()

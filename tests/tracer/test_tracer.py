@@ -1,6 +1,5 @@
 """The tracer by itself, and the reader of its log."""
 
-import itertools
 import os
 import random
 import shutil
@@ -12,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from amct_build.cache import trace_log
-from amct_build.cache.tracer import FLAGS, SOURCES
 from amct_build.system import files
+from amct_build.tracing import log as trace_log
+from amct_build.tracing.tracer import FLAGS, SOURCES
 from trees import alive, run, script, wait_for
 
 C_FILES = sorted(SOURCES.glob("*.c"))
@@ -198,52 +197,6 @@ def test_reader_gives_the_same_records_in_pieces_of_any_size(trace, tmp_path, mo
     for size in (1, 2, 7):
         monkeypatch.setattr(files, "CHUNK", size)
         assert list(trace_log.read_log(tmp_path / "log")) == records
-
-
-def test_process_that_stops_often_still_has_all_its_cores(tracer, tmp_path):
-    code = """if True:
-        import os
-        def stop_often():
-            for _ in range(100):
-                os.stat("/")
-        for _ in range(20):
-            stop_often()
-            print(os.sched_getaffinity(0), flush=True)
-            stop_often()
-            if not os.fork():
-                print(os.sched_getaffinity(0), flush=True)
-                os._exit(0)
-            os.wait()
-    """
-    printed = run([tracer, tmp_path / "log", sys.executable, "-c", code]).stdout
-    assert printed.splitlines() == [str(os.sched_getaffinity(0))] * 40
-
-
-def test_realpath_for_gcc_answers_as_the_c_library_does(tmp_path):
-    library, program = tmp_path / "realpath.so", tmp_path / "cc1"
-    run(["cc", *STRICT, "-shared", "-fPIC", SOURCES / "preload/realpath.c", "-ldl", "-o", library])
-    source = """
-        #include <errno.h>
-        #include <stdio.h>
-        #include <stdlib.h>
-        int main(int count, char **paths) {
-          while (--count) {
-            char *real = realpath(*++paths, NULL);
-            printf("%s %d\\n", real ? real : "", real ? 0 : errno);
-          }
-        }
-    """
-    run(["cc", "-xc", "-", "-o", program], input=source)
-    (tmp_path / "d/d").mkdir(parents=True)
-    for folder in (tmp_path, tmp_path / "d"):
-        (folder / "f").touch()
-        for name, target in {"l": "d/d", "k": "f", "up": "..", "top": "/", "loop": "loop"}.items():
-            (folder / name).symlink_to(target)
-    names = ["d", "f", "l", "k", "up", "top", "loop", "absent", ".", "..", ""]
-    relative = ["/".join(parts) for parts in itertools.product(names, repeat=3)]
-    command = [program, *relative, *(f"{tmp_path}/{path}" for path in relative)]
-    expected = run(command, cwd=tmp_path).stdout
-    assert run(command, cwd=tmp_path, env={"LD_PRELOAD": str(library)}).stdout == expected
 
 
 def test_it_compiles_against_glibc_2_17_and_traces(tmp_path):

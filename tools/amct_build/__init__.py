@@ -1,3 +1,3 @@
-"""The code behind `ops_build`. Everything but the hooks in `amct_build.backend` is internal."""
+"""Build operators into a wheel. All but the hooks in `amct_build.backend` is internal."""
 
 __version__ = "1.0.0"

@@ -1,31 +1,31 @@
-"""A PEP 517 and 660 back end, on the same pipeline as the command.
+"""Be a PEP 517 and 660 back end, on the same pipeline as the command.
 
 Config settings are the command's settings: `pip install --no-build-isolation . -C soc=ascend950`.
 """
 
 import contextlib
 import os
-import re
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from . import pipeline
+from .commands.build import build
 from .console import Console
+from .core_metadata import CoreMetadata
 from .errors import Error, Interrupted, SettingsError, TreeError, file_errors
 from .model import TOOL, Member, Outcome, Tree, Wheel
 from .pipeline import Request
 from .settings import Settings
-from .system import signals
+from .system import files, signals
 from .wheel import editable
-from .wheel.zip import write_wheel
+from .wheel.zip import add_members, record_of
 
 __all__ = ["build_editable", "build_sdist", "build_wheel"]
 
 ConfigSettings = Mapping[str, str | list[str]] | None
 
-_VERSION = re.compile(r"^Version: *(\S+)", re.MULTILINE)  # Version: 1.0.0
 _ORIGIN = "the config settings"
 _FRONT_END_DECIDES = {
     "python": "run pip, uv or build with the interpreter that you want",
@@ -47,7 +47,7 @@ def build_editable(
     config_settings: ConfigSettings = None,
     metadata_directory: str | None = None,
 ) -> str:
-    """A wheel that imports built files from staging/, and Python files from the tree."""
+    """Write a wheel that imports built files from staging/, and Python files from the tree."""
     with _hook(config_settings) as (request, console), tempfile.TemporaryDirectory() as scratch:
         outcome = _build(request._replace(is_editable=True), Path(scratch), console)
         contents = _wheel_of(outcome).contents
@@ -59,8 +59,9 @@ def build_editable(
             Member.of(f"{module}.pth", line.encode()),
             *(member for member in contents.members if member.is_for_installer),
         ]
-        Path(wheel_directory).mkdir(parents=True, exist_ok=True)
-        write_wheel(Path(wheel_directory, contents.file_name), members)
+        wheel = Path(scratch, "editable")
+        add_members(wheel, [*members, record_of(members)])
+        files.copy(wheel, Path(wheel_directory, contents.file_name))
         return contents.file_name
 
 
@@ -93,12 +94,12 @@ def _hook(config: ConfigSettings) -> Iterator[tuple[Request, Console]]:
 
 
 def _editable_arguments(tree: Tree, outcome: Outcome) -> tuple[object, ...]:
-    """For `install` in resources/scripts/editable.py."""
+    """Return the arguments of `install` in resources/scripts/editable.py."""
     packages = tree.operators[0].packages if tree.is_root_project else {}
     folders = {name: str(folder) for name, folder in packages.items()}
     own_folder = editable.folder_for(tree, outcome.jobs)
     socs = ",".join(soc.name for soc in outcome.socs)
-    return str(tree.root), str(own_folder), str(tree.staging), tree.package, folders, socs
+    return str(tree.root), str(own_folder), tree.package, folders, socs
 
 
 def _refuse_what_the_front_end_decides(config: Mapping[str, object]) -> None:
@@ -109,24 +110,24 @@ def _refuse_what_the_front_end_decides(config: Mapping[str, object]) -> None:
 
 
 def _for_an_sdist(settings: Settings, tree: Tree) -> Settings:
-    """Installers refuse a wheel whose version is not its sdist's. pip refuses even a label."""
+    """Keep an sdist's version, as installers refuse any other. pip refuses even a label."""
     information = tree.root / "PKG-INFO"
-    found = _VERSION.search(information.read_text("utf-8")) if information.is_file() else None
-    if not found:
+    if not information.is_file():
         return settings
+    version = CoreMetadata.parse(information.read_bytes()).get("Version")
     return settings._replace(
-        wheel_version=settings.wheel_version or found[1],
+        wheel_version=settings.wheel_version or version,
         keeps_version="PIP_BUILD_TRACKER" in os.environ,
     )
 
 
 def _build(request: Request, folder: Path, console: Console) -> Outcome:
     settings = _for_an_sdist(request.settings._replace(out=folder.absolute()), request.tree)
-    outcome = pipeline.make_wheel(request._replace(settings=settings), console.report)
+    outcome = build(request._replace(settings=settings), console.report)
     console.conclude(outcome)
     return outcome
 
 
 def _wheel_of(outcome: Outcome) -> Wheel:
-    """If there is none, the errors have been shown."""
+    """Return the wheel, or exit: the errors have been shown."""
     return outcome.wheel or sys.exit(1)

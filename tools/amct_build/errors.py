@@ -1,4 +1,4 @@
-"""The failures that users can meet. Each says what happened, where, and what to do next."""
+"""Define the failures that users can meet. Each says what happened, where, and what to do next."""
 
 import difflib
 import errno
@@ -60,6 +60,14 @@ class BuildError(Error):
     """An operator's own build failed."""
 
 
+class CommandError(BuildError):
+    """A command of a build failed. The steps that succeeded need not run again."""
+
+
+class AbortedError(BuildError):
+    """A build was cut short, as by a signal or a full disk. Running it again would not help."""
+
+
 class DamagedError(Error):
     """A library or a wheel cannot be read."""
 
@@ -80,7 +88,7 @@ class Interrupted(BaseException):
 
 
 def suggestion(word: str, choices: Iterable[str], noun: str) -> str:
-    """What to do about an unknown word: use the choice that is near it, or see all of them."""
+    """Suggest the choice that is near an unknown word, or else list all of them."""
     known = sorted(choices)
     if near := nearest(word, known):
         return f"did you mean {near}?"

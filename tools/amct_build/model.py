@@ -1,7 +1,4 @@
-"""The frozen values that the steps hand to one another.
-
-They are named tuples because a dataclass costs a millisecond of every start-up.
-"""
+"""Define the frozen values that the stages of a build hand to one another."""
 
 import hashlib
 import re
@@ -9,10 +6,14 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
 
+from .action import LOG, ActionResult, Environment, Owner, Workspace
+from .core_metadata import CoreMetadata
 from .errors import Error
 from .roots import Roots
 from .settings import OperatorSettings
+from .settings.values import underscored
 from .socs import Soc
+from .system.elf import DEVICE, Binary
 
 TOOL = Path(__file__).resolve().parent
 # An installed tool carries amct_ops/ and ops/ inside itself; a checkout has them at its root.
@@ -23,12 +24,8 @@ PROJECT_RUNTIME = "_ops_build"  # its folder in a root project's packages, whose
 MANIFEST = "_manifest.json"
 MANIFEST_FORMAT = 2  # the newest
 COMPILE_COMMANDS = "compile_commands.json"
-DEVICE = "ascend"  # the machine of device code
 # A vendor tree's AI CPU kernels, which are aarch64 code whatever the host is.
 _AI_CPU_FOLDER = re.compile(r"/op_impl/.*(aicpu|/op_master_device/)|/op_impl/cpu/")
-
-# What a result depends on, such as {"file:{tree}/a/a.c": its digest}. See cache/inputs.py.
-Facts = Mapping[str, str]
 
 
 class Operator(NamedTuple):
@@ -55,13 +52,13 @@ class Operator(NamedTuple):
 
     @property
     def library_folders(self) -> list[str]:
-        """The wheel's folders that get the libraries from the top of its build folder."""
+        """List the wheel's folders that get the libraries from the top of its build folder."""
         folders = [self.wheel_folder + name for name in self.packages]
         return folders[:1] if self.is_root_project else folders
 
     @property
     def install_folders(self) -> list[str]:
-        """The wheel's folders that get what it installs."""
+        """List the wheel's folders that get what it installs."""
         return [self.settings.install_to] if self.settings.install_to else self.library_folders
 
 
@@ -77,7 +74,7 @@ class Tree(NamedTuple):
 
     @property
     def import_names(self) -> list[str]:
-        """The wheel's top-level packages."""
+        """List the wheel's top-level packages."""
         return list(self.operators[0].packages) if self.is_root_project else [self.package]
 
     @property
@@ -89,13 +86,8 @@ class Tree(NamedTuple):
         return self.build / ".ops_build"
 
     @property
-    def digest_cache(self) -> Path:
-        return self.private / "digests"
-
-    @property
-    def shims(self) -> Path:
-        """The folder that is first on a build's PATH."""
-        return self.private / "prefix/bin"
+    def lock_file(self) -> Path:
+        return self.private / "lock"
 
     @property
     def scratch(self) -> Path:
@@ -112,6 +104,21 @@ class Tree(NamedTuple):
     @property
     def outputs(self) -> tuple[Path, ...]:
         return (self.build, self.staging, self.dist)
+
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace(
+            root=self.root,
+            home=self.home,
+            outputs=self.outputs,
+            private=self.private,
+            shims=self.private / "prefix/bin",
+            scratch=self.scratch,
+            operators=[operator.folder for operator in self.operators],
+            sources=[operator.source for operator in self.operators if operator.source],
+            packages=[path for operator in self.operators for path in operator.packages.values()],
+            import_names=self.import_names,
+        )
 
 
 class Selection(NamedTuple):
@@ -152,7 +159,7 @@ class Python(NamedTuple):
 
     @property
     def versions(self) -> str:
-        """Those that a build depends on, as in cp311-torch2.13."""
+        """Name the versions that a build depends on, as in cp311-torch2.13."""
         frameworks = [f"{name}{found.minor}" for name, found in self.frameworks.items()]
         return "-".join([self.tag.split("-")[1], *frameworks])
 
@@ -167,11 +174,18 @@ class Toolkit(NamedTuple):
 class Toolchain(NamedTuple):
     python: Python
     toolkit: Toolkit | None
-    env: Mapping[str, str]
+    environment: Environment
     programs: Mapping[str, str]  # cmake, ninja, make, ccache, patchelf, cc, c++: those found
     compiler: str  # the host compiler's own version line
-    roots: Roots
-    identity: Facts  # the facts that every result depends on
+    key: Mapping[str, str]  # the declared inputs that every build has
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        return self.environment.variables
+
+    @property
+    def roots(self) -> Roots:
+        return self.environment.roots
 
     @property
     def arch_dir(self) -> str:
@@ -179,27 +193,16 @@ class Toolchain(NamedTuple):
 
     @property
     def sites(self) -> list[str]:
-        """Folders whose packages lie beside amct_ops once it is installed."""
+        """List the folders whose packages lie beside amct_ops once it is installed."""
         beside = (str(found.folder.parent) for found in self.python.frameworks.values())
         return list(dict.fromkeys([self.python.site, *beside]))
 
 
-class Entry(NamedTuple):
-    """A kept result: files, and the facts that must hold for them to be used again."""
+class BuildInfo(NamedTuple):
+    """What an operator's build learnt, beside its files. It is the value of its result."""
 
-    folder: Path
-    key: Facts  # known before the build
-    reads: Facts  # seen during it; those on installed files lie in one of its files
-    digests: Mapping[str, str]  # of its files, by their names
-    tree: str = ""  # the folder of the checkout that it was built in
-    uncacheable_reason: str = ""
-    seconds: float = 0.0
     libraries: Sequence[str] = ()  # the names of all that the build made, shipped or not
     aliases: Mapping[str, str] = {}  # for a libx.so that ships as libx.so.1, that name
-    is_local: bool = False  # it holds for this checkout only, and stays out of the cache
-    executables: Sequence[str] = ()  # of its files, whose modes a copied cache may lose
-    tree_changes: Mapping[str, str] = {}  # by each path from the tree, the step that changed it
-    has_tree_files: bool = False  # whether it can repeat those changes
     unused_defines: Sequence[str] = ()  # the user's definitions that CMake never read
     kernel_source: str = ""  # a file of Ascend C in the operator's folder, if there is one
     linked_from: Sequence[str] = ()  # the tree's folders that its libraries' RUNPATHs named
@@ -207,13 +210,6 @@ class Entry(NamedTuple):
     skipped_kernel: str = ""  # a file of Ascend C that a target lists, and CMake does not compile
     is_native: bool = False  # it was compiled for this machine's processor, as by -march=native
     rule_outputs: Sequence[str] = ()  # the paths from the tree that its rules declare, in packages
-
-    def path(self, name: str) -> Path:
-        return self.folder / "files" / name
-
-    def names(self, part: str) -> list[str]:
-        """The files below `part`, named from there."""
-        return [name[len(part) + 1 :] for name in self.digests if name.startswith(f"{part}/")]
 
 
 Status = Literal["to build", "built", "current", "cached", "skipped", "failed"]
@@ -229,9 +225,10 @@ class Job(NamedTuple):
     status: Status
     reason: str = ""
     defines: Mapping[str, str] = {}
-    key: Mapping[str, str] = {}  # the facts known before it is built
-    entry: Entry | None = None
-    seconds: float = 0.0
+    key: Mapping[str, str] = {}  # of its action
+    result: ActionResult | None = None
+    seconds: float = 0.0  # that it took in this run
+    last_seconds: float = 0.0  # that its last clean build took
     error: Error | None = None
 
     @property
@@ -244,15 +241,29 @@ class Job(NamedTuple):
 
     @property
     def log(self) -> Path:
-        return self.folder / "build.log"
+        return self.folder / LOG
 
     @property
-    def result(self) -> Path:
-        return self.folder / ".result"
+    def variables(self) -> dict[str, str]:
+        """Return those definitions that root projects read from the environment too."""
+        names = ("SOC_VERSION", "NPU_ARCH") if self.operator.is_root_project else ()
+        return {name: self.defines[name] for name in names if name in self.defines}
+
+    @property
+    def info(self) -> BuildInfo:
+        return BuildInfo(*self.result.value) if self.result else BuildInfo()
+
+    @property
+    def owner(self) -> Owner:
+        operator, soc = self.operator, self.soc
+        names = [soc.chip, soc.chip.lower(), soc.name, soc.arch, soc.arch.removeprefix("dav-")]
+        packages = list(operator.packages.values())
+        has_source = bool(operator.settings.source)
+        return Owner(operator.name, operator.folder, packages, names, has_source)
 
 
 def variant_name(soc: Soc, python: Python) -> str:
-    """Of the folder for one SOC and one environment, in build/ and in the wheel."""
+    """Name the folder for one SOC and one environment, in build/ and in the wheel."""
     return f"{soc.name}-{python.environment}" if python.environment else soc.name
 
 
@@ -261,7 +272,7 @@ class Declared(NamedTuple):
 
     names: Collection[str] = ()  # that it would ship
     excluded: Collection[str] = ()  # explicitly
-    made: Mapping[str, Path] = {}  # that it adds to staging/, or changes
+    added: Mapping[str, Path] = {}  # that it adds to staging/, or changes
     # For a root project, whose setup.py builds nothing here:
     others: Mapping[str, str] = {}  # scripts, data files and extensions; words for them by patterns
     command_classes: Sequence[str] = ()
@@ -270,32 +281,17 @@ class Declared(NamedTuple):
 
 
 class Metadata(NamedTuple):
-    name: str
-    version: str
-    files: Mapping[str, bytes]  # of the .dist-info folder, METADATA among them
+    core: CoreMetadata
+    files: Mapping[str, bytes]  # the others of the .dist-info folder
     declared: Declared = Declared()
 
-
-class Binary(NamedTuple):
-    """What an ELF file says of itself."""
-
-    machine: str
-    archs: list[str]  # of the device code that it is or embeds
-    needed: list[str]
-    soname: str = ""
-    runpath: str = ""
-    old_rpath: bool = False  # DT_RPATH, not DT_RUNPATH
-    glibc: str = ""  # the lowest version that can load it
-    versions: Mapping[str, Sequence[str]] = {}  # of symbols, by the needed libraries
-    build_id: str = ""
-    is_object: bool = False  # it is not linked yet
-    sanitizers: Sequence[str] = ()
-    stable_torch: str = ""  # the version of torch's stable ABI that it was built on
-    has_executable_stack: bool = False
+    @property
+    def name(self) -> str:
+        return underscored(self.core.get("Name"))
 
     @property
-    def search_path(self) -> list[str]:
-        return self.runpath.split(":") if self.runpath else []
+    def version(self) -> str:
+        return self.core.get("Version")
 
 
 class Member(NamedTuple):
@@ -317,13 +313,13 @@ class Member(NamedTuple):
 
     @property
     def path(self) -> Path:
-        """Of a member that is a file, as every binary is."""
+        """Return the path of a member that is a file, as every binary is."""
         assert isinstance(self.content, Path)
         return self.content
 
     @property
     def is_for_installer(self) -> bool:
-        """Whether it is metadata, a script or other data that pip puts in a place of its own."""
+        """Tell whether it is metadata, a script or other data that pip installs elsewhere."""
         return self.name.partition("/")[0].endswith((".dist-info", ".data"))
 
     @property
@@ -400,8 +396,7 @@ class Manifest(_OptionalInManifest):
 class Contents(NamedTuple):
     """A wheel before it is written."""
 
-    name: str
-    version: str
+    metadata: Metadata
     tag: str
     package: str
     members: tuple[Member, ...]
@@ -411,8 +406,12 @@ class Contents(NamedTuple):
     warnings: tuple[Finding, ...] = ()
 
     @property
+    def stem(self) -> str:
+        return f"{self.metadata.name}-{self.metadata.version}"
+
+    @property
     def file_name(self) -> str:
-        return f"{self.name}-{self.version}-{self.tag}.whl"
+        return f"{self.stem}-{self.tag}.whl"
 
 
 class Wheel(NamedTuple):

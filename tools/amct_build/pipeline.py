@@ -1,18 +1,19 @@
-"""From operator folders to one wheel."""
+"""Lead a tree from its operator folders to one wheel. `make_wheel` has the steps."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .cache.caches import Caches
-from .cache.definitions import variables_for
-from .cache.plan import NOT_TRIED, decide_again, plan, warnings_about
-from .cache.restore import restore
+from .action import Actions
+from .cache.action_cache import ActionCache
+from .cache.store import Store
 from .errors import ToolchainError, file_errors
 from .model import (
     Contents,
     Job,
+    Metadata,
     Note,
     Outcome,
     Planned,
@@ -24,20 +25,23 @@ from .model import (
     Tree,
     Wheel,
 )
+from .plan import NOT_TRIED, decide_again, plan, restore, warnings_about
 from .project.discover import check_outputs, discover, locate, select
 from .project.metadata import read_metadata, unused_options
-from .project.question import Question
+from .project.query import Query
 from .settings import COMMAND_LINE, Settings, load_settings
 from .socs import Soc
-from .system.lock import locked
+from .system.jobserver import Launcher
+from .system.limits import default_jobs
+from .system.lock import locked, tag_of
 from .toolchain.cann import find_toolkit
 from .toolchain.programs import find_toolchain
 from .toolchain.python import find_pythons, find_socs
 from .wheel.audit import audit, errors_of, without_allowed
-from .wheel.contents import source_files
+from .wheel.contents import Sources, source_files
 from .wheel.earlier import last_held
 from .wheel.manifest import describe
-from .wheel.pack import EDITABLE, pack, pack_aside, write_compile_commands
+from .wheel.pack import EDITABLE, pack, pack_aside
 from .wheel.shipped import files_to_stage
 from .wheel.stage import by_variant, stage
 
@@ -59,7 +63,7 @@ def open_tree(
     bundled: bool = False,
     fallback: Path | None = None,
 ) -> Request:
-    """The request to build all of the tree that is meant from `start`."""
+    """Find the tree that is meant from `start`, and return the request to build all of it."""
     tree = locate(start, bundled=bundled, fallback=fallback)
     settings = load_settings(tree.root, flags, origin)
     tree = discover(tree, settings)
@@ -67,60 +71,80 @@ def open_tree(
     return Request(tree, settings)
 
 
-def make_wheel(request: Request, report: Report) -> Outcome:
-    """Raises what stops it from starting. The failures of builds and audits are in the outcome."""
+@contextlib.contextmanager
+def open_cache(request: Request, report: Report) -> Iterator[ActionCache]:
+    """Lock the tree, and yield a cache that can run commands."""
     tree, settings = request.tree, request.settings
-    with file_errors(tree.build), locked(tree, report) as started_ns:
-        caches = Caches(tree, settings, report, clean=request.clean)
-        environments = find_toolchains(request, caches)
-        selection = _select(request, environments[0])
-        jobs: list[Job] = []
-        # In turn, as all environments share the folder that says what `python` is.
-        for toolchains in environments:
-            if settings.keep_going or not any(job.error for job in jobs):
-                jobs += _build(request, selection, toolchains, caches, started_ns, report)
-        outcome = _outcome_of(jobs, caches)
-        if not outcome.errors:
-            outcome = _ship(request, outcome, caches, started_ns)
-        caches.save()
-    if outcome.wheel and settings.is_for_release:
-        _tell_of_removed_wheels(outcome.wheel, report)
-    store = caches.store
+    store = Store(settings.cache_dir, settings.cache_size)
+    with file_errors(tree.build), lock_tree(tree, report) as started_ns:
+        launcher = Launcher(settings.jobs or default_jobs(), tag_of(tree.home))
+        with contextlib.closing(launcher):
+            cache = ActionCache(
+                tree.workspace,
+                store,
+                lambda text: report(Note(text)),
+                launcher=launcher,
+                started_ns=started_ns,
+                clean=request.clean,
+            )
+            yield cache
+            cache.close()
     store.trim()
     if store.problem:
         report(Note(f"the cache in {store.folder} cannot be written: {store.problem.strerror}"))
-    return outcome
+
+
+def read_only_cache(tree: Tree, settings: Settings | None = None) -> ActionCache:
+    """Return a cache that runs no command and saves nothing, so it needs no lock."""
+    store = Store(settings.cache_dir, settings.cache_size) if settings else Store(None, 0)
+    return ActionCache(tree.workspace, store, lambda text: None)
+
+
+def lock_tree(tree: Tree, report: Report) -> contextlib.AbstractContextManager[int]:
+    return locked(tree.lock_file, tree.home, tree.scratch, lambda text: report(Note(text)))
+
+
+def make_wheel(request: Request, cache: ActionCache, report: Report) -> Outcome:
+    """Build the operators, and ship them. The outcome has the errors of builds and of the audit."""
+    environments = find_toolchains(request, cache)
+    selection = _select(request, environments[0])
+    jobs: list[Job] = []
+    # In turn, as all environments share the folder that says what `python` is.
+    for toolchains in environments:
+        if request.settings.keep_going or not any(job.error for job in jobs):
+            planned = _plan(request, selection, toolchains, cache, report)
+            jobs += _build(request, planned, cache, report)
+    built = _outcome_of(jobs, cache)
+    return built if built.errors else _ship(request, built, cache, report)
 
 
 def preview(request: Request, report: Report) -> Outcome:
-    """What `make_wheel` would do. Nothing is written."""
-    caches = Caches(request.tree, request.settings, report)
-    environments = find_toolchains(request, caches)
+    """Tell what `make_wheel` would do. Write nothing."""
+    cache = read_only_cache(request.tree, request.settings)
+    environments = find_toolchains(request, cache)
     selection = _select(request, environments[0])
     jobs: list[Job] = []
     for toolchains in environments:
-        jobs += _plan(request, selection, toolchains, caches, report)
-    return _outcome_of(jobs, caches)
+        jobs += _plan(request, selection, toolchains, cache, report)
+    return _outcome_of(jobs, cache)
 
 
 def make_sdist(request: Request, folder: Path, report: Report) -> Path:
     from .wheel.sdist import write_sdist
 
     tree, settings = request.tree, request.settings
-    with locked(tree, report) as started_ns:
-        caches = Caches(tree, settings, report)
-        toolchain = find_toolchain(tree, find_pythons(settings.python)[0], None, settings, caches)
+    with open_cache(request, report) as cache:
+        toolchain = find_toolchain(tree, find_pythons(settings.python)[0], None, settings, cache)
         found = (source_files(operator) for operator in tree.operators)
         sources = {name: file.path for by_name in found for name, file in by_name.items()}
-        question = Question("sdist", toolchain, {}, lambda: sources, started_ns, is_for_wheel=False)
-        metadata = read_metadata(question, caches)
-        return write_sdist(tree, settings, metadata, folder)
+        query = Query("sdist", tree, toolchain, {}, lambda: sources, is_for_wheel=False)
+        return write_sdist(tree, settings, read_metadata(query, cache), cache.generated, folder)
 
 
 def find_toolchains(
-    request: Request, caches: Caches, on_no_toolkit: Callable[[Soc], None] | None = None
+    request: Request, actions: Actions, on_no_toolkit: Callable[[Soc], None] | None = None
 ) -> list[dict[Soc, Toolchain]]:
-    """For each environment, the chosen SOCs.
+    """Return the chosen SOCs with their toolchains, for each environment.
 
     `cpu` never sees the toolkit, so its results are the same without one. A missing toolkit is an
     error, unless `on_no_toolkit` is there to be told of it.
@@ -134,7 +158,7 @@ def find_toolchains(
         @functools.cache
         def toolchain(has_toolkit: bool) -> Toolchain:
             found = toolkit() if has_toolkit else None
-            return find_toolchain(tree, python, found, settings, caches)
+            return find_toolchain(tree, python, found, settings, actions)
 
         toolchains = {}
         for soc in socs:
@@ -151,7 +175,7 @@ def find_toolchains(
 
 
 def _select(request: Request, socs: Iterable[Soc]) -> Selection:
-    """Naming operators never shrinks the wheel, unless --only asks for that."""
+    """Choose the operators. Naming some never shrinks the wheel, unless --only asks for that."""
     tree, settings = request.tree, request.settings
     if request.only or not request.operators or not settings.is_for_release:
         return select(tree, request.operators)
@@ -163,12 +187,12 @@ def _plan(
     request: Request,
     selection: Selection,
     toolchains: Mapping[Soc, Toolchain],
-    caches: Caches,
+    cache: ActionCache,
     report: Report,
 ) -> tuple[Job, ...]:
     tree, settings = request.tree, request.settings
     jobs = plan(
-        tree, selection, toolchains, settings, caches, only=request.only, clean=request.clean
+        tree, selection, toolchains, settings, cache, only=request.only, clean=request.clean
     )
     to_build = {job.operator.name for job in jobs if job.status == "to build"}
     for name, reason in selection.wanted.items():
@@ -179,91 +203,81 @@ def _plan(
 
 
 def _build(
-    request: Request,
-    selection: Selection,
-    toolchains: Mapping[Soc, Toolchain],
-    caches: Caches,
-    started_ns: int,
-    report: Report,
-) -> tuple[Job, ...]:
-    planned = _plan(request, selection, toolchains, caches, report)
-    entries = (job.entry for job in planned if job.entry)
-    if not caches.generated and not any(entry.tree_changes for entry in entries):
-        restored = [restore(job, caches) for job in planned]
-        return _run(restored, request, caches, started_ns, report)
+    request: Request, planned: Sequence[Job], cache: ActionCache, report: Report
+) -> Sequence[Job]:
+    """Restore or build the planned jobs of one environment."""
+    if not cache.generated and not any(job.result and job.result.tree_changes for job in planned):
+        return _run(request, [restore(job, cache) for job in planned], cache, report)
 
     # Builds write into this tree, so each job must be judged by what those before it have left.
     jobs: list[Job] = []
-    for soc in toolchains:
+    for soc in dict.fromkeys(job.soc for job in planned):
         waiting = [job for job in planned if job.soc == soc]
         if any(job.error for job in jobs) and not request.settings.keep_going:
             jobs += (job._replace(status="skipped", reason=NOT_TRIED) for job in waiting)
             continue
-        restored = [restore(decide_again(job, caches), caches) for job in waiting]
-        jobs += _run(restored, request, caches, started_ns, report)
-    return tuple(jobs)
+        restored = [restore(decide_again(job, cache), cache) for job in waiting]
+        jobs += _run(request, restored, cache, report)
+    return jobs
 
 
 def _run(
-    jobs: Sequence[Job], request: Request, caches: Caches, started_ns: int, report: Report
-) -> tuple[Job, ...]:
+    request: Request, jobs: Sequence[Job], cache: ActionCache, report: Report
+) -> Sequence[Job]:
     for job in jobs:
         if job.status != "to build":
             report(Progress(job, "done"))
     if all(job.status != "to build" for job in jobs):
-        return tuple(jobs)
+        return jobs
 
-    from .cmake_build.runner import BuildContext
-    from .cmake_build.schedule import run_jobs
+    from .builder.context import Context
+    from .schedule import run_jobs
 
-    context = BuildContext(
-        request.tree, request.settings, caches, request.clean, started_ns, report
-    )
-    built = run_jobs(jobs, context)
-    caches.forget_tree()
-    return built
+    return run_jobs(jobs, Context(request.tree, request.settings, cache.generated, report), cache)
 
 
-def _outcome_of(jobs: Sequence[Job], caches: Caches) -> Outcome:
+def _outcome_of(jobs: Sequence[Job], cache: ActionCache) -> Outcome:
     socs = dict.fromkeys(job.soc for job in jobs)
-    warnings = tuple(dict.fromkeys(warnings_about(jobs, caches)))
+    warnings = tuple(dict.fromkeys(warnings_about(jobs, cache)))
     errors = tuple(job.error for job in jobs if job.error)
     return Outcome(tuple(socs), tuple(jobs), warnings, errors=errors)
 
 
-def _ship(request: Request, built: Outcome, caches: Caches, started_ns: int) -> Outcome:
-    tree, settings, digests = request.tree, request.settings, caches.digests
+def _ship(request: Request, built: Outcome, cache: ActionCache, report: Report) -> Outcome:
+    """Choose the wheel's files, audit them, and pack them."""
+    tree, settings = request.tree, request.settings
+    sources = Sources(tree, cache.generated, cache)
     groups = by_variant(built.jobs)
-    answers = {
-        name: read_metadata(_question_for(jobs, caches, started_ns), caches, clean=request.clean)
-        for name, jobs in groups.items()
-    }
-    declared = {name: metadata.declared for name, metadata in answers.items()}
-    variants = stage(groups, declared, caches, strip=settings.strip)
-    metadata = answers[built.jobs[0].variant]
-    contents = describe(tree, variants, metadata, settings, digests)
-    found = (*built.findings, *audit(tree, variants, contents, digests), *contents.warnings)
+    metadata = {name: _metadata_for(jobs, sources) for name, jobs in groups.items()}
+    declared = {name: metadata[name].declared for name in groups}
+    variants = stage(groups, declared, sources, strip=settings.strip)
+    contents = describe(tree, variants, metadata[built.jobs[0].variant], settings, cache)
+
+    found = (*built.findings, *audit(tree, variants, contents, cache), *contents.warnings)
     findings = without_allowed(found, settings.allow)
     if errors := errors_of(findings):
         return built._replace(findings=findings, errors=errors)
+
     if settings.sanitizer:
-        wheel = pack_aside(contents, tree, settings.out, digests)
+        wheel = pack_aside(contents, tree, settings.out, cache)
         # It needs the sanitizer's runtime, and never leaves this machine.
         findings = tuple(found for found in findings if found.code != "system-library")
     else:
-        write_compile_commands(tree, variants[0], digests)
-        wheel = pack(contents, tree, settings, digests, clean=request.clean)
+        wheel = pack(contents, tree, settings, cache, clean=request.clean)
         _serve_editable_installs(request, built.jobs, contents)
+    if settings.is_for_release:
+        _tell_of_removed_wheels(wheel, report)
     if not settings.portable:
         findings += tuple(unused_options(tree))
     return built._replace(findings=findings, wheel=wheel)
 
 
-def _question_for(jobs: Sequence[Job], caches: Caches, started_ns: int) -> Question:
+def _metadata_for(jobs: Sequence[Job], sources: Sources) -> Metadata:
     first = jobs[0]
     shipped = [job for job in jobs if job.status != "skipped"]
-    list_staged = functools.partial(files_to_stage, shipped, caches)
-    return Question(first.variant, first.toolchain, variables_for(first), list_staged, started_ns)
+    list_staged = functools.partial(files_to_stage, shipped, sources)
+    query = Query(first.variant, sources.tree, first.toolchain, first.variables, list_staged)
+    return read_metadata(query, sources.actions)
 
 
 def _serve_editable_installs(request: Request, jobs: Sequence[Job], contents: Contents) -> None:
@@ -277,7 +291,7 @@ def _serve_editable_installs(request: Request, jobs: Sequence[Job], contents: Co
 
 
 def _tell_of_removed_wheels(wheel: Wheel, report: Report) -> None:
-    """Those for another Python, which the user may have meant to keep."""
+    """Name the removed wheels for another Python, which the user may have meant to keep."""
     for path in wheel.removed:
         if _python_tags(path) != _python_tags(wheel.path):
             hint = (
@@ -287,5 +301,5 @@ def _tell_of_removed_wheels(wheel: Wheel, report: Report) -> None:
 
 
 def _python_tags(wheel: Path) -> list[str]:
-    """cp311 and abi3, of a-1.0-cp311-abi3-linux_x86_64.whl."""
+    """Return cp311 and abi3 for a-1.0-cp311-abi3-linux_x86_64.whl."""
     return wheel.name.split("-")[-3:-1]

@@ -1,4 +1,4 @@
-"""Names for the folders that lie elsewhere in another checkout, or on another machine.
+"""Name the folders that lie elsewhere in another checkout, or on another machine.
 
 What is kept says `{tree}/a/a.c` or `{cann}/include`, so that it is as good anywhere.
 """
@@ -19,7 +19,7 @@ class Roots(NamedTuple):
 
     @classmethod
     def of(cls, given: Mapping[str, str]) -> "Roots":
-        """Of two names for one folder, the first is used."""
+        """Name the given folders. Of two names for one folder, use the first."""
         folders = {name: os.path.realpath(folder) for name, folder in given.items()}
         names: dict[str, str] = {}
         for name, folder in given.items():
@@ -28,33 +28,33 @@ class Roots(NamedTuple):
         return cls(folders, tuple(sorted(names.items(), key=lambda pair: -len(pair[0]))))
 
     def name_of(self, path: str) -> str:
-        """The name of the nearest root that holds an absolute path; "" if none does."""
+        """Name the nearest root that holds an absolute path, or return "" if none does."""
         return self._nearest(path)[1]
 
     def is_in_toolkit(self, path: str) -> bool:
         return self.name_of(path).startswith("cann")
 
     def shorten(self, path: str) -> str:
-        """An absolute path, from the nearest root if it lies in one."""
+        """Write an absolute path from the nearest root, if it lies in one."""
         folder, name = self._nearest(path)
         return f"{{{name}}}{path[len(folder) :]}" if name else path
 
     def expand(self, path: str) -> str:
-        """The reverse of `shorten`."""
+        """Undo `shorten`."""
         if path[:1] != "{":
             return path
         name, _, rest = path[1:].partition("}")
         return self.folders.get(name, "/nonexistent") + rest
 
     def shorten_text(self, text: str) -> str:
-        """Text that may hold paths anywhere, with the roots in it replaced by their names."""
+        """Replace the roots by their names, wherever they stand in a text."""
         for folder, name in self.spellings:
             if folder in text:
                 text = re.sub(re.escape(folder) + _END_OF_FOLDER_NAME, f"{{{name}}}", text)
         return text
 
     def expand_text(self, text: str) -> str:
-        """The reverse of `shorten_text`."""
+        """Undo `shorten_text`."""
         return _NAME.sub(lambda found: self.folders.get(found[1], found[0]), text)
 
     def _nearest(self, path: str) -> tuple[str, str]:

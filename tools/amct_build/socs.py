@@ -1,4 +1,4 @@
-"""The chips that can be built for, and the names that mean them."""
+"""List the chips that can be built for, and the names that mean them."""
 
 import re
 from collections.abc import Sequence
@@ -75,7 +75,7 @@ SOCS = (
 
 
 def find_soc(word: str, known: Sequence[Soc]) -> Soc:
-    """The SOC that a SOC name, a chip name or a family means, in any letter case."""
+    """Find the SOC that a SOC name, a chip name or a family means, in any letter case."""
     text = word.strip().lower()
     for soc in known:
         if text and text == soc.family.lower():

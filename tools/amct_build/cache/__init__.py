@@ -1,1 +1,1 @@
-"""What a result depends on, and whether a kept result can be used again."""
+"""Run actions, and keep their results for as long as their inputs stay the same."""

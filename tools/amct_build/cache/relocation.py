@@ -1,8 +1,8 @@
-"""Restate a build's facts so that they can be checked in any checkout.
+"""Restate a build's inputs so that they can be checked in any checkout.
 
 A path in a named root moves with that root. For a path in none, such as a header beside the tree,
-the log cannot say whether the project reached it as `../inc` or by its full name. The likelier
-reading becomes the fact. Another checkout also checks the other reading, if it leads anywhere.
+the trace cannot say whether the project reached it as `../inc` or by its full name. The likelier
+reading becomes the input. Another checkout also checks the other reading, if it leads anywhere.
 """
 
 import os
@@ -10,58 +10,59 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model import Facts, Toolchain
+from ..action import Environment, Input, Inputs, Kind
 from ..system import files
+from ..system.digests import ABSENT, LINK_TO
 from ..system.safe_paths import cmake_safe
-from . import variables
-from .areas import is_installed
-from .digests import ABSENT
-from .inputs import Observer
+from ..system.scripts import read_text
+from ..tracing.areas import is_installed
+from ..tracing.fingerprints import Fingerprints
+from ..tracing.variables import VOLATILE
 
 _BESIDE_TREE = "{tree}/.."
 
 
-class _Spelt(NamedTuple):
-    """Where a project can have been given a full path."""
+class _Mentions(NamedTuple):
+    """The texts in which a project can have been given an absolute path."""
 
-    texts: str  # of its scripts
+    scripts: str
     values: str  # of variables, definitions and links
 
 
 def relocate(
-    facts: Facts, toolchain: Toolchain, given: Iterable[str], observer: Observer
-) -> tuple[dict[str, str], dict[str, str]]:
-    """The facts on the user's files, and the others, which many operators have in common.
-
-    `given` are the build's definitions and commands.
-    """
-    roots = toolchain.roots
+    inputs: Inputs, arguments: Iterable[str], fingerprints: Fingerprints
+) -> tuple[dict[Input, str], dict[Input, str]]:
+    """Return the inputs on the user's files, and the others, which many operators share."""
+    if not inputs:
+        return {}, {}
+    environment, roots = fingerprints.environment, fingerprints.roots
     tree = roots.folders["tree"]
-    spelt = _spelt_text(facts, toolchain, given)
+    mentions = _find_mentions(inputs, arguments, environment)
     users, others = {}, {}
-    for fact, value in facts.items():
-        kind, _, path = fact.partition(":")
+    for input, fingerprint in inputs.items():
+        kind, path = input
         if not path.startswith("/"):
-            others[fact] = value
-        elif is_installed(path, toolchain):
-            others[f"{kind}:{roots.shorten(path)}"] = value
-        elif roots.name_of(path) or _is_spelt_out(path, tree, spelt, toolchain):
-            users[f"{kind}:{roots.shorten(path)}"] = value
+            others[input] = fingerprint
+        elif is_installed(path, roots):
+            others[Input(kind, roots.shorten(path))] = fingerprint
+        elif roots.name_of(path) or _is_mentioned(path, tree, mentions, environment):
+            users[Input(kind, roots.shorten(path))] = fingerprint
         else:
-            users[f"{kind}:{{tree}}/{os.path.relpath(path, tree)}"] = value
-    if f"{tree}/" in spelt.texts:  # a copy of the tree would still read this one
-        users["place:{tree}"] = observer["place:{tree}"]
+            users[Input(kind, f"{{tree}}/{os.path.relpath(path, tree)}")] = fingerprint
+    if f"{tree}/" in mentions.scripts:  # a copy of the tree would still read this one
+        location = Input(Kind.LOCATION, "{tree}")
+        users[location] = fingerprints[location]
     return dict(sorted(users.items())), dict(sorted(others.items()))
 
 
-def other_readings(facts: Facts, old_tree: str, observer: Observer) -> list[str]:
-    """The facts whose other reading leads to something else than the build saw."""
-    tree = observer.roots.folders["tree"]
+def other_readings(inputs: Inputs, old_tree: str, fingerprints: Fingerprints) -> list[Input]:
+    """Return the inputs whose other reading leads to something else than the build saw."""
+    tree = str(fingerprints.workspace.root)
     if old_tree == tree:
         return []
-    doubtful = []
-    for fact, value in facts.items():
-        kind, _, subject = fact.partition(":")
+    changed = []
+    for input, fingerprint in inputs.items():
+        kind, subject = input
         if subject.startswith(_BESIDE_TREE):
             path = os.path.normpath(old_tree + subject.removeprefix("{tree}"))
         elif subject.startswith("/"):
@@ -69,30 +70,33 @@ def other_readings(facts: Facts, old_tree: str, observer: Observer) -> list[str]
         else:
             continue
         is_above_trees = files.is_inside(tree, path) or files.is_inside(old_tree, path)
-        if kind in ("place", "named") or is_above_trees or observer[f"exists:{path}"] == ABSENT:
+        if kind in (Kind.LOCATION, Kind.VARIABLES_IN) or is_above_trees:
             continue
-        if observer.changed({f"{kind}:{path}": value}):
-            doubtful.append(fact)
-    return doubtful
+        is_there = fingerprints[Input(Kind.EXISTS, path)] != ABSENT
+        if is_there and fingerprints.changed({Input(kind, path): fingerprint}):
+            changed.append(input)
+    return changed
 
 
-def places_held(made: Iterable[Path], facts: Facts, observer: Observer) -> dict[str, str]:
-    """The facts that tie a result to each folder whose path stands in one of its files."""
-    roots = observer.roots
-    places = {folder: f"{{{name}}}" for folder, name in roots.spellings}
-    for fact in facts:
-        subject = fact.partition(":")[2]
+def locations_held(
+    outputs: Iterable[Path], inputs: Inputs, fingerprints: Fingerprints
+) -> dict[Input, str]:
+    """Return the inputs that tie a result to each folder whose path stands in one of its files."""
+    roots = fingerprints.roots
+    subjects = {folder: f"{{{name}}}" for folder, name in roots.spellings}
+    for _, subject in inputs:
         if subject.startswith(_BESIDE_TREE):
             above = "{tree}" + "/.." * subject.split("/").count("..")
-            places.setdefault(os.path.normpath(roots.expand(above)), above)
-    places.pop("/", None)
-    needles = {os.fsencode(cmake_safe(folder)): subject for folder, subject in places.items()}
-    held = {needles[needle] for path in made for needle in _found_in(path, needles)}
-    return {f"place:{subject}": observer[f"place:{subject}"] for subject in sorted(held)}
+            subjects.setdefault(os.path.normpath(roots.expand(above)), above)
+    subjects.pop("/", None)
+    needles = {os.fsencode(cmake_safe(folder)): subject for folder, subject in subjects.items()}
+    held = {needles[needle] for path in outputs for needle in _found_in(path, needles)}
+    locations = [Input(Kind.LOCATION, subject) for subject in sorted(held)]
+    return {input: fingerprints[input] for input in locations}
 
 
 def _found_in(path: Path, needles: Mapping[bytes, str]) -> Iterator[bytes]:
-    overlap = max(map(len, needles))
+    overlap = max(map(len, needles), default=1)
     tail = b""
     with path.open("rb") as stream:
         for chunk in files.chunks(stream):
@@ -101,21 +105,21 @@ def _found_in(path: Path, needles: Mapping[bytes, str]) -> Iterator[bytes]:
             tail = chunk[-overlap:]
 
 
-def _spelt_text(facts: Facts, toolchain: Toolchain, given: Iterable[str]) -> _Spelt:
-    scripts = [fact.removeprefix("named:") for fact in facts if fact.startswith("named:")]
-    texts = [variables.read_text(path) for path in scripts if not is_installed(path, toolchain)]
-    values = [value for name, value in toolchain.env.items() if name not in variables.VOLATILE]
-    values += given
-    values += (value for value in facts.values() if value.startswith("link to /"))
-    return _Spelt("\n".join(texts), "\n".join(values))
+def _find_mentions(inputs: Inputs, arguments: Iterable[str], environment: Environment) -> _Mentions:
+    scripts = [input.subject for input in inputs if input.kind is Kind.VARIABLES_IN]
+    texts = [read_text(path) for path in scripts if not is_installed(path, environment.roots)]
+    values = [value for name, value in environment.variables.items() if name not in VOLATILE]
+    values += arguments
+    values += (value for value in inputs.values() if value.startswith(f"{LINK_TO}/"))
+    return _Mentions("\n".join(texts), "\n".join(values))
 
 
-def _is_spelt_out(path: str, tree: str, spelt: _Spelt, toolchain: Toolchain) -> bool:
-    """Whether the first folder on the way to `path` that does not hold the tree is spelt out."""
+def _is_mentioned(path: str, tree: str, mentions: _Mentions, environment: Environment) -> bool:
+    """Tell whether a text has the first folder on the way to `path` that is not above the tree."""
     common = os.path.commonpath([path, tree]).rstrip("/")
     first = path[len(common) + 1 :].partition("/")[0]
     if not first:
         return False
-    is_users_setting = common == toolchain.env.get("HOME") and first.startswith(".")
-    turning = f"{common}/{first}"
-    return is_users_setting or turning in spelt.values or turning in spelt.texts
+    is_users_setting = common == environment.variables.get("HOME") and first.startswith(".")
+    folder = f"{common}/{first}"
+    return is_users_setting or folder in mentions.values or folder in mentions.scripts

@@ -1,229 +1,160 @@
-"""Kept results. The build folder holds an operator's last one, and the cache holds many.
+"""Keep results by their keys, in a folder that any number of checkouts and processes share.
 
-Both are entries of one format, judged by the same facts.
+There are no locks. A result appears by one rename and never changes, and a reader checks its own
+copy, so whatever goes wrong in between is a miss.
 """
 
 import contextlib
-import json
 import logging
 import os
 import re
 import time
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ..model import Entry, Facts
+from ..action import RESULT_FOLDER, ActionResult
 from ..system import files
-from .changes import has_changed_users_files
-from .digests import DigestCache
-from .inputs import UNSETTLED, Observer, describe, differences
-from .relocation import other_readings
+from ..system.digests import Digests
+from ..tracing.fingerprints import MODIFIED_DURING_BUILD, Fingerprints
+from . import results
 
 _log = logging.getLogger(__name__)
 
-_FORMAT = 5
-_RECORD = "entry"
-# Most facts are on installed files, and the same for many operators. In a file of their own, they
-# are read and checked once for all the entries that have that file's digest.
-_COMMON_FACTS = "common-facts"
-# CMake looks among its modules for <project>Compatibility.cmake, so no two operators share that.
-_NAMED_AFTER_PROJECT = "Compatibility.cmake"
-_DRAFT_LIFE_SECONDS = 24 * 3600
+_TEMPORARY = "tmp"  # the folder of the results that are being added or removed
+_TEMPORARY_LIFE_SECONDS = 24 * 3600
 _KEY_FOLDER = re.compile("[0-9a-f]{64}")  # a SHA-256
 
 
-def load_entry(folder: Path) -> Entry | None:
-    record = files.read_record(folder / _RECORD)
-    if not isinstance(record, list) or record[:1] != [_FORMAT]:
-        return None
-    entry = Entry(folder, *record[1:])
-    return None if any({"", ".."} & set(name.split("/")) for name in entry.digests) else entry
-
-
-def save_entry(entry: Entry) -> None:
-    files.write_record(entry.folder / _RECORD, [_FORMAT, *entry[1:]])
-
-
-def with_files(entry: Entry, contents: Mapping[str, bytes], digests: DigestCache) -> Entry:
-    """The entry, with these files written into it."""
-    added = {}
-    for name, data in contents.items():
-        files.write_atomically(entry.path(name), data)
-        added[name] = digests.digest(entry.path(name), ours=True)
-    return entry._replace(digests={**entry.digests, **added})
-
-
-def with_facts(entry: Entry, users: Facts, common: Facts, observer: Observer) -> Entry:
-    own = dict(users)
-    shared = {}
-    for fact, value in common.items():
-        if value == UNSETTLED or fact.endswith(_NAMED_AFTER_PROJECT) or fact.startswith("words:"):
-            own[fact] = value
-        else:
-            shared[fact] = value
-    packed = zlib.compress(json.dumps(shared).encode(), 1)
-    entry = with_files(entry, {_COMMON_FACTS: packed}, observer.digests)
-    executables = [name for name in entry.digests if entry.path(name).stat().st_mode & 0o100]
-    is_local = entry.is_local or has_changed_users_files(own)
-    tree = observer.roots.folders["tree"]
-    return entry._replace(reads=own, tree=tree, executables=executables, is_local=is_local)
-
-
-def changes_since(entry: Entry, key: Facts, observer: Observer) -> list[str]:
-    """The facts of an entry that no longer hold. Those that cost least to check come first."""
-    changes = [] if entry.key == key else differences(entry.key, key)
-    changes += observer.changed(entry.reads)
-    changes = changes or other_readings(entry.reads, entry.tree, observer)
-    changes = changes or _common_changes(entry, observer)
-    return list(dict.fromkeys(changes))
-
-
-def common_facts(entry: Entry) -> Facts:
-    facts: Facts = json.loads(zlib.decompress(entry.path(_COMMON_FACTS).read_bytes()))
-    return facts
-
-
-def _common_changes(entry: Entry, observer: Observer) -> list[str]:
-    digest = entry.digests[_COMMON_FACTS]
-    if digest not in observer.changes_by_digest:
-        try:
-            facts = common_facts(entry)
-        except (OSError, zlib.error):  # zlib has a checksum of its own
-            return ["tool:its last result"]
-        observer.changes_by_digest[digest] = observer.changed(facts)
-    return observer.changes_by_digest[digest]
-
-
-def is_whole(entry: Entry, digests: DigestCache) -> bool:
-    return all(
-        digests.digest(entry.path(name), ours=True) == digest
-        for name, digest in entry.digests.items()
-    )
-
-
-def _copy(entry: Entry, folder: Path, *, link: bool = False) -> Entry:
-    twin = entry._replace(folder=files.fresh_folder(folder))
-    executables = set(entry.executables)
-    for name in entry.digests:
-        files.copy(entry.path(name), twin.path(name), link=link)
-        with contextlib.suppress(PermissionError):  # some mounts have one mode for all files
-            twin.path(name).chmod(0o755 if name in executables else 0o644)
-    save_entry(twin)
-    return twin
-
-
 class Store:
-    """Entries by content, for any number of checkouts and processes.
-
-    There are no locks. An entry appears by one rename and never changes, and a reader checks its
-    own copy, so whatever goes wrong in between is a miss.
-    """
-
     def __init__(self, folder: Path | None, limit: int) -> None:
         self.folder = folder or files.default_cache_folder()
-        self.problem: OSError | None = None
         self.digests_file = self.folder / "digests"
-        self._entries = self.folder / "results-1"  # each entry states its own format
-        self._limit = limit
+        self.problem: OSError | None = None  # why it cannot be written
         self.has_grown = False
+        self._results = self.folder / "results-1"
+        self._limit = limit
 
-    def find(self, key: Facts, observer: Observer) -> Entry | None:
-        for folder in _children(self._entries / files.hash_value(key)):
-            entry = load_entry(folder)
-            changes = changes_since(entry, key, observer) if entry else ["tool:its format"]
+    def find(self, key: Mapping[str, str], fingerprints: Fingerprints) -> ActionResult | None:
+        for folder in _children(self._results / files.hash_value(key)):
+            result = results.load(folder, key)
+            changes = results.changes_since(result, key, fingerprints) if result else ["its record"]
             if not changes:
-                return entry
-            _log.debug(f"the cached {folder} does not fit: {describe(changes)}")
+                return result
+            _log.debug(f"the cached {folder} does not fit: {results.describe(changes)}")
         return None
 
-    def restore(self, entry: Entry, folder: Path, digests: DigestCache) -> Entry | None:
-        """A checked copy of `entry` in `folder`, or None if it is damaged or gone."""
+    def restore(self, result: ActionResult, folder: Path, digests: Digests) -> ActionResult | None:
+        """Copy a result into an action's folder, and check it. None if it is damaged or gone."""
         with contextlib.suppress(OSError):
-            twin = _copy(entry, folder)
-            if is_whole(twin, digests):
-                with contextlib.suppress(OSError):
-                    os.utime(entry.folder)
-                return twin
-        files.remove(folder)
-        if not is_whole(entry, digests):  # else it would hide the entry that replaces it
-            self._drop(entry.folder)
+            copy = _copy(result, folder / RESULT_FOLDER)
+            if results.is_whole(copy, digests):
+                _mark_as_used(result)
+                return copy
+        files.remove(folder / RESULT_FOLDER)
+        if not results.is_whole(result, digests):  # else it would hide the one that replaces it
+            self._drop(result.folder)
         return None
 
-    def lend(self, key: Facts, observer: Observer) -> Entry | None:
-        """An entry that is too large to copy, checked where it lies. It may go at any time."""
-        entry = self.find(key, observer)
-        if not entry:
+    def lend(self, key: Mapping[str, str], fingerprints: Fingerprints) -> ActionResult | None:
+        """Find a result that is too large to copy, and check it in place. It may go at any time."""
+        result = self.find(key, fingerprints)
+        if result and not results.is_whole(result, fingerprints.digests):
+            self._drop(result.folder)
             return None
-        if not is_whole(entry, observer.digests):
-            self._drop(entry.folder)
-            return None
-        with contextlib.suppress(OSError):
-            os.utime(entry.folder)
-        return entry
+        if result:
+            _mark_as_used(result)
+        return result
 
     def has_room(self, size: int) -> bool:
-        return size <= self._limit and not self.problem and files.can_write(self.folder)
+        return size <= self._limit and files.can_write(self.folder)
 
-    def add(self, entry: Entry, *, link: bool = False) -> Entry | None:
-        """Keep a copy of `entry`. A cache that cannot be written is noted, and fails nothing.
+    def add(self, result: ActionResult, *, link: bool = False) -> ActionResult | None:
+        """Keep a copy of a result, and return it. If the store cannot be written, note why.
 
-        `link` is for an entry whose files nobody will change: they need not be copied.
+        `link` is for a result whose files nobody will change: they need not be copied.
         """
-        is_fit = not entry.uncacheable_reason and UNSETTLED not in entry.reads.values()
-        if not is_fit or entry.is_local or _size(entry.folder) > self._limit:
+        is_unfit = result.uncacheable_reason or MODIFIED_DURING_BUILD in result.inputs.values()
+        if is_unfit or result.is_local or _size(result.folder) > self._limit:
             return None
-        facts = [entry.reads, entry.digests[_COMMON_FACTS]]
-        home = self._entries / files.hash_value(entry.key) / files.hash_value(facts)
-        draft = self._new_draft()
+        inputs = [results.inputs_to_json(result.inputs), result.digests.get(results.COMMON_INPUTS)]
+        home = self._results / files.hash_value(result.key) / files.hash_value(inputs)
+        temporary = self._new_temporary()
         try:
             if self.folder == files.default_cache_folder():
                 files.make_default_cache_folder()
-            _copy(entry, draft, link=link)
+            _copy(result, temporary, link=link)
             self._drop(home)
             self.has_grown = True
             # Losing a race here means that another process kept this result, or is trimming.
             with contextlib.suppress(OSError):
                 home.parent.mkdir(exist_ok=True)
-                return entry._replace(folder=draft.rename(home))
+                return result._replace(folder=temporary.rename(home))
         except OSError as error:
             self.problem = error
         finally:
             with contextlib.suppress(OSError):
-                files.remove(draft)
+                files.remove(temporary)
         return None
 
+    def move_in(self, result: ActionResult, folder: Path, digests: Digests) -> ActionResult:
+        """Add a result, and remove its action's folder. If it is not added, its files are lost."""
+        stored = self.add(result, link=True)
+        files.remove(folder)
+        if not stored:
+            return result._replace(inputs={}, digests={})
+        # This spares hashing them again. It comes last, as removing a link changes the ctime.
+        with contextlib.suppress(OSError):  # another process may have trimmed the store
+            for name, digest in stored.digests.items():
+                digests.note(stored.path(name), digest)
+        return stored
+
     def trim(self) -> None:
-        """Drop the entries that were used longest ago, down to the size bound."""
+        """Drop the results that were used longest ago, down to the size limit."""
         if not self.has_grown:
             return
-        entries = []
+        by_use = []
         for folder in self._all():
             with contextlib.suppress(OSError):
-                entries.append((folder.stat().st_mtime_ns, _size(folder), folder))
+                by_use.append((folder.stat().st_mtime_ns, _size(folder), folder))
         total = 0
-        for _, size, folder in sorted(entries, reverse=True):
+        for _, size, folder in sorted(by_use, reverse=True):
             total += size
             if total > self._limit:
                 _log.debug(f"the cached {folder} is dropped: the cache is full")
                 self._drop(folder)
-        for draft in _children(self._entries / "drafts"):
+        for temporary in _children(self._results / _TEMPORARY):
             with contextlib.suppress(OSError):
-                if time.time() - draft.stat().st_mtime > _DRAFT_LIFE_SECONDS:
-                    files.remove(draft)
+                if time.time() - temporary.stat().st_mtime > _TEMPORARY_LIFE_SECONDS:
+                    files.remove(temporary)
 
     def _all(self) -> Iterator[Path]:
-        for key in _children(self._entries):
+        for key in _children(self._results):
             if _KEY_FOLDER.fullmatch(key.name):
                 yield from _children(key)
 
-    def _new_draft(self) -> Path:
-        return self._entries / "drafts" / os.urandom(12).hex()
+    def _new_temporary(self) -> Path:
+        return self._results / _TEMPORARY / os.urandom(12).hex()
 
     def _drop(self, folder: Path) -> None:
         with contextlib.suppress(OSError):
-            files.remove(folder.rename(self._new_draft()))
+            files.remove(folder.rename(self._new_temporary()))
             folder.parent.rmdir()
+
+
+def _copy(result: ActionResult, folder: Path, *, link: bool = False) -> ActionResult:
+    copy = result._replace(folder=files.fresh_folder(folder))
+    executables = set(result.executables)
+    for name in result.digests:
+        files.copy(result.path(name), copy.path(name), link=link)
+        with contextlib.suppress(PermissionError):  # some mounts have one mode for all files
+            copy.path(name).chmod(0o755 if name in executables else 0o644)
+    results.save(copy)
+    return copy
+
+
+def _mark_as_used(result: ActionResult) -> None:
+    with contextlib.suppress(OSError):
+        os.utime(result.folder)
 
 
 def _children(folder: Path) -> list[Path]:

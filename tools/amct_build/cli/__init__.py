@@ -1,4 +1,4 @@
-"""The `ops_build` command.
+"""Run the `ops_build` command.
 
 Every expected failure ends here, as one message and an exit status. With --json it also ends as one
 object that has the command's usual keys, so that scripts need no second way to read it.

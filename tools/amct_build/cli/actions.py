@@ -1,6 +1,6 @@
 """Run each command with its options, and return the exit status.
 
-Each command imports its own module when it runs, so that a build does not wait for the others.
+A command imports its own module when it runs, so that a build does not wait for the others.
 """
 
 from collections.abc import Mapping, Sequence
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import pipeline
+from ..commands import build as building
 from ..console import Console, views
 from ..errors import TreeError
 from ..model import Outcome, Tree
@@ -35,7 +36,7 @@ class Session:
         return request._replace(**chosen)
 
     def make_wheel(self, request: Request) -> Outcome:
-        outcome = pipeline.make_wheel(request, self.console.report)
+        outcome = building.build(request, self.console.report)
         self.console.conclude(outcome)
         return outcome
 

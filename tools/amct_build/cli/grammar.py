@@ -1,4 +1,4 @@
-"""The commands, as click reads them.
+"""Declare the commands to click.
 
 Each command only hands its options to `actions`. click's own errors become ours, so that they have
 the same form and exit status as any other.

@@ -1,4 +1,4 @@
-"""The options that commands share, and their completion.
+"""Declare the options that commands share, and their completion.
 
 An option for a setting has no default and no check here. The table of settings has both, so a flag,
 a variable and a key in a file behave alike.
@@ -52,7 +52,7 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 def _switch(*names: str, help: str) -> Callable[[Any], Any]:
-    """A flag for a setting: when it is not given, the environment and the tree decide."""
+    """Declare a setting's flag. When it is not given, the environment and the tree decide."""
     return click.option(*names, is_flag=True, default=None, help=help)
 
 

@@ -1,1 +1,1 @@
-"""What the commands other than `build` do, apart from parsing and drawing."""
+"""Do the work of each command, apart from parsing and drawing."""

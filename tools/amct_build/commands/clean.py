@@ -5,17 +5,16 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from ..cache.digests import DigestCache
-from ..cache.generated import list_file
-from ..cmake_build.switching import label_of
+from .. import staged
+from ..action import MARKER, RESULT_FOLDER
+from ..generated import list_file
 from ..model import Report, Tree
-from ..pipeline import Request
-from ..system import files, staged
-from ..system.lock import lock_file, locked
+from ..pipeline import Request, lock_tree
+from ..system import files
 from ..toolchain.cann import find_toolkit
 from ..toolchain.python import find_socs
 from ..wheel import editable
-from ..wheel.pack import own_compile_commands
+from .clangd import own_database
 
 
 def clean(request: Request, report: Report, *, every_soc: bool) -> list[Path]:
@@ -25,7 +24,7 @@ def clean(request: Request, report: Report, *, every_soc: bool) -> list[Path]:
     if not every_soc:
         socs = find_socs(settings, lambda: find_toolkit(os.uname().machine))
     names = [soc.name for soc in socs]
-    with locked(tree, report):
+    with lock_tree(tree, report):
         folders = [
             path for path in _build_folders(tree, names) if every_soc or _soc_of(path) in names
         ]
@@ -45,26 +44,26 @@ def _build_folders(tree: Tree, socs: Collection[str]) -> list[Path]:
     operators = {operator.name for operator in tree.operators}
 
     def is_ours(folder: Path) -> bool:
-        is_marked = label_of(folder).is_file() or (folder / ".result/entry").is_file()
+        is_marked = (folder / MARKER).is_file() or (folder / RESULT_FOLDER / "entry").is_file()
         return is_marked or (_soc_of(folder) in socs and folder.name in operators)
 
     return sorted(filter(is_ours, tree.build.glob("[!.]*/*")))
 
 
 def _shared_outputs(tree: Tree) -> list[Path]:
-    database = own_compile_commands(tree, DigestCache())
+    database = own_database(tree)
     names = [*sorted(staged.our_tops(tree, tree.staging)), staged.LIST, staged.ASIDE]
     paths = [database, *(tree.staging / name for name in names), *editable.built_paths(tree)]
     return [path for path in paths if path and os.path.lexists(path)]
 
 
 def _empty_private_folder(tree: Tree) -> None:
-    for path in set(tree.private.iterdir()) - {list_file(tree), lock_file(tree)}:
+    for path in set(tree.private.iterdir()) - {list_file(tree.workspace), tree.lock_file}:
         files.remove(path)
     # Last, and by itself: NFS keeps an open file in its folder, under another name.
-    lock_file(tree).unlink()
+    tree.lock_file.unlink()
 
 
 def _soc_of(folder: Path) -> str:
-    """Of build/<soc>/<operator> or build/<soc>-<environment>/<operator>."""
+    """Return the SOC of build/<soc>/<operator> or build/<soc>-<environment>/<operator>."""
     return folder.parent.name.partition("-")[0]

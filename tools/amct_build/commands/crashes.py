@@ -36,9 +36,9 @@ def install_plugin(folder: Path) -> None:
 
 
 def explain(status: int, folder: Path, *, has_sanitizer: bool) -> Error | None:
-    """The error of a run that ended with `status`, and left its files in `folder`; None if none."""
+    """Return the error, if any, of a run that ended with `status` and left files in `folder`."""
     notes = [path.read_text("utf-8") for path in sorted(folder.glob("*.progress"))]
-    place = " and ".join(filter(None, notes))
+    moment = " and ".join(filter(None, notes))
     reports = _reports(folder)
     output = "\n\n".join(reports[:_MOST_REPORTS])
     if len(reports) > _MOST_REPORTS:
@@ -46,15 +46,15 @@ def explain(status: int, folder: Path, *, has_sanitizer: bool) -> Error | None:
 
     if status < 0:
         problem = f"the interpreter was killed by {_signal_name(-status)}"
-        place = place or "before the first test or after the last"
+        moment = moment or "before the first test or after the last"
         fix = "" if reports else _fix(-status, has_sanitizer=has_sanitizer)
-        return Error(f"{problem} {place}", output=output, fix=fix)
+        return Error(f"{problem} {moment}", output=output, fix=fix)
     if caught := _CAUGHT_SIGNAL.search(output):
-        return Error(f"the sanitizer caught SIG{caught[1]} {place}".rstrip(), output=output)
+        return Error(f"the sanitizer caught SIG{caught[1]} {moment}".rstrip(), output=output)
     if reports:  # even with status 0: it may be about a process that a test started
-        return Error(f"the sanitizer found a fault {place}".rstrip(), output=output)
-    if place:
-        problem = f"the interpreter ended early, with status {status}, {place}"
+        return Error(f"the sanitizer found a fault {moment}".rstrip(), output=output)
+    if moment:
+        problem = f"the interpreter ended early, with status {status}, {moment}"
         return Error(problem, fix=_SEE_OUTPUT)
     if status:
         return Error(f"the tests did not pass: pytest ended with status {status}")
@@ -82,7 +82,7 @@ def _reports(folder: Path) -> list[str]:
 
 
 def _telling_lines(report: Path) -> Iterator[str]:
-    """From the first finding to its summary, less the interpreter's many frames in each stack."""
+    """Yield the first finding up to its summary, without the interpreter's many stack frames."""
     count = 0
     is_in_interpreter = False
     for line in logs.lines(report):
@@ -100,7 +100,7 @@ def _telling_lines(report: Path) -> Iterator[str]:
 
 
 def _shortened(line: str) -> str:
-    """A name from torch's templates can fill a screen. The file and the line come after it."""
+    """Shorten a name from torch's templates, but keep the file and the line after it."""
     if len(line) <= _LINE_START + _LINE_END:
         return line
     return f"{line[:_LINE_START]} ... {line[-_LINE_END:]}"

@@ -11,10 +11,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ..cache.caches import Caches
-from ..cache.tracer import Tracer
 from ..errors import Error
 from ..model import Python, Toolchain, Toolkit, Tree
+from ..pipeline import read_only_cache
 from ..settings import Settings
 from ..socs import Soc, soc_of_chip
 from ..system import process
@@ -22,6 +21,7 @@ from ..system.versions import version_order
 from ..toolchain.cann import find_toolkit
 from ..toolchain.programs import compiler_command, find_toolchain
 from ..toolchain.python import ask_chip, find_pythons, find_socs
+from ..tracing.tracer import Tracer
 
 # The words in a CMakeLists.txt that show each need, as in find_package(ASC).
 _NEEDS = {
@@ -87,9 +87,7 @@ def _examine_for(python: Python, tree: Tree, settings: Settings) -> Diagnosis:
             checks.append(
                 Check("toolkit", "problem", f"{error.message} {error.where}".strip(), error.fix)
             )
-    toolchain = find_toolchain(
-        tree, python, toolkit, settings, Caches(tree, settings, lambda _: None)
-    )
+    toolchain = find_toolchain(tree, python, toolkit, settings, read_only_cache(tree, settings))
     checks += _check_programs(toolchain, needs)
     checks.append(_check_ccache(toolchain, enabled=settings.ccache))
     checks.append(_check_tracer())
@@ -101,7 +99,7 @@ def _examine_for(python: Python, tree: Tree, settings: Settings) -> Diagnosis:
 
 
 def _needs(tree: Tree, socs: Sequence[Soc]) -> set[str]:
-    """What the tree's operators ask for; with no tree, what a new one will."""
+    """Return what the tree's operators need or, with no tree, what a new one will."""
     if not tree.operators:
         return {"torch", "torch_npu", "ASC"}
     text = "".join(
@@ -170,7 +168,7 @@ def _too_old_for_torch(compiler: Check, python: Python, needs: set[str]) -> Chec
 
 
 def _check_ccache(toolchain: Toolchain, *, enabled: bool) -> Check:
-    """No build needs ccache, so the worst is a warning."""
+    """Check ccache. No build needs it, so the worst is a warning."""
     env = toolchain.env
     version = _version(toolchain.programs, "ccache", env)
     asked = [name for name in (*_CCACHE_VARIABLES, "DISTCC_HOSTS") if env.get(name)]
@@ -230,11 +228,12 @@ def _check_compiler(name: str, program: str, suffix: str, toolchain: Toolchain) 
 def _check_tracer() -> Check:
     problems: list[str] = []
     with tempfile.TemporaryDirectory() as folder:
-        if Tracer(Path(folder, "tracer"), problems.append).program():
-            return Check("tracer", "ok", "builds can be watched, and so kept")
+        cache = read_only_cache(Tree(Path(folder), Path(folder)))
+        if Tracer(Path(folder, "tracer"), cache, problems.append).program():
+            return Check("tracer", "ok", "builds can be traced, and so cached")
     fix = (
         "allow ptrace and seccomp (in Docker, with --cap-add SYS_PTRACE),"
-        " and use no strace or qemu-user; until then no build is kept"
+        " and use no strace or qemu-user; until then no build is cached"
     )
     return Check("tracer", "warning", problems[0], fix)
 

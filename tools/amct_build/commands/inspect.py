@@ -14,7 +14,6 @@ import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..cache.digests import DigestCache
 from ..errors import DamagedError, Error
 from ..model import (
     MANIFEST,
@@ -23,7 +22,9 @@ from ..model import (
     Member,
     Python,
     SocRecord,
+    Tree,
 )
+from ..pipeline import read_only_cache
 from ..socs import Soc
 from ..system import elf, files
 from ..toolchain.python import find_python
@@ -72,16 +73,16 @@ def inspect(path: Path, interpreter: str | None) -> Inspection:
         machine = platform[1] if platform else None
         loader = Loader(machine, python.frameworks, list(filter(None, folders)))
         expected = Expectation(machine, loader)
-        digests = DigestCache()
+        actions = read_only_cache(Tree(Path(scratch), Path(scratch)))
         if not socs:
-            findings += examine(members, expected, digests)
+            findings += examine(members, expected, actions)
         for soc in socs:
             folder = os.path.normpath(f"{package}/{soc['folder']}")
             own = [m for m in members if len(socs) == 1 or files.is_inside(m.name, folder)]
             is_comparable = machine == python.machine and _was_built_with(python, manifest, soc)
             frameworks = python.frameworks if is_comparable else None
             for_soc = expected._replace(soc=Soc(soc["name"], soc["arch"]), frameworks=frameworks)
-            findings += examine(own, for_soc, digests)
+            findings += examine(own, for_soc, actions)
     if manifest and not socs:
         message = (
             f"its manifest has format {manifest['format']}, which is newer than this ops_build"
@@ -91,7 +92,7 @@ def inspect(path: Path, interpreter: str | None) -> Inspection:
 
 
 def _was_built_with(python: Python, manifest: dict[str, Any], soc: SocRecord) -> bool:
-    """Another torch than the one it was built against says nothing about its symbols."""
+    """Tell whether this torch built the wheel. Another says nothing about its symbols."""
     linked = {name: minor for name, minor in soc["links"].items() if name != "python"}
     for name, minor in linked.items():
         found = python.frameworks.get(name)
@@ -102,7 +103,7 @@ def _was_built_with(python: Python, manifest: dict[str, Any], soc: SocRecord) ->
 
 
 def _read(path: Path, scratch: Path, findings: list[Finding]) -> tuple[list[Member], str, Any]:
-    """The wheel's members, checked against its RECORD, with the binaries unpacked.
+    """Read the wheel's members, check them against its RECORD, and unpack the binaries.
 
     Also our manifest, if it has one, and the package that holds it. A damaged library is added
     to `findings`, so that the others are still judged.

@@ -87,7 +87,7 @@ def _new_tree(start: Path, root: Path, package: str | None) -> dict[Path, str]:
 
 
 def _renamed(source: Path, name: str, package: str | None) -> str:
-    """Two libraries that define one operator in one torch namespace abort Python together."""
+    """Fill in the names. Two libraries with one operator in one namespace would abort Python."""
     words = {_TEMPLATE_NAME: name}
     if package and package != DEFAULT_PACKAGE:
         words |= {DEFAULT_PACKAGE: package, _DEFAULT_NAMESPACE: package}

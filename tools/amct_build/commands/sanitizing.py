@@ -1,4 +1,4 @@
-"""What tests of a sanitized wheel need: the runtime in the interpreter, and its options."""
+"""Prepare the tests of a sanitized wheel: preload the runtime, and set its options."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,13 +19,13 @@ _COMMON_DEFAULTS = "handle_segv=2:handle_sigbus=2:handle_sigfpe=2:allow_addr2lin
 
 
 def with_sanitizer(request: Request, sanitizer: str) -> Request:
-    """The tree's settings for a release do not hold: its tags, and its stripping."""
+    """Add the sanitizer to a request, and drop the settings for a release: tags and stripping."""
     settings = request.settings._replace(sanitizer=sanitizer, portable=False, strip=False)
     return request._replace(settings=settings)
 
 
 def report_variables(env: Mapping[str, str], report: Path) -> dict[str, str]:
-    """The options that make a sanitizer write into files whose names start with `report`."""
+    """Return the options that make a sanitizer write into files whose names start with `report`."""
     return {
         name: f'{_COMMON_DEFAULTS}:{defaults}:{env.get(name, "")}:log_path="{report}"'
         for name, defaults in _DEFAULTS.items()
@@ -35,7 +35,7 @@ def report_variables(env: Mapping[str, str], report: Path) -> dict[str, str]:
 def preload_variables(
     sanitizer: str, jobs: Sequence[Job], members: Sequence[Member], env: Mapping[str, str]
 ) -> dict[str, str]:
-    """Python is not built with the sanitizer, whose runtime must be the first library loaded."""
+    """Preload the sanitizer's runtime. It must be loaded first, and Python does not link it."""
     compiler = _compiler_of(jobs)
     if not compiler:
         return {}
@@ -48,7 +48,7 @@ def preload_variables(
 
 
 def unchecked_operators(sanitizer: str, outcome: Outcome) -> Iterator[Finding]:
-    """A test of code that was built without the sanitizer passes, and proves nothing."""
+    """Warn of the operators built without the sanitizer. Their tests pass, and prove nothing."""
     if not sanitizer or not outcome.wheel:
         return
     members = outcome.wheel.contents.members
@@ -69,7 +69,7 @@ def unchecked_operators(sanitizer: str, outcome: Outcome) -> Iterator[Finding]:
 
 
 def _compiler_of(jobs: Sequence[Job]) -> list[str]:
-    """The compiler that CMake used, which a project may have chosen itself; else the usual one."""
+    """Return the compiler that CMake used, which a project may choose, or else the usual one."""
     for job in jobs:
         if used := _host_compilers(job):
             return used[:1]
@@ -78,9 +78,9 @@ def _compiler_of(jobs: Sequence[Job]) -> list[str]:
 
 
 def _host_compilers(job: Job) -> list[str]:
-    if not job.entry or COMPILE_COMMANDS not in job.entry.digests:
+    if not job.result or COMPILE_COMMANDS not in job.result.digests:
         return []
-    commands = json.loads(job.entry.path(COMPILE_COMMANDS).read_bytes())
+    commands = json.loads(job.result.path(COMPILE_COMMANDS).read_bytes())
     programs = (command["arguments"][0] for command in commands)
     own = (program for program in programs if not program.startswith("{cann"))
     return [job.toolchain.roots.expand_text(program) for program in own]

@@ -1,4 +1,4 @@
-"""All that users see. Progress and problems go to standard error, results to standard output."""
+"""Show progress and problems on standard error, and results on standard output."""
 
 import json
 import sys
@@ -102,7 +102,7 @@ class Console:
             self.problem(error)
 
     def result(self, data: Mapping[str, object], lines: Iterable[Iterable[Part]] = ()) -> None:
-        """A command's result: `data` with --json, else the lines."""
+        """Print a command's result: `data` with --json, else the lines."""
         self.stop_drawing()
         if self.as_json:
             # The same JSON, but `say` finds no workflow command in it to change.

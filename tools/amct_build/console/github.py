@@ -1,4 +1,4 @@
-"""GitHub Actions' workflow commands: folded logs, and annotations.
+"""Write GitHub Actions' workflow commands: folded logs, and annotations.
 
 Other programs' output goes through `Stream.block`, so that no line of it is taken for a command.
 """
@@ -26,13 +26,13 @@ def fold(stream: Stream, title: str, lines: Iterable[str]) -> None:
 
 def annotate(stream: Stream, severity: str, error: Error) -> None:
     """Mark the error in the job's summary and, if it has a line, in the pull request."""
-    place = ""
+    location = ""
     if found := _LOCATION.search(error.output) or _CMAKE_LOCATION.search(error.output):
         path = os.path.join(os.path.dirname(error.where), found[1])  # CMake's are relative
         if os.path.isfile(path):
             name = _escape(os.path.relpath(path, os.environ.get("GITHUB_WORKSPACE")))
-            place = f" file={name.replace(':', '%3A').replace(',', '%2C')},line={found[2]}"
-    stream.say(f"::{severity}{place}::{_escape(str(error))}")
+            location = f" file={name.replace(':', '%3A').replace(',', '%2C')},line={found[2]}"
+    stream.say(f"::{severity}{location}::{_escape(str(error))}")
 
 
 def _escape(text: str) -> str:

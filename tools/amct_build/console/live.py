@@ -1,4 +1,4 @@
-"""A line for each operator that is being built, redrawn in place.
+"""Draw a line for each operator that is being built, and keep it up to date.
 
 Only a terminal gets this. The progress is read from the end of each log, so builds report nothing.
 """
@@ -60,7 +60,7 @@ class Board:
 
 
 def _fraction(job: Job) -> float:
-    """How far the build is, by the last count that Ninja or Make logged."""
+    """Tell how far the build is, by the last count that Ninja or Make logged."""
     try:
         with job.log.open("rb") as log:
             size = log.seek(0, os.SEEK_END)

@@ -1,4 +1,4 @@
-"""Lines of text: styled in a terminal, plain in a pipe, and never read as markup.
+"""Print lines of text: styled in a terminal, plain in a pipe, and never read as markup.
 
 rich is imported only for a terminal, because it would slow an idle build in a script.
 """
@@ -57,14 +57,14 @@ class Stream:
             self.file.flush()
 
     def block(self, lines: Iterable[str], style: str = "") -> None:
-        """Other programs' output, or lines that may quote it."""
+        """Print other programs' output, or lines that may quote it."""
         for line in (part for text in lines for part in text.splitlines() or [""]):
             # GitHub Actions takes such a line for a command, wherever it came from.
             quoted = _WORKFLOW_COMMAND.sub(r"\1: ", line) if on_github() else line
             self.say((quoted, style))
 
     def labelled(self, label: str, lines: Iterable[str]) -> None:
-        """Another program's lines, each after the label. One write serves them all, for speed."""
+        """Print another program's lines, each after the label, in one write for speed."""
         label = harmless(label)
         if self.is_terminal:
             from rich.text import Text
@@ -100,12 +100,12 @@ def on_github() -> bool:
 
 
 def short(path: Path | str) -> str:
-    """A path from the current folder, if it lies there."""
+    """Return a path from the current folder, if it lies there."""
     return str(path).removeprefix(f"{os.getcwd()}/") if os.getcwd() != "/" else str(path)
 
 
 def counted(count: int, noun: str) -> str:
-    """As in "1 file" and "2 files"."""
+    """Return "1 file" or "2 files", say."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 

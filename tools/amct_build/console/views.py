@@ -1,4 +1,4 @@
-"""Each command's result, as lines for people and as data for `--json`.
+"""Format each command's result, as lines for people and as data for `--json`.
 
 Nothing here prints. The keys of the data are a promise to users: see docs/json.md.
 """
@@ -12,10 +12,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..action import RESULT_FOLDER
 from ..errors import Error
 from ..model import Job, Member, Outcome, Python, SocRecord, Tree, Wheel
 from ..system.elf import is_library_name
-from ..wheel.pack import is_sanitized
+from ..wheel.pack import EDITABLE, is_sanitized
 from .stream import Part, counted, short, size
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ def summary(tree: Tree, outcome: Outcome, *, quiet: bool = False) -> Lines:
     python = outcome.jobs[0].toolchain.python
     hook = _editable_hook(tree, python)
     same_socs = ascii(",".join(soc.name for soc in outcome.socs)) in hook
-    if same_socs and not is_sanitized(wheel.contents):
+    if same_socs and (tree.staging / EDITABLE).is_dir() and not is_sanitized(wheel.contents):
         yield ["the editable install is up to date"]
         return
     if hook:
@@ -126,7 +127,7 @@ def _install_command(wheel: Wheel, python: Python) -> str:
     ours = os.path.dirname(pip) == os.path.dirname(python.executable)
     command = ["pip"] if ours else [short(python.executable), "-m", "pip"]
     # pip keeps an installed wheel of the same version, whatever is in it.
-    record = f"{wheel.contents.name}-{wheel.contents.version}.dist-info"
+    record = f"{wheel.contents.stem}.dist-info"
     if any(os.path.isdir(f"{site}/{record}") for site in python.search_path):
         options = ["--force-reinstall", "--no-deps"]
     else:
@@ -135,7 +136,7 @@ def _install_command(wheel: Wheel, python: Python) -> str:
 
 
 def _has_clashing_pin(wheel: Wheel, python: Python) -> bool:
-    """Some torch_npu demand `torch==2.9.0+cpu`, which no index has, yet work with `2.9.0`."""
+    """Recognise a torch_npu that demands `torch==2.9.0+cpu`, which no index has."""
     torch, torch_npu = (python.frameworks.get(name) for name in ("torch", "torch_npu"))
     if not (torch and torch_npu and wheel.contents.manifest["torch_npu"]):
         return False
@@ -154,7 +155,7 @@ def dry_run(jobs: Sequence[Job]) -> Lines:
 def _state(job: Job) -> str:
     if job.status != "to build":
         return job.status
-    return "stale" if job.result.exists() else "not built"
+    return "stale" if (job.folder / RESULT_FOLDER).exists() else "not built"
 
 
 def list_data(root: Path, jobs: Sequence[Job]) -> dict[str, Any]:
@@ -266,7 +267,7 @@ def created(name: str, found: Sequence[Path]) -> Lines:
 
 
 def _table(rows: Sequence[tuple[str, str, str, str]]) -> Iterator[list[tuple[str, str]]]:
-    """Rows of two names, a state and a reason."""
+    """Format rows of two names, a state and a reason."""
     first, second = (max(len(row[column]) for row in rows) for column in (0, 1))
     for one, other, state, reason in rows:
         names = f"{one:{first}}  {other:{second}}  "

@@ -1,1 +1,1 @@
-"""The user's tree: its operators and its metadata."""
+"""Read the user's tree: its operators and its metadata."""

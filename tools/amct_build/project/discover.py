@@ -24,7 +24,7 @@ ops_init.py             becomes amct_ops/__init__.py
 
 
 def locate(start: Path, *, bundled: bool = False, fallback: Path | None = None) -> Tree:
-    """The tree that is meant from the folder `start`, without its operators."""
+    """Find the tree that is meant from the folder `start`, without its operators."""
     if not start.is_dir():
         raise TreeError(f"{start} is not a folder", fix="give -C the folder of the operators")
     start = start.resolve()
@@ -52,7 +52,7 @@ def _is_marked(folder: Path) -> bool:
 
 
 def discover(tree: Tree, settings: Settings) -> Tree:
-    """The tree with its operators."""
+    """Return the tree with its operators."""
     if settings.project:
         operators: tuple[Operator, ...] = (
             read_root_project(tree.root, settings.project, settings.package),
@@ -79,7 +79,7 @@ def discover(tree: Tree, settings: Settings) -> Tree:
 
 
 def check_outputs(tree: Tree, outputs: Sequence[Path | None]) -> None:
-    """An output inside an operator would be an input of the next build."""
+    """Refuse an output inside an operator, as it would be an input of the next build."""
     folders = [tree.staging / name for name in tree.import_names]
     for operator in tree.operators:
         folders += operator.packages.values() if operator.is_root_project else [operator.folder]
@@ -111,7 +111,7 @@ def select(tree: Tree, words: Sequence[str], held: Iterable[str] = ()) -> Select
 
 
 def find_operator(tree: Tree, word: str) -> Operator:
-    """The operator that a name or a path means."""
+    """Find the operator that a name or a path means."""
     if tree.is_root_project and word == tree.package:
         return tree.operators[0]
     by_folder = {operator.folder: operator for operator in tree.operators}

@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+import shutil
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
@@ -11,22 +12,22 @@ from typing import Any, NamedTuple
 
 import pyproject_hooks
 
-from ..cache.watch import Watch
+from ..action import Sandbox
+from ..core_metadata import CoreMetadata
 from ..errors import TreeError
-from ..model import TOOL, Toolchain, Tree
+from ..model import TOOL
 from ..settings.toml import read_text, read_toml
-from ..system import files, process
-from ..system.lock import tag_of
-from ..system.shims import path_with_shims
+from ..system import files, logs
+from .query import Query
 
 _SETUPTOOLS = "setuptools.build_meta:__legacy__"
-_NO_VERSION = re.compile(rb"^Version: 0\.0\.0$", re.MULTILINE)
 # setuptools-scm
 _VERSION_PLUG_IN = re.compile(r"setuptools[-_](scm|git[-_]versioning)", re.IGNORECASE)
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # It needs `wheel`, it is absent, or it is older than `license = "MIT"`.
 _SIGNS_OF_AN_UNFIT_SETUPTOOLS = ("bdist_wheel", "named 'setuptools'", "project.license")
 _SHOWN_LINES = 12
+_READ_BYTES = 1 << 16  # from the end of a failed hook's output
 
 
 class Answer(NamedTuple):
@@ -36,14 +37,13 @@ class Answer(NamedTuple):
 
 
 class Hook:
-    def __init__(self, tree: Tree, folder: Path, toolchain: Toolchain, scratch: Path) -> None:
-        """`folder` is that of the setup.py or the pyproject.toml."""
-        self._tree = tree
+    def __init__(self, query: Query, folder: Path, scratch: Path, sandbox: Sandbox) -> None:
+        """Find the back end of the setup.py or the pyproject.toml in `folder`."""
+        self._query = query
         self._folder = folder
-        self._toolchain = toolchain
+        self._sandbox = sandbox
         self._scratch = scratch
         self._output = ""
-        self._tracing: tuple[Path, Watch] | None = None
         system = read_toml(folder / "pyproject.toml").get("build-system")
         self._system: Mapping[str, Any] = system if isinstance(system, dict) else {}
         self._back_end = str(self._system.get("build-backend", _SETUPTOOLS))
@@ -55,10 +55,9 @@ class Hook:
             self.source == "setup.py" and "backend-path" in self._system
         )
 
-    def call(self, tracing: tuple[Path, Watch] | None, *, builds: bool) -> Answer:
-        """Ask for a wheel if it `builds`, and else for the metadata. `tracing` has the tracer."""
-        self._tracing = tracing
-        target = self._toolchain.python.executable
+    def call(self, *, builds: bool) -> Answer:
+        """Ask for a wheel if it `builds`, and else for the metadata."""
+        target = self._query.toolchain.python.executable
         # Unlike ours, the target may lack setuptools, or have too old a one.
         for python in dict.fromkeys([target, sys.executable]):
             try:
@@ -102,8 +101,9 @@ class Hook:
         return Answer(information.rename(out / information.name), out / "wheel", description)
 
     def _absent_plug_in(self, answer: Answer) -> str:
-        """Without the plug-in that was to give the version, setuptools says 0.0.0 and no more."""
-        if not _NO_VERSION.search((answer.information / "METADATA").read_bytes()):
+        """Name the plug-in that was to give the version, if setuptools says 0.0.0 instead."""
+        core = CoreMetadata.parse((answer.information / "METADATA").read_bytes())
+        if core.get("Version") != "0.0.0":
             return ""
         requirements = self._system.get("requires", ())
         found = _VERSION_PLUG_IN.search(" ".join(map(str, requirements)))
@@ -115,31 +115,26 @@ class Hook:
         cwd: str | None = None,
         extra_environ: Mapping[str, str] | None = None,
     ) -> None:
-        tree, toolchain = self._tree, self._toolchain
-        python, *hook = cmd
-        env = {
-            **toolchain.env,
-            **(extra_environ or {}),
-            "PATH": path_with_shims(tree.shims, toolchain.python.executable, toolchain.env),
-            "PYTHONDONTWRITEBYTECODE": "1",
-            process.TAG: tag_of(tree),
-        }
-        trace = self._scratch / "trace"
-        prefix = [self._tracing[0], trace] if self._tracing else []
+        python, hook_script, hook, exchange = cmd
+        # The hook's arguments and its answer are in a folder of /tmp, which would become an input.
+        ours = shutil.copytree(exchange, self._scratch / "exchange", dirs_exist_ok=True)
         script = TOOL / "resources/scripts/run_hook.py"
-        command: process.Command = [python, script, self._request(), *hook]
-        done = process.capture([*prefix, *command], env, self._folder)
-        if self._tracing:
-            watch = self._tracing[1]
-            watch.areas.ignore(Path(hook[-1]))  # the hook's own folder, in /tmp
-            watch.add_log(trace, "metadata")
+        command = [python, str(script), self._request(), hook_script, hook, str(ours)]
+        variables = {
+            **self._query.variables,
+            **(extra_environ or {}),
+            "PYTHONDONTWRITEBYTECODE": "1",
+        }
+        done = self._sandbox.run(command, self._folder, {**variables, "PWD": str(self._folder)})
         if done.code:
-            self._output = done.text
+            end = done.log.stat().st_size
+            self._output = logs.read_part(done.log, max(done.start, end - _READ_BYTES), end).strip()
             raise ChildProcessError
+        shutil.copytree(ours, exchange, dirs_exist_ok=True)
 
     def _request(self) -> str:
-        """Give the options of run_hook.py."""
-        tree = self._tree
+        """Return the options of run_hook.py."""
+        tree = self._query.tree
         packages = {tree.package: tree.root / "staging" / tree.package}
         if tree.is_root_project:
             packages = dict(tree.operators[0].packages)

@@ -21,7 +21,7 @@ def imported_by_init(tree: Tree) -> list[str]:
 
 
 def _imported_by(statement: ast.stmt, package: str) -> Iterator[str]:
-    """Full names, such as amct_ops.a.b."""
+    """Yield the full names that a statement imports, such as amct_ops.a.b."""
     if isinstance(statement, ast.Import):
         yield from (alias.name for alias in statement.names)
     elif isinstance(statement, ast.ImportFrom):

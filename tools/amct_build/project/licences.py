@@ -2,26 +2,23 @@
 
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
+from ..model import Metadata
 from ..settings.toml import read_toml
 from ..system import files
+from ..system.versions import version_order
 
 _USUAL_NAME = re.compile(r"LICEN[CS]E|COPYING|NOTICE|AUTHORS")  # as setuptools has them
 _FOLDER = "licenses/"
-_NAMED = re.compile(rb"^License-File: *(.*)\n", re.MULTILINE)  # License-File: LICENSE
-_KNOWS_THE_FOLDER = re.compile(rb"Metadata-Version: *2\.([4-9]|\d\d)")  # Metadata-Version: 2.4
+_KNOWS_THE_FOLDER = [2, 4]  # the first Metadata-Version that does
 
 
-def with_licences(made: Mapping[str, bytes], root: Path) -> dict[str, bytes]:
-    """The files of the .dist-info folder, with the licences among them."""
-    head, gap, body = made["METADATA"].partition(b"\n\n")
-    head = head.rstrip(b"\n") + b"\n"
+def with_licences(metadata: Metadata, root: Path) -> Metadata:
     # pyproject-metadata gives `license = {file = ...}` by its path on this machine.
-    named = [os.path.relpath(root / os.fsdecode(path), root) for path in _NAMED.findall(head)]
-    if any(name in made or _FOLDER + name in made for name in named):
-        return dict(made)
+    named = [os.path.relpath(root / path, root) for path in metadata.core.get_all("License-File")]
+    if any(name in metadata.files or _FOLDER + name in metadata.files for name in named):
+        return metadata
     usual = [name for name in sorted(os.listdir(root)) if _USUAL_NAME.match(name)]
     if usual and _has_own_list(root):
         usual = []
@@ -30,11 +27,11 @@ def with_licences(made: Mapping[str, bytes], root: Path) -> dict[str, bytes]:
         for name in dict.fromkeys([*named, *usual])
         if (root / name).is_file() and not files.is_leftover(name) and not name.startswith("../")
     ]
-    head = _NAMED.sub(b"", head)
-    if _KNOWS_THE_FOLDER.match(head):
-        head += b"".join(b"License-File: %s\n" % os.fsencode(name) for name in names)
+    core = metadata.core.without("License-File")
+    if version_order(core.get("Metadata-Version")) >= _KNOWS_THE_FOLDER:
+        core = core.with_added(("License-File", name) for name in names)
     texts = {_FOLDER + name: (root / name).read_bytes() for name in names}
-    return {**made, **texts, "METADATA": head + gap[1:] + body}
+    return metadata._replace(core=core, files={**metadata.files, **texts})
 
 
 def _has_own_list(root: Path) -> bool:

@@ -1,25 +1,22 @@
-"""The wheel's metadata: from the tree's `[project]`, else its `setup.py`, else the defaults.
+"""Read the wheel's metadata: from the tree's `[project]`, else its `setup.py`, else the defaults.
 
 With it comes what `setup.py` declares about the wheel's files. Reading all this takes longer than
-an idle build may, so it is kept like an operator's result.
+an idle build may, so it is an action.
 """
 
-import json
 import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ..cache.caches import Caches
-from ..cache.relocation import places_held, relocate
-from ..cache.store import changes_since, is_whole, load_entry, save_entry, with_facts
+from ..action import Action, ActionResult, Actions, Keep, Outputs, Sandbox
+from ..core_metadata import CoreMetadata
 from ..errors import TreeError
-from ..model import Declared, Entry, Facts, Finding, Metadata, Tree
+from ..model import Declared, Finding, Metadata, Tree
 from ..settings.toml import read_text, read_toml
-from ..settings.values import underscored
 from ..system import files
 from .licences import with_licences
-from .question import DECLARED, DIST_INFO, MADE, Question
+from .query import ADDED, DIST_INFO, Query
 
 _SOURCES = ("pyproject.toml", "setup.py", "setup.cfg")
 _DEFAULT = "Metadata-Version: 2.1\nName: {}\nVersion: 1.0.0\n"
@@ -29,34 +26,25 @@ _ABI3_TAG = re.compile(rb"py[-_]limited[-_]api\W+cp3")  # "py_limited_api": "cp3
 _SETUPTOOLS_TABLE = re.compile(r"tool\.setuptools\b|^\[(options|metadata)\b", re.MULTILINE)
 
 
-def read_metadata(question: Question, caches: Caches, *, clean: bool = False) -> Metadata:
-    tree, toolchain = caches.tree, question.toolchain
-    observer = caches.observer(toolchain)
+def read_metadata(query: Query, actions: Actions) -> Metadata:
+    tree = query.tree
     folder = _folder_with_metadata(tree)
     is_staged = not tree.is_root_project and _uses_setuptools(folder)
-    staged = question.list_staged() if is_staged else None
-    key = _key(question, folder, staged, caches)
-    place = tree.private / f"metadata-{question.name}"
-    if kept := None if clean else _find_kept(place, key, question, caches):
-        return _parse(kept, folder)
-
-    entry = Entry(files.fresh_folder(place), key, {}, {})
-    reads = _read_sources(entry.path(""), folder, question, staged, caches)
-    written = files.by_name(entry.path(""))
-    digests = {name: caches.digests.digest(path, ours=True) for name, path in written.items()}
-    entry = entry._replace(digests=digests)
-    metadata = _parse(entry, folder)
-    if reads is not None:
-        users, common = relocate(reads, toolchain, (), observer)
-        users |= places_held(metadata.declared.made.values(), users, observer)
-        entry = with_facts(entry, users, common, observer)
-        save_entry(entry)
-        caches.store.add(entry)
-    return metadata
+    staged = query.list_staged() if is_staged else None
+    action = Action(
+        name="reading the metadata",
+        key=_key(query, folder, staged, actions),
+        run=lambda sandbox: _read_sources(query, folder, staged, sandbox),
+        folder=query.folder,
+        environment=query.toolchain.environment,
+        keep=Keep.SHARED,
+        own_folders=[tree.root / "staging"],
+    )
+    return _parse(actions.require(action), folder)
 
 
 def unused_options(tree: Tree) -> Iterator[Finding]:
-    """What the tree asks of setuptools about the wheel's tags, which setuptools does not write."""
+    """Warn of a setuptools option for the wheel's tags, as setuptools does not write them."""
     for name in ("setup.py", "setup.cfg"):
         path = tree.root / name
         if path.is_file() and _ABI3_TAG.search(path.read_bytes()):
@@ -82,86 +70,69 @@ def _uses_setuptools(folder: Path) -> bool:
 
 
 def _key(
-    question: Question, folder: Path, staged: Mapping[str, Path] | None, caches: Caches
+    query: Query, folder: Path, staged: Mapping[str, Path] | None, actions: Actions
 ) -> dict[str, str]:
-    toolchain = question.toolchain
-    observer = caches.observer(toolchain)
-    facts = [f"content:{toolchain.roots.shorten(str(folder / name))}" for name in _SOURCES]
-    facts += [f"env:{name}" for name in toolchain.env if name.startswith(_READ_BY_TOOLS)]
-    key = {fact: observer[fact] for fact in facts}
-    key |= {name: toolchain.identity[name] for name in ("tool:ops_build", "tool:Python")}
-    key |= {f"define:{name}": value for name, value in question.variables.items()}
-    key["tool:its purpose"] = repr([caches.tree.import_names, question.is_for_wheel])
-    if staged is not None:  # it may compile something too
-        key |= {**toolchain.identity, "tool:staging/": files.hash_value(sorted(staged))}
-        key["exists:{tree}/ops_init.py"] = observer["exists:{tree}/ops_init.py"]
+    tree, toolchain = query.tree, query.toolchain
+    paths = [tree.root / "pyproject.toml", *(folder / name for name in _SOURCES)]
+    variables = {
+        name: toolchain.env[name] for name in toolchain.env if name.startswith(_READ_BY_TOOLS)
+    }
+    variables |= query.variables
+    key = {
+        "Python": toolchain.key["Python"],
+        "its purpose": repr([tree.import_names, query.is_for_wheel]),
+        **{os.path.relpath(path, tree.root): actions.digest(path) for path in paths},
+        **{f"${name}": toolchain.environment.hash_text(text) for name, text in variables.items()},
+    }
+    if staged is not None:  # setup.py may compile something too
+        has_init = (tree.root / "ops_init.py").exists()
+        key |= {**toolchain.key, "staging/": files.hash_value([has_init, sorted(staged)])}
     return key
 
 
-def _find_kept(place: Path, key: Facts, question: Question, caches: Caches) -> Entry | None:
-    observer = caches.observer(question.toolchain)
-    last = load_entry(place)
-    if last and is_whole(last, caches.digests) and not changes_since(last, key, observer):
-        return last
-    cached = caches.store.find(key, observer)
-    return cached and caches.store.restore(cached, place, caches.digests)
-
-
 def _read_sources(
-    out: Path,
-    folder: Path,
-    question: Question,
-    staged: Mapping[str, Path] | None,
-    caches: Caches,
-) -> Facts | None:
-    """Write the answer's files into `out`. Return the facts behind them, if those are known."""
-    tree = caches.tree
+    query: Query, folder: Path, staged: Mapping[str, Path] | None, sandbox: Sandbox
+) -> Outputs:
+    """Return the files of DIST_INFO and ADDED, and the other fields of `Declared` as the value."""
+    tree = query.tree
     document = read_toml(tree.root / "pyproject.toml")
     project = document.get("project")
     is_dynamic = isinstance(project, dict) and project.get("dynamic")
-    information = {"METADATA": _DEFAULT.format(tree.package).encode()}
-    facts: Facts = {}
     is_static = project is not None and not is_dynamic
+    information = {"METADATA": _DEFAULT.format(tree.package).encode()}
     if is_static:
         from .project_table import read_project_table
 
-        information, facts = read_project_table(tree, document, caches.observer(question.toolchain))
+        information = read_project_table(tree, document, sandbox)
 
-    asked: Facts | None = {}
-    if is_dynamic or (_uses_setuptools(folder) and (question.is_for_wheel or not is_static)):
+    asked = Outputs()
+    if is_dynamic or (_uses_setuptools(folder) and (query.is_for_wheel or not is_static)):
         from .setup_py import ask_back_end
 
-        asked = ask_back_end(out, folder, question, staged, caches, is_static=is_static)
-    if is_static or not (out / DIST_INFO).exists():
-        files.remove(out / DIST_INFO)
-        for name, data in information.items():
-            files.write_atomically(out / DIST_INFO / name, data)
-    return None if asked is None else {**facts, **asked}
+        asked = ask_back_end(query, folder, staged, sandbox, is_static=is_static)
+    if asked.files and not is_static:
+        return asked
+    added = {name: path for name, path in asked.files.items() if name.startswith(f"{ADDED}/")}
+    ours = {f"{DIST_INFO}/{name}": data for name, data in information.items()}
+    return asked._replace(files={**added, **ours})
 
 
-def _parse(entry: Entry, folder: Path) -> Metadata:
-    names = entry.names(DIST_INFO)
-    information = {name: entry.path(f"{DIST_INFO}/{name}").read_bytes() for name in names}
-    name, version = (_field(information["METADATA"], field) for field in ("Name", "Version"))
-    if not name or not version or name == "UNKNOWN":
+def _parse(result: ActionResult, folder: Path) -> Metadata:
+    names = result.names(DIST_INFO)
+    information = {name: result.path(f"{DIST_INFO}/{name}").read_bytes() for name in names}
+    core = CoreMetadata.parse(information.pop("METADATA"))
+    if core.get("Name") in ("", "UNKNOWN") or not core.get("Version"):
         raise TreeError("the tree's metadata has no name or no version", where=folder)
-    return Metadata(
-        underscored(name), version, with_licences(information, folder), _declared(entry, folder)
-    )
+    return with_licences(Metadata(core, information, _declared(result, folder)), folder)
 
 
-def _declared(entry: Entry, folder: Path) -> Declared:
-    if DECLARED not in entry.digests:
+def _declared(result: ActionResult, folder: Path) -> Declared:
+    if not result.value:
         return Declared()
-    declared = Declared(**json.loads(entry.path(DECLARED).read_bytes()))
+    declared = Declared(**result.value)
     return declared._replace(
         names=set(declared.names),
         excluded=set(declared.excluded),
-        made={name: entry.path(f"{MADE}/{name}") for name in entry.names(MADE)},
+        added={name: result.path(f"{ADDED}/{name}") for name in result.names(ADDED)},
         where=str(folder / declared.where),
     )
-
-
-def _field(metadata: bytes, name: str) -> str:
-    found = re.search(rf"^{name}: *(\S+)", metadata.decode(), re.MULTILINE)
-    return found[1] if found else ""

@@ -1,4 +1,4 @@
-"""Metadata from a `[project]` table that has nothing dynamic in it."""
+"""Make the metadata of a `[project]` table that has nothing dynamic in it."""
 
 import os
 import warnings
@@ -8,15 +8,15 @@ from typing import Any
 from pyproject_metadata import ConfigurationError, StandardMetadata, extras_project
 from pyproject_metadata.constants import KNOWN_PROJECT_FIELDS
 
-from ..cache.inputs import Observer
+from ..action import Input, Kind, Sandbox
 from ..errors import SettingsError, suggestion
-from ..model import Facts, Tree
+from ..model import Tree
 
 
 def read_project_table(
-    tree: Tree, document: Mapping[str, Any], observer: Observer
-) -> tuple[dict[str, bytes], Facts]:
-    """The files of the .dist-info folder, and the facts behind them."""
+    tree: Tree, document: Mapping[str, Any], sandbox: Sandbox
+) -> dict[str, bytes]:
+    """Return the files of the .dist-info folder."""
     where = tree.root / "pyproject.toml"
     if isinstance(document["project"], dict) and (unknown := extras_project(document)):
         fix = suggestion(min(unknown), KNOWN_PROJECT_FIELDS, "keys")
@@ -25,7 +25,7 @@ def read_project_table(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             project = StandardMetadata.from_pyproject(document, tree.root, allow_extra_keys=True)
-            made = {"METADATA": bytes(project.as_rfc822())}
+            texts = {"METADATA": bytes(project.as_rfc822())}
     except (ConfigurationError, ValueError, TypeError) as error:
         raise SettingsError(f"[project] is not valid: {error}", where=where) from None
 
@@ -40,13 +40,12 @@ def read_project_table(
         if entries
     ]
     if sections:
-        made["entry_points.txt"] = "\n".join(sections).encode()
+        texts["entry_points.txt"] = "\n".join(sections).encode()
     licences = project.license_files or []
-    made |= {f"licenses/{path.as_posix()}": (tree.root / path).read_bytes() for path in licences}
+    texts |= {f"licenses/{path.as_posix()}": (tree.root / path).read_bytes() for path in licences}
     read = [getattr(part, "file", None) for part in (project.readme, project.license)]
-    paths = [tree.root / path for path in (*read, *licences) if path]
-    facts = [f"content:{os.path.normpath(path)}" for path in paths]
-    facts += [
-        f"glob:{{tree}}/{pattern}" for pattern in document["project"].get("license-files", ())
-    ]
-    return made, {fact: observer[fact] for fact in facts}
+    for path in filter(None, (*read, *licences)):
+        sandbox.declare_input(Input(Kind.CONTENT, os.path.normpath(tree.root / path)))
+    for pattern in document["project"].get("license-files", ()):
+        sandbox.declare_input(Input(Kind.GLOB, f"{{tree}}/{pattern}"))
+    return texts

@@ -1,4 +1,4 @@
-"""A tree that is one CMake project with ordinary Python packages, and has no operator folders."""
+"""Read a root project: one CMake project with ordinary packages, and no operator folders."""
 
 import json
 import os
@@ -36,7 +36,7 @@ def is_root_project(folder: Path) -> bool:
 
 
 def read_root_project(root: Path, project: ProjectSettings, package: str | None) -> Operator:
-    """The project as an operator, named after its first package."""
+    """Return the project as an operator, named after its first package."""
     where = root / "pyproject.toml"
     build = project.build
     folders: dict[str, Path] = {}
@@ -73,7 +73,7 @@ def _name_from_metadata(path: Path) -> str:
 
 
 def table_to_start_from(root: Path) -> TreeError:
-    """The error for a CMake project that has no table yet."""
+    """Return the error for a CMake project that has no table yet."""
     packages = [str(folder.relative_to(root)) for folder in _find_packages(root, _DEEPEST_PACKAGE)]
     lines = ["[tool.ops_build.project]", f"packages = {json.dumps(packages, ensure_ascii=False)}"]
     cmake = (root / "CMakeLists.txt").read_text(errors="replace")

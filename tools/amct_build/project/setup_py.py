@@ -4,125 +4,84 @@ It runs in the tree as it is, under the tracer. In a tree of operators it builds
 staging/, as under the script, and we take what that wheel has beyond the staged files.
 """
 
-import json
 import os
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..cache.areas import Areas
-from ..cache.caches import Caches
-from ..cache.conclusions import CHANGES, Conclusions
-from ..cache.inputs import Observer
-from ..cache.steps import merge_facts
-from ..cache.variables import may_be_script, read_text
-from ..cache.watch import Watch
+from ..action import Input, Kind, Outputs, Sandbox
+from ..core_metadata import CoreMetadata
 from ..errors import TreeError
-from ..model import Facts, Toolchain, Tree
+from ..model import Tree
+from ..staged import names_in, tops_of
 from ..system import files
-from ..system.staged import names_in, tops_of
+from ..system.scripts import may_be_script, read_text
 from .hook import Answer, Hook
-from .question import DECLARED, DIST_INFO, MADE, Question
-from .staged import staged_for_now
+from .query import ADDED, DIST_INFO, Query
+from .temporary_staging import staged_for_now
 
 # from datetime import date
 _IMPORTS_CLOCK = re.compile(r"^\s*(import|from)\b.*\b(date)?time\b", re.MULTILINE)
-_VERSION_LINE = re.compile(r"^Version:.*", re.MULTILINE)
-
-
-class Asked(NamedTuple):
-    watch: Watch | None  # None if its log does not tell all
-    sources: Mapping[str, Path]  # of the files in staging/, by their names
-    digests: Mapping[str, str]  # of those files, as they were staged
 
 
 def ask_back_end(
-    out: Path,
+    query: Query,
     folder: Path,
-    question: Question,
     staged: Mapping[str, Path] | None,
-    caches: Caches,
+    sandbox: Sandbox,
     *,
     is_static: bool,
-) -> Facts | None:
-    """Write the answer's files into `out`. Return the facts behind them, if those are known.
-
-    With `is_static`, the metadata is known already.
-    """
-    tree = caches.tree
-    toolchain = question.toolchain._replace(env={**question.toolchain.env, **question.variables})
+) -> Outputs:
+    """Run the back end in `folder`. With `is_static`, the metadata is known already."""
+    tree = query.tree
     scratch = tree.scratch / "metadata"
-    hook = Hook(tree, folder, toolchain, scratch)
+    hook = Hook(query, folder, scratch, sandbox)
     if is_static and not hook.is_setuptools:
-        return {}
-    builds = staged is not None and hook.is_setuptools and question.is_for_wheel
+        return Outputs()
+    builds = staged is not None and hook.is_setuptools and query.is_for_wheel
     sources = _with_init(staged, tree)
-
-    def ask(tracing: tuple[Path, Watch] | None) -> Asked:
+    out = files.fresh_folder(query.folder / "answer")
+    try:
         files.fresh_folder(scratch)
         with staged_for_now(tree, sources) as digests:
-            _save(hook.call(tracing, builds=builds), out, tree, digests, hook.source)
-        return Asked(tracing[1] if tracing else None, sources, digests)
-
-    try:
-        asked = _traced_if_possible(ask, toolchain, caches)
+            declared = _save(hook.call(builds=builds), out, tree, digests)
     except TreeError as error:
         # It may need torch_npu, say, which the project's CMake build for this SOC does not.
         if not (is_static and tree.is_root_project):
             raise
-        failure = error.output.rpartition("\n")[2]
-        files.write_atomically(out / DECLARED, _json({"failure": failure, "where": hook.source}))
-        return None
+        failure = {"failure": error.output.rpartition("\n")[2], "where": hook.source}
+        return Outputs(value=failure, uncacheable_reason=error.message)
     finally:
         files.remove(scratch)
-        caches.forget_tree()
-    return _facts_of(asked, out, tree, caches.observer(toolchain), question.started_ns)
+
+    if _has_todays_date(out):
+        sandbox.declare_input(Input(Kind.DAY))
+    reason = _declare_staged_inputs(sources, digests, tree, sandbox)
+    return Outputs(files.by_name(out), {**declared, "where": hook.source}, reason)
 
 
-def _traced_if_possible(
-    ask: Callable[[tuple[Path, Watch] | None], Asked], toolchain: Toolchain, caches: Caches
-) -> Asked:
-    tree = caches.tree
-    if tracer := caches.tracer.program():
-        watch = Watch(Areas(tree, toolchain, tree.root / "staging", [caches.store.folder]))
-        try:
-            asked = ask((tracer, watch))
-            if not watch.hindered:
-                return asked
-        except TreeError:
-            if not watch.hindered:
-                raise
-    return ask(None)
-
-
-def _facts_of(
-    asked: Asked, out: Path, tree: Tree, observer: Observer, started_ns: int
-) -> Facts | None:
-    watch = asked.watch
-    if not watch or watch.unseen:
-        return None
-    seen = Conclusions(watch, observer, started_ns)
-    # A staged file stands for its source. Any other file in staging/ is the user's.
+def _declare_staged_inputs(
+    sources: Mapping[str, Path], digests: Mapping[str, str], tree: Tree, sandbox: Sandbox
+) -> str:
+    """Declare the source of each staged file that was read. Return any reason not to cache."""
+    observed = sandbox.observe()
+    scripts = dict(observed.scripts)
     start = os.path.realpath(tree.root / "staging") + "/"
-    read = {path.removeprefix(start) for path in watch.read if path.startswith(start)}
-    contents = {str(asked.sources[name]): asked.digests[name] for name in read & {*asked.sources}}
-    users = [start + name for name in read - asked.digests.keys()]
-    scripts = {
-        **seen.scripts,
-        **{path: read_text(path) for path in filter(may_be_script, contents)},
-    }
-    if any(_IMPORTS_CLOCK.search(scripts[path]) for path in scripts if path.endswith(".py")):
-        return None
-
-    # What it wrote into the tree, such as a _version.py, must be there for this to stand in for it.
-    facts = [f"file:{path}" for path in (*users, *seen.outputs.in_tree())]
-    facts += [f"named:{path}" for path in contents if scripts.get(path)]
-    facts += ["day:"] if _has_todays_date(out) else []
-    steps = (step.facts for name, step in seen.steps().items() if name != CHANGES)
-    staged = {f"content:{path}": digest for path, digest in contents.items()}
-    return merge_facts([*steps, staged, {fact: observer.look_up(fact) for fact in facts}])
+    for name in (path.removeprefix(start) for path in observed.read if path.startswith(start)):
+        if name not in digests:  # it is a file that the user keeps there
+            sandbox.declare_input(Input(Kind.FILE, start + name))
+        elif name in sources:
+            path = str(sources[name])
+            sandbox.declare_input(Input(Kind.CONTENT, path))
+            if sandbox.digest(path) != digests[name]:
+                return f"{path} changed meanwhile"
+            if may_be_script(path) and (text := read_text(path)):
+                scripts[path] = text
+                sandbox.declare_input(Input(Kind.VARIABLES_IN, path))
+    python_texts = (text for path, text in scripts.items() if path.endswith(".py"))
+    return "it may read the clock" if any(map(_IMPORTS_CLOCK.search, python_texts)) else ""
 
 
 def _with_init(staged: Mapping[str, Path] | None, tree: Tree) -> dict[str, Path]:
@@ -133,9 +92,11 @@ def _with_init(staged: Mapping[str, Path] | None, tree: Tree) -> dict[str, Path]
     return {name: path for name, path in sources.items() if os.path.isfile(path)}
 
 
-def _save(answer: Answer, out: Path, tree: Tree, staged: Mapping[str, str], source: str) -> None:
-    """`staged` has the digests of the files that setup.py found in staging/."""
-    files.remove(out)
+def _save(answer: Answer, out: Path, tree: Tree, staged: Mapping[str, str]) -> dict[str, Any]:
+    """Copy the answer's files into `out`, and return the other fields of `Declared`.
+
+    `staged` has the digests of the files that setup.py found in staging/.
+    """
     for name, path in files.by_name(answer.information).items():
         if name not in ("WHEEL", "RECORD"):
             files.copy(path, out / DIST_INFO / name)
@@ -152,11 +113,11 @@ def _save(answer: Answer, out: Path, tree: Tree, staged: Mapping[str, str], sour
         names |= packed.keys()
         for name, path in (now | packed).items():
             if name not in excluded and files.hash_file(path) != staged.get(name):
-                files.copy(path, out / MADE / name)
-    declared = {"names": sorted(names), "excluded": sorted(excluded), "where": source}
+                files.copy(path, out / ADDED / name)
+    declared = {"names": sorted(names), "excluded": sorted(excluded)}
     if tree.is_root_project:
         declared |= {key: description.get(key, {}) for key in ("others", "command_classes")}
-    files.write_atomically(out / DECLARED, _json(declared))
+    return declared
 
 
 def _is_source(path: str, tree: Tree) -> bool:
@@ -164,12 +125,7 @@ def _is_source(path: str, tree: Tree) -> bool:
     return not tree.is_root_project or not any(files.is_inside(path, top) for top in tree.outputs)
 
 
-def _json(value: Mapping[str, Any]) -> bytes:
-    return json.dumps(value).encode()
-
-
 def _has_todays_date(out: Path) -> bool:
     """Tell whether the version holds the date, as setuptools-scm's does for a changed tree."""
-    lines = _VERSION_LINE.findall(read_text(str(out / DIST_INFO / "METADATA")))
-    days = (time.strftime("%Y%m%d", now) for now in (time.localtime(), time.gmtime()))
-    return any(day in lines[0] for day in days if lines)
+    version = CoreMetadata.parse((out / DIST_INFO / "METADATA").read_bytes()).get("Version")
+    return any(time.strftime("%Y%m%d", now) in version for now in (time.localtime(), time.gmtime()))

@@ -50,7 +50,7 @@ def _find_unread(tree: Tree) -> Iterator[SettingsError]:
 
 
 def _beside_the_tree(tree: Tree) -> Iterator[SettingsError]:
-    """A repository often has its own pyproject.toml above the folder of the operators."""
+    """Check the pyproject.toml above the folder of the operators, which many repositories have."""
     if not tree.root.is_relative_to(tree.home):
         folder = tree.home
         fix = "with --bundled, give settings as flags or as OPS_BUILD_ variables"
@@ -77,7 +77,7 @@ def _is_built_both_ways(path: Path) -> bool:
 
 
 def _candidates(folder: Path, *, read: str) -> Iterator[Path]:
-    """The files that could be taken for the one that is `read`."""
+    """Yield the files that could be taken for the one that is `read`."""
     for name in sorted(os.listdir(folder)):
         if name != read and (name == "setup.cfg" or _FILE_NAME.fullmatch(name)):
             # Where letter case does not count, Op.toml is op.toml.
@@ -91,7 +91,7 @@ def _is_same_file(one: Path, other: Path) -> bool:
 
 
 def _holds_settings(path: Path) -> bool:
-    """An operator may have a data file of such a name, or another tool's settings."""
+    """Tell our settings from a data file of such a name, or another tool's settings."""
     text = _text(path)
     if _OUR_HEADER.search(text):
         return True

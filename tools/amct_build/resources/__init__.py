@@ -1,1 +1,1 @@
-"""Files that the tool copies or runs, and that import nothing of it."""
+"""Hold the files that the tool copies or runs. They import nothing of it."""

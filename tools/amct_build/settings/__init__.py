@@ -1,4 +1,4 @@
-"""Every setting, checked from one table wherever it comes from."""
+"""Check every setting against one table, wherever it comes from."""
 
 from .load import COMMAND_LINE, PREFIX, load_operator_settings, load_settings
 from .table import (

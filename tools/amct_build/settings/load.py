@@ -136,7 +136,7 @@ def _expanded(path: str, name: str, where: Path | str) -> str:
 
 
 def _programs(text: str, start: Path) -> list[str]:
-    """The programs in a list with commas, unless the commas are part of one path."""
+    """Split a list of programs at its commas, unless the commas are part of one path."""
 
     def locate(word: str) -> str:
         return os.path.normpath(start / os.path.expanduser(word)) if "/" in word else word
@@ -147,7 +147,7 @@ def _programs(text: str, start: Path) -> list[str]:
 
 
 def _for_the_system(name: str, value: object) -> object:
-    """A file's value, in a form that can be a path or a program's argument in any locale."""
+    """Convert a file's value so that it can be a path or a program's argument in any locale."""
     if name == "defines" and isinstance(value, dict):  # CMake reads UTF-8, whatever the locale
         return {_as_utf8(key): _as_utf8(placeholders.unescape(text)) for key, text in value.items()}
     if isinstance(value, Path):
@@ -160,7 +160,7 @@ def _for_the_system(name: str, value: object) -> object:
 
 
 def _as_utf8(text: str) -> str:
-    """The string that reaches the system as the UTF-8 bytes of `text`."""
+    """Return the string that reaches the system as the UTF-8 bytes of `text`."""
     return os.fsdecode(text.encode("utf-8", "surrogateescape"))
 
 

@@ -34,12 +34,12 @@ def check_tables(document: Mapping[str, Any], path: Path) -> None:
             raise SettingsError(f"the table [{title}] is not read", where=path, fix=fix)
         if header not in ((), ("tool",), ("build-system",)):
             continue
-        place = f"in [{title}]" if header else "at the top of the file"
+        location = f"in [{title}]" if header else "at the top of the file"
         for name, value in table.items():
             is_another_tool = isinstance(value, dict) and name != "defines"
             if key_of(name) in TABLE and not is_another_tool and name != "project":
                 fix = "move it to [tool.ops_build]"
-                raise SettingsError(f"{name} is not read {place}", where=path, fix=fix)
+                raise SettingsError(f"{name} is not read {location}", where=path, fix=fix)
 
 
 def _tables(

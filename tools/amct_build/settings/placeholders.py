@@ -1,4 +1,4 @@
-"""The placeholders of `defines` and `commands`, such as `{build}`."""
+"""Fill in the placeholders of `defines` and `commands`, such as `{build}`."""
 
 import re
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ def unescape(text: str) -> str:
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:
-    """One that has no value stays as it is."""
+    """Fill in the placeholders. Leave one that has no value as it is."""
     return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
 
 
@@ -38,7 +38,7 @@ def shell_variable(name: str) -> str:
 
 
 def fill_shell_line(line: str, values: Mapping[str, str]) -> str:
-    """Each value stays one word of text, inside quotes or outside them.
+    """Fill in a shell line, so that each value stays one word, inside quotes or outside them.
 
     A value with any special character is not written into the line at all. The line names its
     `shell_variable`, so a shell never reads the value as code.

@@ -1,4 +1,4 @@
-"""The keys that there are, and the check of given values against them."""
+"""List the keys that there are, and check given values against them."""
 
 import re
 from collections.abc import Mapping
@@ -80,7 +80,7 @@ class Settings(NamedTuple):
 
     @property
     def is_for_release(self) -> bool:
-        """Whether the wheel goes where users take it from, and not into build/."""
+        """Tell whether the wheel goes where users take it from, and not into build/."""
         return bool(self.out) or not self.is_for_tests
 
 
@@ -154,7 +154,7 @@ OPERATOR_TABLE = {
     "targets": Key(TEXTS, "CMake targets to build, in order. Default: `all`."),
     "inputs": Key(TEXTS, "Further files, folders or patterns that its build reads."),
     "env": Key(VARIABLES, "Further variables that the build depends on."),
-    "cache": Key(SWITCH, "False: build it afresh every time."),
+    "cache": Key(SWITCH, "False: give it a clean build every time."),
     "install": Key(SWITCH, "True: what `cmake --install` installs goes into the wheel."),
     "install_to": Key(
         WHEEL_FOLDER, "Install, into this folder; `.` is the wheel's root. Default: the package."
@@ -176,7 +176,7 @@ def key_of(spelling: str) -> str:
 
 
 def is_setting(spelling: str) -> bool:
-    """Whether this is a key of the tree's settings or of an operator's."""
+    """Tell whether this is a key of the tree's settings or of an operator's."""
     return key_of(spelling) in TABLE or key_of(spelling) in PROJECT_TABLE
 
 
@@ -220,6 +220,6 @@ def _fix_for_unknown(name: str, raw: object, table: Mapping[str, Key]) -> str:
 
 
 def as_markdown(table: Mapping[str, Key]) -> str:
-    """A table as docs/settings.md has it."""
+    """Format a table as docs/settings.md has it."""
     rows = [f"| `{name}` | {key.kind.expected} | {key.meaning} |\n" for name, key in table.items()]
     return "".join(["| Key | Value | Meaning |\n|---|---|---|\n", *rows])

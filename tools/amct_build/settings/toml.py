@@ -1,4 +1,4 @@
-"""Reading a settings file as any editor saves it."""
+"""Read a settings file as any editor saves it."""
 
 import codecs
 import os
@@ -33,7 +33,7 @@ class TypedFloat(float):
 
 
 def read_text(path: Path) -> str:
-    """The text of a UTF-8 or UTF-16 file, with no byte order mark and plain line ends."""
+    """Read a UTF-8 or UTF-16 file. Drop its byte order mark, and make its line ends plain."""
     if not path.is_file():
         raise SettingsError(f"{path.name} is not a readable file", where=path)
     with path.open("rb") as stream:
@@ -51,7 +51,7 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """A TOML file's content; nothing if there is no such file."""
+    """Parse a TOML file. Return an empty table if there is no such file."""
     if not os.path.lexists(path):
         return {}
     if sys.version_info >= (3, 11):
@@ -89,7 +89,7 @@ def _passed_limit(text: str) -> str | None:
 
 
 def _fix_for_syntax(text: str, error: Exception) -> str:
-    """A full-width comma or a no-break space looks like the character that belongs there."""
+    """Point out a full-width comma or a no-break space, which looks like the right character."""
     import unicodedata
 
     position = _POSITION.search(str(error))

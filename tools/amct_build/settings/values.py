@@ -1,4 +1,4 @@
-"""The kinds of value that settings have. A parser raises `ValueError` for any other value."""
+"""Parse the kinds of value that settings have. Raise `ValueError` for any other value."""
 
 import keyword
 import os
@@ -141,7 +141,7 @@ def _defines_for_all(value: object) -> dict[str, str]:
 
 
 def underscored(project_name: str) -> str:
-    """A project's name as a wheel's file name spells it: amct_ops for AMCT-Ops."""
+    """Spell a project's name as a wheel's file name does: amct_ops for AMCT-Ops."""
     return _NAME_SEPARATORS.sub("_", project_name).lower()
 
 

@@ -1,1 +1,1 @@
-"""The operating system: files, processes, locks and signals. Nothing here knows of operators."""
+"""Work with files, processes, locks and signals. Nothing here knows of operators."""

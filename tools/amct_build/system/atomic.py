@@ -14,15 +14,15 @@ _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 
 
-def put_in_place(drafts: Mapping[Path, Path]) -> None:
-    """Swap each draft with what is at its destination, and all back again if one fails."""
+def put_in_place(new_files: Mapping[Path, Path]) -> None:
+    """Swap each new file with what is at its destination, and all back again if one fails."""
     with contextlib.ExitStack() as tidy, contextlib.ExitStack() as undo:
-        for target, draft in drafts.items():
+        for target, new_file in new_files.items():
             with file_errors(target):
                 for parent in reversed([p for p in target.parents if not p.exists()]):
                     parent.mkdir()
                     undo.callback(parent.rmdir)
-                near = _beside(draft, target, tidy)
+                near = _beside(new_file, target, tidy)
                 if os.path.lexists(target):
                     _swap(near, target)
                     undo.callback(_swap, near, target)
@@ -32,20 +32,20 @@ def put_in_place(drafts: Mapping[Path, Path]) -> None:
         undo.pop_all()
 
 
-def _beside(draft: Path, target: Path, tidy: contextlib.ExitStack) -> Path:
-    """The draft, somewhere that a rename to `target` works from."""
-    probe = target.with_name(f".{target.name}.draft")
+def _beside(new_file: Path, target: Path, tidy: contextlib.ExitStack) -> Path:
+    """Return the new file, or a copy of it, from where it can be renamed to `target`."""
+    probe = target.with_name(f".{target.name}.tmp")
     files.remove(probe)
     try:
         # Bind mounts share a device number, so only trying tells.
-        os.rename(draft.with_name("nothing"), probe)
+        os.rename(new_file.with_name("nothing"), probe)
     except OSError as error:
         if error.errno != errno.EXDEV:
-            return draft
+            return new_file
     for leftover in (probe, probe.with_name(f"{probe.name}.old")):
         tidy.callback(files.remove, leftover)
-    for path in map(Path, files.walk(draft) if draft.is_dir() else [draft]):
-        files.copy(path, probe / path.relative_to(draft))
+    for path in map(Path, files.walk(new_file) if new_file.is_dir() else [new_file]):
+        files.copy(path, probe / path.relative_to(new_file))
     return probe
 
 

@@ -1,4 +1,4 @@
-"""The one time that a build's output may hold, so that building again gives the same bytes."""
+"""Fix the one time that a build's output may hold, so that building again gives the same bytes."""
 
 import os
 

@@ -1,18 +1,18 @@
-"""Facts about an ELF file, read without loading it. What they mean is the audit's business."""
+"""Read an ELF file without loading it. The audit judges what is found."""
 
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from ..errors import DamagedError
-from ..model import DEVICE, Binary
 from .files import CHUNK
 from .versions import version_order
 
 MAGIC = b"\x7fELF"
+DEVICE = "ascend"  # the machine of device code
 
 _MACHINES = {3: "i686", 40: "arm", 62: "x86_64", 183: "aarch64", 0x1029: DEVICE}
 # These come from 919 public files and from no specification, so any other value is "unknown".
@@ -29,6 +29,28 @@ _WEAK = 2
 _DYNAMIC, _NO_BITS, _DYNAMIC_SYMBOLS, _REQUIRED_VERSIONS = 6, 8, 11, 0x6FFFFFFE  # types of section
 _ALLOCATED, _COMPRESSED = 0x2, 0x800  # flags of a section
 _EXECUTABLE = 0x1  # a flag of a segment
+
+
+class Binary(NamedTuple):
+    """What an ELF file says of itself."""
+
+    machine: str
+    archs: list[str]  # of the device code that it is or embeds
+    needed: list[str]
+    soname: str = ""
+    runpath: str = ""
+    old_rpath: bool = False  # DT_RPATH, not DT_RUNPATH
+    glibc: str = ""  # the lowest version that can load it
+    versions: Mapping[str, Sequence[str]] = {}  # of symbols, by the needed libraries
+    build_id: str = ""
+    is_object: bool = False  # it is not linked yet
+    sanitizers: Sequence[str] = ()
+    stable_torch: str = ""  # the version of torch's stable ABI that it was built on
+    has_executable_stack: bool = False
+
+    @property
+    def search_path(self) -> list[str]:
+        return self.runpath.split(":") if self.runpath else []
 
 
 class _Section(NamedTuple):
@@ -59,13 +81,8 @@ def is_known(arch: str) -> bool:
     return arch in _ARCHS.values()
 
 
-def prepare() -> None:
-    """Import pyelftools now, at a moment when the 50 ms that it takes are not missed."""
-    import elftools.elf.elffile  # noqa: F401
-
-
 def read_binary(path: Path, name: str) -> Binary | None:
-    """The facts of the file that users know as `name`; None if it is not ELF and need not be."""
+    """Read the file that users know as `name`. Return None if it is not ELF and need not be."""
     with path.open("rb") as stream:
         if stream.read(len(MAGIC)) != MAGIC:
             if is_library_name(name):
@@ -82,7 +99,7 @@ def read_binary(path: Path, name: str) -> Binary | None:
 
 
 def find_build_id(path: Path) -> range | None:
-    """The offsets of the bytes of a file's build id, if it has one."""
+    """Return the offsets of the bytes of a file's build id, if it has one."""
     from elftools.elf.elffile import ELFFile
 
     with path.open("rb") as stream:
@@ -125,7 +142,7 @@ def can_be_mapped(path: Path) -> bool:
 
 
 def read_symbols(path: Path) -> Symbols:
-    """A library's dynamic symbols. A weak reference is not required."""
+    """Read a library's dynamic symbols. A weak reference is not required."""
     from elftools.elf.elffile import ELFFile
 
     symbols = Symbols(set(), set())
@@ -229,7 +246,7 @@ def _has_executable_stack(elf: Any, machine: str) -> bool:
 
 
 def _list_sections(elf: Any) -> list[_Section]:
-    """pyelftools would parse each one as it lists them: a second, for torch's hash tables."""
+    """List the sections without pyelftools' parsing, which takes a second for torch's."""
     count = elf.num_sections()
     if not count:
         return []
@@ -245,7 +262,7 @@ def _list_sections(elf: Any) -> list[_Section]:
 
 
 def _of_type(wanted: int, sections: list[_Section], elf: Any) -> list[Any]:
-    """Those sections, as pyelftools reads them."""
+    """Return the sections of one type, as pyelftools reads them."""
     return [elf.get_section(section.number) for section in sections if section.type == wanted]
 
 
@@ -269,7 +286,7 @@ def _required_versions(section: Any) -> dict[str, list[str]]:
 
 
 def _identify(header: bytes) -> tuple[str, str]:
-    """The machine in an ELF header, and the arch that its flags would mean for device code."""
+    """Return an ELF header's machine, and the arch that its flags would mean for device code."""
     order = ">" if header[5] == 2 else "<"
     (machine,) = struct.unpack_from(f"{order}H", header, 18)
     (flags,) = struct.unpack_from(f"{order}I", header, 48 if header[4] == 2 else 36)

@@ -21,7 +21,7 @@ _NOT_COMPILED = ("build", "dist", "staging", "test", "tests", "examples", "docs"
 
 
 def is_leftover(name: str) -> bool:
-    """Whether a file or folder was left by an editor, a file manager or a Python tool."""
+    """Tell whether a file or folder was left by an editor, a file manager or a Python tool."""
     is_from_emacs = "#" in name and (name.startswith(".#") or name[0] == name[-1] == "#")
     return name in _LEFTOVER_NAMES or name.endswith(_LEFTOVER_ENDINGS) or is_from_emacs
 
@@ -31,7 +31,7 @@ def is_hidden_or_leftover(name: str) -> bool:
 
 
 def is_python_or_text(name: str) -> bool:
-    """Whether a file's name shows that it is no binary."""
+    """Tell whether a file's name shows that it is no binary."""
     return name.endswith((".py", ".pyi", ".md", "py.typed"))
 
 
@@ -50,7 +50,7 @@ def make_default_cache_folder() -> None:
 
 
 def can_write(folder: Path) -> bool:
-    """Whether a folder can be written, or can be made."""
+    """Tell whether a folder can be written, or can be made."""
     nearest = next(filter(os.path.exists, (folder, *folder.absolute().parents)))
     return nearest.is_dir() and os.access(nearest, os.W_OK)
 
@@ -60,7 +60,7 @@ def walk(
     skip: Callable[[os.DirEntry[str]], bool] = lambda entry: False,
     _above: tuple[str, ...] = (),
 ) -> Iterator[str]:
-    """Every path below `folder` that is not a folder, sorted, with links followed.
+    """Yield every path below `folder` that is not a folder, sorted, with links followed.
 
     A link that dangles or loops is given as a path too, for the caller to judge.
     """
@@ -84,7 +84,7 @@ def by_name(folder: Path) -> dict[str, Path]:
 
 
 def walk_sources(folder: Path) -> Iterator[str]:
-    """The files of an operator that its build is likely to compile or include."""
+    """Yield the files of an operator that its build is likely to compile or include."""
     return walk(folder, lambda e: is_hidden_or_leftover(e.name) or e.name in _NOT_COMPILED)
 
 
@@ -95,7 +95,7 @@ def leads_back(link: str, above: Iterable[str]) -> bool:
 
 
 def is_inside(path: str, folder: Path | str) -> bool:
-    """`Path.is_relative_to` for normalised strings, and many times faster."""
+    """Do what `Path.is_relative_to` does, for normalised strings and many times faster."""
     return f"{path}/".startswith(f"{folder}/")
 
 
@@ -119,15 +119,15 @@ def hash_file(path: Path | str) -> str:
 
 
 def hash_value(value: object) -> str:
-    """The digest of anything that JSON can hold."""
+    """Hash anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def write_atomically(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{path.name}.draft")
-    draft.write_bytes(data)
-    draft.replace(path)
+    temporary = path.with_name(f"{path.name}.tmp")
+    temporary.write_bytes(data)
+    temporary.replace(path)
 
 
 def write_record(path: Path, value: object) -> None:
@@ -137,7 +137,7 @@ def write_record(path: Path, value: object) -> None:
 
 
 def read_record(path: Path) -> Any:
-    """What `write_record` kept, or None if it is missing or damaged."""
+    """Return what `write_record` kept, or None if it is missing or damaged."""
     try:
         checksum, _, body = path.read_bytes().partition(b"\n")
     except OSError:

@@ -1,12 +1,17 @@
-"""Working side by side, within one budget of compilers for all operators."""
+"""Run commands side by side, within one budget of compilers for all of them."""
 
 import contextlib
+import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
+import time
+from collections.abc import Iterator
+from pathlib import Path
 
-T = TypeVar("T")
+from ..errors import AbortedError
+from . import process
+
+_log = logging.getLogger(__name__)
 
 
 class JobServer:
@@ -41,29 +46,45 @@ class JobServer:
             os.close(fd)
 
 
-class Task(Generic[T]):
-    """A call on a thread of its own.
+class Launcher:
+    """Starts the commands of one run. Each holds a token, and carries the run's tag."""
 
-    `concurrent.futures` takes a tenth of an idle build to import, and its threads hold up an exit.
-    """
+    def __init__(self, jobs: int, tag: str) -> None:
+        self.jobs = jobs
+        self._tag = tag
+        self._server = JobServer(jobs)
+        self._stopped = threading.Event()
 
-    def __init__(self, call: Callable[[], T]) -> None:
-        self.finished = threading.Event()
-        self._failure: BaseException | None = None
-        threading.Thread(target=self._run, args=(call,), daemon=True).start()
+    def run(
+        self,
+        command: process.Command,
+        log: Path,
+        env: process.Environment,
+        cwd: Path,
+        prefix: process.Command = (),
+    ) -> tuple[process.Logged, float]:
+        """Run a command into `log`. Also return its seconds, without the wait for a token."""
+        server = self._server
+        ours = {"MAKEFLAGS": server.makeflags, "AMCT_JOB_PIPE": server.pipe, process.TAG: self._tag}
+        with server.token():
+            self.check_not_stopped()
+            start = time.monotonic()
+            done = process.run_logged(
+                command, log, {**env, **ours}, cwd, prefix=prefix, fds=server.fds
+            )
+            seconds = time.monotonic() - start
+        _log.debug(f"{command[0]} ended with {done.code} in {seconds:.2f} s, in {cwd}")
+        return done, seconds
 
-    def _run(self, call: Callable[[], T]) -> None:
-        try:
-            self._value = call()
-        except BaseException as failure:
-            self._failure = failure
-        finally:
-            self.finished.set()
+    def check_not_stopped(self) -> None:
+        if self._stopped.is_set():
+            raise AbortedError("interrupted")
 
-    def result(self) -> T:
-        # Python handles a signal only once the main thread wakes, whichever thread received it.
-        while not self.finished.wait(0.1):
-            pass
-        if self._failure:
-            raise self._failure
-        return self._value
+    def stop(self) -> None:
+        """End the running commands, and start no further one."""
+        self._stopped.set()
+        self._server.give(1)  # a Make that was killed may have taken every token along
+        process.end_tagged(self._tag)
+
+    def close(self) -> None:
+        self._server.close()

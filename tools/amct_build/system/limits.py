@@ -1,4 +1,4 @@
-"""How many compilers this machine, or this container, has room for."""
+"""Work out how many compilers this machine, or this container, has room for."""
 
 import math
 import os
@@ -33,7 +33,7 @@ class _Mount(NamedTuple):
 
 
 def default_jobs(root: Path = Path("/")) -> int:
-    """As many jobs as the CPU affinity, the cgroup quota and the free memory allow."""
+    """Return as many jobs as the CPU affinity, the cgroup quota and the free memory allow."""
     cores = [len(os.sched_getaffinity(0))]
     free_bytes = [1024 * size for size in _numbers(root / "proc/meminfo", _AVAILABLE_KIB)]
     for group in _cgroups(root):
@@ -44,7 +44,7 @@ def default_jobs(root: Path = Path("/")) -> int:
 
 
 def _cores_of(group: Path) -> list[int]:
-    """The group's CPU quota in whole cores, if it has one."""
+    """Return the group's CPU quota in whole cores, if it has one."""
     numbers = _numbers(group / "cpu.max")
     if not numbers:
         numbers = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
@@ -55,7 +55,7 @@ def _cores_of(group: Path) -> list[int]:
 
 
 def _free_bytes_of(group: Path) -> list[int]:
-    """What is left under each of the group's memory limits."""
+    """Return what is left under each of the group's memory limits."""
     limits = _numbers(group / "memory.stat", _INHERITED_LIMIT)
     for name in _MEMORY_LIMITS:
         limits += _numbers(group / name)
@@ -65,7 +65,7 @@ def _free_bytes_of(group: Path) -> list[int]:
 
 
 def _cgroups(root: Path) -> set[Path]:
-    """The folders of this process's control groups and of all above them, in versions 1 and 2."""
+    """List the folders of this process's control groups and all above them, in versions 1 and 2."""
     folders = {root / "sys/fs/cgroup"}
     mounts = list(_listed_mounts(root)) or list(_usual_mounts(root))
     for member in _MEMBERSHIP.finditer(_read(root / "proc/self/cgroup")):
@@ -90,7 +90,7 @@ def _listed_mounts(root: Path) -> Iterator[_Mount]:
 
 
 def _usual_mounts(root: Path) -> Iterator[_Mount]:
-    """For sandboxes that list no mounts. Version 1 names each folder after its controllers."""
+    """Guess the mounts in a sandbox that lists none. Version 1 names each after its controllers."""
     top = root / "sys/fs/cgroup"
     yield _Mount(top, frozenset([""]))
     for folder in top.glob("*"):

@@ -1,4 +1,4 @@
-"""One build of a tree at a time."""
+"""Let only one build of a tree run at a time."""
 
 import errno
 import fcntl
@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager
 from io import FileIO
 from pathlib import Path
 
-from ..model import Note, Report, Tree
 from . import files, process
 
 # How cluster and network file systems say that they have no locks of a kind.
@@ -19,36 +18,31 @@ _TAKEN = (errno.EAGAIN, errno.EACCES)
 _POLL_SECONDS = 0.1
 
 
-def tag_of(tree: Tree) -> str:
-    """What marks the processes of this tree's builds. A copy of the tree has another."""
-    status = tree.home.stat()
+def tag_of(home: Path) -> str:
+    """Return the tag of the processes that build in a folder. A copy of it has another."""
+    status = home.stat()
     return f"{status.st_dev}-{status.st_ino}"
 
 
-def lock_file(tree: Tree) -> Path:
-    return tree.private / "lock"
-
-
 @contextmanager
-def locked(tree: Tree, report: Report) -> Iterator[int]:
-    """Hold the tree's build folder. Gives the file system's time, in ns, when it was taken.
+def locked(path: Path, home: Path, scratch: Path, say: Callable[[str], None]) -> Iterator[int]:
+    """Hold the lock file of the builds in `home`. Yield the file system's time, in ns.
 
-    The lock file names its holder, and is emptied when the holder lets go.
+    The file names its holder, and is emptied when the holder lets go.
     """
-    path = lock_file(tree)
 
     @functools.cache  # said once
     def say_waiting() -> None:
-        report(Note(f"waiting for another build of {tree.root} to finish"))
+        say(f"waiting for another build of {home} to finish")
 
     while True:
         path.parent.mkdir(parents=True, exist_ok=True)
-        tag = tag_of(tree)
+        tag = tag_of(home)
         with path.open("a+b", buffering=0) as lock, ExitStack() as held:
             if not _take_lock(lock, say_waiting):
                 held.enter_context(_lock_on_this_machine(tag, say_waiting))
-                where = f"the file system of {tree.build} has no locks"
-                report(Note(f"{where}, so do not build there from two machines at once"))
+                where = f"the file system of {home} has no locks"
+                say(f"{where}, so do not build there from two machines at once")
             # A build that holds another kind of lock does not keep us out by itself.
             while _holder_is_alive(lock, tag):
                 say_waiting()
@@ -59,7 +53,7 @@ def locked(tree: Tree, report: Report) -> Iterator[int]:
             _sign(lock, tag)
             if status.st_size:  # the last holder was killed, and its compilers may live on
                 process.end_tagged(tag)
-                files.remove(tree.scratch)
+                files.remove(scratch)
             os.utime(lock.fileno())
             try:
                 yield os.fstat(lock.fileno()).st_ctime_ns
@@ -131,7 +125,7 @@ def _holder_is_alive(lock: FileIO, tag: str) -> bool:
 
 
 def _signature(pid: str, tag: str) -> bytes:
-    """What tells a live process from a later one with its id. Nothing if it has ended."""
+    """Return what tells a live process from a later one with its id, or nothing if it ended."""
     try:
         status = Path("/proc", pid, "stat").read_bytes()
     except OSError:

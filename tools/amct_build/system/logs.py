@@ -1,4 +1,4 @@
-"""Reading a build's log a piece at a time. It can be far larger than memory."""
+"""Read a build's log a piece at a time. It can be far larger than memory."""
 
 import re
 import time
@@ -15,7 +15,7 @@ _PATIENCE_SECONDS = 1.0  # with a line that has no end yet
 
 
 def search(done: Logged, pattern: re.Pattern[bytes]) -> tuple[int, re.Match[bytes]] | None:
-    """The first match in a command's output, with its offset in the log."""
+    """Return the first match in a command's output, with its offset in the log."""
     with done.log.open("rb") as stream:
         offset = done.start
         while True:
@@ -53,7 +53,7 @@ def count_warnings(log: Path) -> int:
 
 
 def lines(log: Path) -> Iterator[str]:
-    """Each line as text. A very long one comes in parts."""
+    """Yield each line as text. A very long one comes in parts."""
     with log.open("rb") as stream:
         while line := stream.readline(_LONGEST_LINE):
             yield decode(line)
@@ -62,8 +62,8 @@ def lines(log: Path) -> Iterator[str]:
 class Tail:
     """Reads what is added to a log. It starts again when the log is replaced.
 
-    A retry empties the log, which may have grown past our place by the time that we look. So a new
-    log is known by its first bytes, where a retry gives its reason.
+    A second run empties the log, which may have grown past our offset when we look. So a new
+    log is known by its first bytes, where that run gives its reason.
     """
 
     def __init__(self, log: Path) -> None:
@@ -73,7 +73,7 @@ class Tail:
         self._last_line_time = time.monotonic()
 
     def new_lines(self, *, is_complete: bool = False) -> list[str]:
-        """The next piece's lines; none if there is nothing new. A complete log grows no more."""
+        """Return the next piece's lines, if there are new ones. A complete log grows no more."""
         piece = self._read()
         has_waited = time.monotonic() - self._last_line_time > _PATIENCE_SECONDS
         end = piece.rfind(b"\n") + 1

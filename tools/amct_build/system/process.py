@@ -1,4 +1,4 @@
-"""Running other programs, and ending them."""
+"""Run other programs, and end them."""
 
 import contextlib
 import os
@@ -135,7 +135,7 @@ def _tagged(tag: str) -> list[int]:
 
 
 def decode(output: bytes) -> str:
-    """A program's output as text. Toolchains on Chinese systems often print GBK."""
+    """Decode a program's output. Toolchains on Chinese systems often print GBK."""
     return "\n".join(map(_decode_line, output.splitlines()))
 
 

@@ -1,4 +1,4 @@
-"""What becomes of a library's RUNPATH in a wheel.
+"""Turn a library's RUNPATH into the one that it has in a wheel.
 
 A library is linked with the RUNPATH that its project asks for, so that it loads in the build
 folder. That RUNPATH names folders of this machine, and its length moves all that follows it in the
@@ -13,7 +13,7 @@ import posixpath
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..model import Toolchain
+from ..roots import Roots
 from . import elf, files
 from .safe_paths import without_safe_link
 
@@ -24,7 +24,7 @@ _WITHOUT_MKL = ("/lib/intel64", "/lib/intel64_win", "/lib/win-x64")
 
 
 def padding_for(entries: Sequence[str]) -> str:
-    """The entry to add to these; "" if their length does not depend on this machine."""
+    """Return the entry to add to these, or "" if their length is the same on any machine."""
     # CMake leaves empty entries as room for the RUNPATH that it will install.
     if all(entry.startswith("$") for entry in entries):
         return ""
@@ -36,16 +36,16 @@ def is_padded(runpath: str) -> bool:
     return _PADDING in runpath
 
 
-def entry_in_wheel(entry: str, depth: int, toolchain: Toolchain) -> str:
-    """One entry, for a library that lies `depth` folders below site-packages; "" if it goes."""
+def entry_in_wheel(entry: str, depth: int, sites: Sequence[str], roots: Roots) -> str:
+    """Convert an entry for a library `depth` folders below site-packages. Return "" to drop it."""
     entry = entry.replace("${ORIGIN}", "$ORIGIN")
     if not entry.startswith("/"):
         return entry
     path = without_safe_link(posixpath.normpath(entry))
-    for site in toolchain.sites:
+    for site in sites:
         if files.is_inside(path, site):
             return "$ORIGIN" + "/.." * depth + path[len(site) :]
-    is_this_machines = path in (_PADDING, *_WITHOUT_MKL) or toolchain.roots.name_of(path)
+    is_this_machines = path in (_PADDING, *_WITHOUT_MKL) or roots.name_of(path)
     return "" if is_this_machines else entry
 
 

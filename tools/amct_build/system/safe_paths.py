@@ -1,4 +1,4 @@
-"""Paths that CMake, Make and PATH can hold.
+"""Make paths that CMake, Make and PATH can hold.
 
 CMake reads `;` as a list, `\\` as an escape and `"` as the end of a string. Make and ccache read
 `|`, `*` and `$` in their own ways, and `:` splits PATH. Such a folder is shown through a link.
@@ -28,7 +28,7 @@ LINKS = _links_folder()
 
 
 def cmake_safe(path: Path | str) -> str:
-    """The path, through a link if the name of one of its folders is unsafe."""
+    """Return the path, through a link if the name of one of its folders is unsafe."""
     if not is_unsafe(str(path)):
         return str(path)
     folder = next(part for part in (Path(path), *Path(path).parents) if is_unsafe(part.name))
@@ -44,7 +44,7 @@ def cmake_safe(path: Path | str) -> str:
 
 
 def without_safe_link(path: str) -> str:
-    """The reverse of `cmake_safe`."""
+    """Undo `cmake_safe`."""
     if not path.startswith(f"{LINKS}/"):
         return path
     link, slash, rest = path[len(LINKS) + 1 :].partition("/")

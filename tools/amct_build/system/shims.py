@@ -1,4 +1,4 @@
-"""A folder in which `python` and `python3` are the interpreter that the wheel is for.
+"""Make a folder in which `python` and `python3` are the interpreter that the wheel is for.
 
 The interpreter's own folder would do, but it might be /usr/bin and put other compilers first.
 """

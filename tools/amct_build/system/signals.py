@@ -1,4 +1,4 @@
-"""Stopping tidily when asked to."""
+"""Stop tidily when a signal asks for it."""
 
 import contextlib
 import signal

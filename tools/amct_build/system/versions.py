@@ -1,4 +1,4 @@
-"""Comparing the versions of programs and libraries, which follow no one standard."""
+"""Compare the versions of programs and libraries, which follow no one standard."""
 
 import re
 

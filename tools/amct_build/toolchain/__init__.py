@@ -1,1 +1,1 @@
-"""What this machine builds with: the interpreter, the CANN toolkit and the programs."""
+"""Find what this machine builds with: the interpreter, the CANN toolkit and the programs."""

@@ -29,8 +29,8 @@ def find_toolkit(machine: str) -> Toolkit:
     elif found := next(filter(_set_up_script, _standard_homes()), None):
         home = found
     else:
-        places = " or ".join(_INSTALL_ROOTS)
-        problem = f"found no CANN toolkit: ASCEND_HOME_PATH is not set, and none is in {places}"
+        folders = " or ".join(_INSTALL_ROOTS)
+        problem = f"found no CANN toolkit: ASCEND_HOME_PATH is not set, and none is in {folders}"
         raise ToolchainError(problem, fix=_FIX)
     script = _set_up_script(home)
     if not script:
@@ -75,12 +75,12 @@ def _set_up_script(home: Path) -> Path | None:
 
 
 def _is_release(folder: Path, machine: str) -> bool:
-    """Whether a toolkit lies here, and not only a script that leads to one."""
+    """Tell whether a toolkit lies here, and not only a script that leads to one."""
     return any(os.path.isdir(folder / name) for name in (f"{machine}-linux", "compiler", "opp"))
 
 
 def _point_at(home: Path, env: dict[str, str]) -> dict[str, str]:
-    """The environment, with `home` wherever the set-up script has named another toolkit.
+    """Return the environment, with `home` wherever the set-up script has named another toolkit.
 
     Before CANN 8.5, all installed releases share one script, which always names `latest`.
     """
@@ -95,7 +95,7 @@ def _point_at(home: Path, env: dict[str, str]) -> dict[str, str]:
 
 
 def _move_paths(value: str, old: str, new: str) -> str:
-    """`value` is a path, a list of paths, or any other text."""
+    """Replace a folder in `value`, which is a path, a list of paths, or any other text."""
     entries = value.split(":")
     moved = [new + entry[len(old) :] if files.is_inside(entry, old) else entry for entry in entries]
     return ":".join(moved)

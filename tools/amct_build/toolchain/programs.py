@@ -1,20 +1,17 @@
-"""Find the programs that build, and the facts about them that every result depends on.
+"""Find the programs that build, and the inputs that every build declares because of them.
 
-These facts are part of each cache key. So they hold versions and digests, which are the same on
+These inputs are part of each cache key. So they hold versions and digests, which are the same on
 another machine, and not the programs' paths.
 """
 
 import os
-import re
 import shlex
 import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from .. import __version__
-from ..cache.caches import Caches
-from ..cache.digests import DigestCache
+from ..action import Actions, Environment
 from ..model import TOOL, Python, Toolchain, Toolkit, Tree
 from ..roots import Roots
 from ..settings import Settings
@@ -32,13 +29,10 @@ _VARIABLES = """
 """.split()  # noqa: SIM905
 # Each would take a nested build out of the job budget, or send files elsewhere.
 _DROPPED = ("CMAKE_BUILD_PARALLEL_LEVEL", "MAKEFLAGS", "MFLAGS", "MAKELEVEL", "DESTDIR")
-_GCC_NAME = re.compile(r"(gcc|g\+\+)(-\d+)?$")  # x86_64-linux-gnu-g++-12
-# The parts of the tool that decide what a result holds.
-_OWN_CODE = ("cache", "cmake", "cmake_build", "project", "resources/scripts", "system")
 
 
 def find_toolchain(
-    tree: Tree, python: Python, toolkit: Toolkit | None, settings: Settings, caches: Caches
+    tree: Tree, python: Python, toolkit: Toolkit | None, settings: Settings, actions: Actions
 ) -> Toolchain:
     env = {k: v for k, v in (toolkit.env if toolkit else os.environ).items() if k not in _DROPPED}
     # Else `import torch` in a CMake file imports torch_npu, which fails without a driver.
@@ -48,33 +42,26 @@ def find_toolchain(
     programs = _find_programs(env, use_ccache=settings.ccache)
     if settings.sanitizer:
         env |= _with_sanitizer(settings.sanitizer, programs, env, toolkit)
-    digests = caches.digests
-    banners = {
-        name: _banner(compiler_command(name, programs, env), env, digests) for name in _COMPILERS
+    environment = Environment(env, _roots(tree, python, toolkit), python.executable)
+    banners = {name: _banner(compiler_command(name, programs, env), env) for name in _COMPILERS}
+    digests = {
+        name: actions.digest(programs.get(name, "")) for name in ("cmake", "make", *_COMPILERS)
     }
-    compiler = banners["c++"] or banners["cc"]
-    toolchain = Toolchain(
-        python, toolkit, env, programs, compiler, _roots(tree, python, toolkit), {}
-    )
-
-    observer = caches.observer(toolchain)
     names = [*_VARIABLES, *sorted(name for name in env if name.startswith("CMAKE_"))]
-    own_code = [observer[f"content:{TOOL / folder}"][:12] for folder in _OWN_CODE]
-    identity = {
-        "tool:ops_build": " ".join([__version__, *own_code]),
-        "tool:CMake": digests.digest(programs.get("cmake", "")),
-        "tool:Make": digests.digest(programs.get("make", "")),
-        "tool:the use of ccache": str("ccache" in programs),
-        "tool:the C compiler": f"{banners['cc']} {digests.digest(programs.get('cc', ''))}",
-        "tool:the C++ compiler": f"{banners['c++']} {digests.digest(programs.get('c++', ''))}",
-        "tool:the assembler": digests.digest(shutil.which("as", path=env.get("PATH")) or ""),
-        "tool:Python": f"{python.version} {python.tag}",
-        **{f"tool:{name}": found.version for name, found in python.frameworks.items()},
-        **{f"env:{name}": observer[f"env:{name}"] for name in names if name in env},
+    key = {
+        "CMake": digests["cmake"],
+        "Make": digests["make"],
+        "the use of ccache": str("ccache" in programs),
+        "the C compiler": f"{banners['cc']} {digests['cc']}",
+        "the C++ compiler": f"{banners['c++']} {digests['c++']}",
+        "the assembler": actions.digest(shutil.which("as", path=env.get("PATH")) or ""),
+        "Python": f"{python.version} {python.tag}",
+        **{name: found.version for name, found in python.frameworks.items()},
+        **{f"${name}": environment.hash_text(env[name]) for name in names if name in env},
     }
     if toolkit:
-        identity["tool:the toolkit"] = f"{toolkit.version} {digests.digest(toolkit.compiler or '')}"
-    return toolchain._replace(identity=identity)
+        key["the toolkit"] = f"{toolkit.version} {actions.digest(toolkit.compiler or '')}"
+    return Toolchain(python, toolkit, environment, programs, banners["c++"] or banners["cc"], key)
 
 
 def _with_sanitizer(
@@ -103,7 +90,7 @@ def _roots(tree: Tree, python: Python, toolkit: Toolkit | None) -> Roots:
 
 
 def _releases_behind(home: Path) -> list[Path]:
-    """Before CANN 8.5, latest/ is a folder of links, such as compiler -> ../8.2.RC2/compiler."""
+    """Follow the links in latest/ before CANN 8.5, such as compiler -> ../8.2.RC2/compiler."""
     real_home = home.resolve()
     start = f"{real_home.parent}/"
     with os.scandir(real_home) as scan:
@@ -127,23 +114,23 @@ def _find_programs(env: Mapping[str, str], *, use_ccache: bool) -> dict[str, str
 
 
 def _packaged(name: str) -> str | None:
-    """The native program from a package of ours; pip's launcher would add 0.1 s to each call.
+    """Find the native program in a package of ours; pip's launcher adds 0.1 s to each call.
 
     PATH has it only in an activated environment, and `ninja.BIN_DIR` is empty under pip's
     isolation, so it is looked for from the site-packages folder.
     """
     for site in filter(None, sys.path):
-        places = [f"{site}/{name}/data/bin/{name}"]
+        paths = [f"{site}/{name}/data/bin/{name}"]
         if name != "cmake" and site.endswith("-packages"):
-            places += [f"{site}/../../../bin/{name}"]
-        for place in places:
-            if os.access(place, os.X_OK):
-                return os.path.abspath(place)
+            paths += [f"{site}/../../../bin/{name}"]
+        for path in paths:
+            if os.access(path, os.X_OK):
+                return os.path.abspath(path)
     return None
 
 
 def _words(command: str, env: Mapping[str, str]) -> list[str]:
-    """`CXX` may be a path with spaces, or a program with arguments, as CMake reads it."""
+    """Split `CXX` as CMake does. It may be a path with spaces, or a program with arguments."""
     if shutil.which(command, path=env.get("PATH")):
         return [command]
     try:
@@ -153,21 +140,12 @@ def _words(command: str, env: Mapping[str, str]) -> list[str]:
 
 
 def compiler_command(name: str, programs: Mapping[str, str], env: Mapping[str, str]) -> list[str]:
-    """How `cc` or `c++` is run; nothing if there is none."""
+    """Return the words that run `cc` or `c++`, or none if there is no such compiler."""
     arguments = _words(env.get(_COMPILERS[name][0], ""), env)[1:]
     return [programs[name], *arguments] if name in programs else []
 
 
-def _banner(command: list[str], env: Mapping[str, str], digests: DigestCache) -> str:
-    """A compiler's version line, which sees through wrappers whose own bytes never change."""
-
-    def ask() -> str:
-        text = process.capture([*command, "--version"], {**env, "LC_ALL": "C"}).text
-        return " ".join(word for word in text.partition("\n")[0].split() if "/" not in word)
-
-    if not command:
-        return ""
-    # The system's own compiler is no wrapper, so its bytes settle the answer.
-    real = os.path.realpath(command[0])
-    native = real.startswith("/usr/bin/") and _GCC_NAME.search(real)
-    return str(digests.answer([command, digests.digest(real)], ask)) if native else ask()
+def _banner(command: list[str], env: Mapping[str, str]) -> str:
+    """Return a compiler's version line, which sees through a wrapper that never changes."""
+    text = process.capture([*command, "--version"], {**env, "LC_ALL": "C"}).text if command else ""
+    return " ".join(word for word in text.partition("\n")[0].split() if "/" not in word)

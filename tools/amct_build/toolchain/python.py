@@ -1,4 +1,4 @@
-"""What the wheel is for: an interpreter, and one or more SOCs.
+"""Find what the wheel is for: an interpreter, and one or more SOCs.
 
 The target interpreter need not be ours. Its packages are found by their files, and never imported.
 """
@@ -75,7 +75,7 @@ def _check_one_chip_for_each(socs: Sequence[Soc]) -> None:
 
 
 def ask_chip(toolkit: Toolkit) -> str:
-    """The name of this machine's chip, or "". Asked apart, since a broken driver may crash."""
+    """Return the name of this machine's chip, or "". Ask in a child, as a bad driver may crash."""
     done = process.capture([sys.executable, "-I", RUNTIME / "_chip.py"], toolkit.env)
     found = _CHIP_LINE.search(done.text)
     return found[1] if found else ""
@@ -89,7 +89,7 @@ def _soc_of(chip: str, known: Sequence[Soc]) -> Soc:
 
 
 def find_pythons(choices: Sequence[str]) -> tuple[Python, ...]:
-    """The interpreters that were asked for, in one order however they were given."""
+    """Find the interpreters that were asked for, in one order however they were given."""
     choices = list(dict.fromkeys(choices))
     if len(choices) <= 1:
         return (find_python(choices[0] if choices else None),)
@@ -104,29 +104,34 @@ def find_pythons(choices: Sequence[str]) -> tuple[Python, ...]:
 
 
 def find_python(choice: str | None) -> Python:
-    """The interpreter that was asked for, else the active environment's, else our own."""
+    """Find the interpreter that was asked for, else the active environment's, else our own."""
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     if not choice and active and active != sys.prefix and os.path.exists(f"{active}/bin/python"):
         choice = f"{active}/bin/python"
-    facts = _describe(choice) if choice and choice != sys.executable else describe_python.describe()
+    description = (
+        _describe(choice) if choice and choice != sys.executable else describe_python.describe()
+    )
 
-    major, minor, _ = version = facts["version"]
-    if facts["implementation"] != "cpython" or version < _OLDEST_PYTHON:
-        problem = f"{facts['executable']} is {facts['implementation']} {major}.{minor}"
+    major, minor, _ = version = description["version"]
+    if description["implementation"] != "cpython" or version < _OLDEST_PYTHON:
+        problem = f"{description['executable']} is {description['implementation']} {major}.{minor}"
         raise ToolchainError(problem, fix="give --python a CPython of version 3.9 or later")
-    machine = _MACHINES.get(facts["machine"].lower())
+    machine = _MACHINES.get(description["machine"].lower())
     if not machine:
-        raise ToolchainError(f"this host is {facts['machine']}; CANN runs on x86_64 and aarch64")
-    search_path = tuple(os.path.abspath(folder) for folder in facts["search_path"] if folder)
+        raise ToolchainError(
+            f"this host is {description['machine']}; CANN runs on x86_64 and aarch64"
+        )
+    search_path = tuple(os.path.abspath(folder) for folder in description["search_path"] if folder)
     frameworks = {name: _find_package(name, search_path) for name in ("torch", "torch_npu")}
     return Python(
         version=".".join(map(str, version)),
-        tag=f"cp{major}{minor}-cp{major}{minor}{facts['abiflags']}-linux_{machine}",
+        tag=f"cp{major}{minor}-cp{major}{minor}{description['abiflags']}-linux_{machine}",
         machine=machine,
         search_path=search_path,
         frameworks={name: found for name, found in frameworks.items() if found},
         **{
-            name: facts[name] for name in ("executable", "prefix", "base_prefix", "site", "include")
+            name: description[name]
+            for name in ("executable", "prefix", "base_prefix", "site", "include")
         },
     )
 
@@ -134,20 +139,20 @@ def find_python(choice: str | None) -> Python:
 def _describe(executable: str) -> Any:
     done = process.capture([shutil.which(executable) or executable, describe_python.__file__])
     try:
-        facts = json.loads(done.output.splitlines()[-1])
+        description = json.loads(done.output.splitlines()[-1])
     except (IndexError, ValueError):
-        facts = None
-    if not isinstance(facts, dict):
+        description = None
+    if not isinstance(description, dict):
         raise ToolchainError(
             f"cannot run {executable} as the target interpreter",
             output=done.text,
             fix="give --python a CPython of version 3.9 or later",
         )
-    return facts
+    return description
 
 
 def _find_package(name: str, search_path: Sequence[str]) -> Distribution | None:
-    """Importing torch takes seconds, and torch_npu does not import without a driver."""
+    """Find a package without importing it. torch takes seconds, and torch_npu needs a driver."""
     for site in search_path:
         folder = Path(site, name)
         if os.path.isfile(folder / "__init__.py"):

@@ -27,7 +27,7 @@ _OPTIONS_WHILE_BUILDING = "detect_leaks=0:verify_asan_link_order=0"
 
 
 def build_variables(sanitizer: str, env: Mapping[str, str], *, has_toolkit: bool) -> dict[str, str]:
-    """What to add to a build's environment."""
+    """Return what to add to a build's environment."""
     flags = f"{_FLAGS[sanitizer]} -fno-omit-frame-pointer -g"
     variables = {
         "AMCT_SANITIZER_FLAGS": flags,
@@ -45,7 +45,7 @@ def build_variables(sanitizer: str, env: Mapping[str, str], *, has_toolkit: bool
 def find_runtime(
     sanitizer: str, compiler: Sequence[str], env: Mapping[str, str], needed: Collection[str] = ()
 ) -> str:
-    """The library to preload for this compiler's code. `needed` are those that the code links."""
+    """Find the library to preload for this compiler's code, which links the `needed` ones."""
     gcc_name = f"lib{_SHORT_NAMES[sanitizer]}.so"
     # GCC links its runtime by the full name. Without the number, the file may be a linker script.
     linked = sorted(name for name in needed if name.startswith(gcc_name))

@@ -1,1 +1,1 @@
-"""From built files to a wheel that is checked, described and written."""
+"""Turn built files into a wheel: choose them, audit them, describe them and pack them."""

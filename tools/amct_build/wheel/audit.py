@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ..cache.digests import DigestCache
+from ..action import Actions
 from ..errors import AuditError
 from ..model import Contents, Distribution, Finding, Member, Tree, Variant, variant_name
 from ..socs import SOCS, Soc
@@ -37,33 +37,33 @@ class Expectation(NamedTuple):
 
 
 def audit(
-    tree: Tree, variants: Sequence[Variant], contents: Contents, digests: DigestCache
+    tree: Tree, variants: Sequence[Variant], contents: Contents, actions: Actions
 ) -> tuple[Finding, ...]:
     of_variants = {member.name for variant in variants for member in variant.members}
     shared = [member for member in contents.members if member.name not in of_variants]
-    modules = [Modules(tree, variant, shared, digests) for variant in variants]
+    modules = [Modules(tree, variant, shared, actions) for variant in variants]
     findings: list[Finding] = []
     for variant, its_modules in zip(variants, modules, strict=True):
-        findings += _audit_variant(variant, its_modules, contents, digests)
+        findings += _audit_variant(variant, its_modules, contents, actions)
     findings += check_entry_points(contents, modules, variants[0].toolchain.python)
     return tuple(dict.fromkeys(findings))
 
 
 def _audit_variant(
-    variant: Variant, modules: Modules, contents: Contents, digests: DigestCache
+    variant: Variant, modules: Modules, contents: Contents, actions: Actions
 ) -> Iterator[Finding]:
     python = variant.toolchain.python
     loader = Loader.of(variant.toolchain)
-    build = Build.of(variant, modules, digests)
+    build = Build.of(variant, modules, actions)
     expected = Expectation(python.machine, loader, variant.soc, python.frameworks, build)
     always_run = modules.imported_with([*modules.roots, *entry_modules(contents)])
     yield from variant.findings
-    yield from examine(variant.members, expected, digests)
+    yield from examine(variant.members, expected, actions)
     yield from check_imports(modules, always_run, variant_name(variant.soc, python))
     yield from missing_libraries(modules, always_run, contents.members, loader.has)
     yield from hidden_modules(variant.members, python)
     yield from _check_kernels(variant)
-    yield from check_system_libraries(variant, loader, digests)
+    yield from check_system_libraries(variant, loader)
 
 
 def without_allowed(findings: Sequence[Finding], allowed: Sequence[str]) -> tuple[Finding, ...]:
@@ -79,13 +79,13 @@ def errors_of(findings: Sequence[Finding]) -> tuple[AuditError, ...]:
 
 
 def examine(
-    members: Sequence[Member], expected: Expectation, digests: DigestCache
+    members: Sequence[Member], expected: Expectation, actions: Actions
 ) -> Iterator[Finding]:
-    """The findings on one SOC's files."""
+    """Yield the findings on one SOC's files. `inspect` calls this too, on a wheel alone."""
     binaries = [member for member in members if member.binary]
     shipped = {posixpath.basename(member.name) for member in binaries}
     code = list(filter(is_linked_code, binaries))
-    symbols = Symbols(code, expected.frameworks or {}, expected.loader, digests)
+    symbols = Symbols(code, expected.frameworks or {}, expected.loader, actions)
 
     def is_unaided(member: Member) -> bool:
         return bool(expected.build and expected.build.loading.is_unaided(member))
@@ -127,7 +127,7 @@ def _check_code(member: Member, expected: Expectation) -> Iterator[Finding]:
 
 
 def _soc_of(member: Member, wheels: Soc | None) -> Soc | None:
-    """The SOC that a file is for. A vendor tree may hold several, each in a folder of its name."""
+    """Return the SOC that a file is for. A vendor tree may hold several, each in its folder."""
     folder = _KERNEL_FOLDER.search(member.name)
     if not folder or not folder["soc"].startswith(("ascend", "kirin")):
         return wheels
@@ -136,18 +136,18 @@ def _soc_of(member: Member, wheels: Soc | None) -> Soc | None:
 
 def _check_kernels(variant: Variant) -> Iterator[Finding]:
     for job in variant.jobs if not variant.soc.is_cpu else ():
-        name, entry = job.operator.name, job.entry
+        name, result = job.operator.name, job.result
         members = [member for member in variant.members if member.operator == name]
-        if not entry or not members or any(m.binary and m.binary.archs for m in members):
+        if not result or not members or any(m.binary and m.binary.archs for m in members):
             continue
         problem = f"ships no device code for {variant.soc.name}"
-        if source := entry.skipped_kernel:
+        if source := job.info.skipped_kernel:
             message = f"{name} {problem}: a target lists {source}, but CMake does not compile it"
             fix = "call find_package(ASC REQUIRED), and add ASC to the languages in project()"
             yield Finding(
                 "error", "no-device-code", message, str(job.operator.folder / source), fix
             )
-        elif (source := entry.kernel_source) and not entry.names("installer"):
+        elif (source := job.info.kernel_source) and not result.names("installer"):
             # Only a warning, as it may be for another SOC. An installer holds its own kernels.
             message = f"{name} has Ascend C sources, but {problem}"
             fix = "see that its build knows this SOC, and that its kernels' target is built"

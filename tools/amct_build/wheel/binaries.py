@@ -1,13 +1,21 @@
-"""Change a library for the wheel. The build's own file stays as it is."""
+"""Read a library, or change it for the wheel. The build's own file stays as it is."""
 
+import posixpath
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..cache.digests import DigestCache
+from ..action import Action, Actions, Outputs, Sandbox, cached_call
 from ..errors import ToolchainError
 from ..model import Member, Toolchain, Tree
 from ..system import elf, files, process
+from .zip import changed_meanwhile
+
+
+def read_binary(path: Path, name: str, actions: Actions) -> elf.Binary | None:
+    """Call `elf.read_binary`, which is slow to import and to run, once for each content."""
+    fields = cached_call(actions, elf.read_binary, path, name)
+    return elf.Binary(*fields) if fields else None
 
 
 def is_linked_code(member: Member) -> bool:
@@ -18,15 +26,13 @@ def is_linked_code(member: Member) -> bool:
 class Editor:
     """Keeps the changed copies for one variant in a folder, and makes each only once."""
 
-    def __init__(
-        self, tree: Tree, variant: str, toolchain: Toolchain, digests: DigestCache
-    ) -> None:
-        self._folder = tree.private / "patched" / variant
+    def __init__(self, tree: Tree, variant: str, toolchain: Toolchain, actions: Actions) -> None:
+        self._folder = tree.private / "edited" / variant
         self._toolchain = toolchain
-        self._digests = digests
+        self._actions = actions
 
     def relinked(self, member: Member, runpath: str, renamed: Mapping[str, str]) -> Member:
-        """With this RUNPATH, and with other names for some of the libraries that it needs."""
+        """Give a library this RUNPATH, and other names for some of those that it needs."""
         binary = member.binary
         if not binary or (runpath == binary.runpath and not renamed):
             return member
@@ -45,15 +51,14 @@ class Editor:
     def stripped(self, member: Member) -> Member | None:
         """Strip a library, or return None: objcopy damages some that patchelf has edited."""
         changed = self._edit(member, "stripped", self._objcopy(), [["--strip-unneeded"]])
-        answer = self._digests.answer
-        if answer(["can be mapped", changed.digest], lambda: elf.can_be_mapped(changed.path)):
+        if cached_call(self._actions, elf.can_be_mapped, changed.path):
             return changed
-        if answer(["has symbols", member.digest], lambda: elf.has_symbols_to_strip(member.path)):
+        if cached_call(self._actions, elf.has_symbols_to_strip, member.path):
             return None
         return member  # it came stripped
 
     def debug_part(self, member: Member) -> Member:
-        """What `stripped` takes away."""
+        """Return what `stripped` takes away."""
         return self._edit(member, "debug", self._objcopy(), [["--only-keep-debug"]])
 
     def _objcopy(self) -> str:
@@ -65,21 +70,27 @@ class Editor:
     def _edit(
         self, member: Member, kind: str, program: str, calls: Sequence[Sequence[str]]
     ) -> Member:
-        path = self._folder / kind / member.name
+        folder = self._folder / kind / member.name
+        path = folder / posixpath.basename(member.name)
 
-        def edit() -> str:
-            files.remove(path)
+        def edit(sandbox: Sandbox) -> Outputs:
             files.copy(member.path, path)
+            if files.hash_file(path) != member.digest:
+                raise changed_meanwhile(member)
             path.chmod(0o755)
             for arguments in calls:
                 done = process.capture([program, *arguments, path])
                 if done.code:
                     problem = f"{Path(program).name} could not change {path.name}"
                     raise ToolchainError(problem, output=done.text, where=member.origin)
-            return self._digests.digest(path, ours=True)
+            return Outputs({path.name: path})
 
-        question = ["edit", member.digest, calls, self._digests.digest(program)]
-        digest = self._digests.answer(question, edit)
-        if digest != self._digests.digest(path):  # it was remembered, but the file has changed
-            digest = edit()
-        return member._replace(content=path, digest=digest, size=path.stat().st_size)
+        key = {
+            "the library": member.digest,
+            "the program": self._actions.digest(program),
+            "its arguments": repr(calls),
+        }
+        result = self._actions.require(Action(f"editing {path.name}", key, edit, folder))
+        edited = result.path(path.name)
+        size = edited.stat().st_size
+        return member._replace(content=edited, digest=result.digests[path.name], size=size)

@@ -8,14 +8,23 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..cache.caches import Caches
-from ..cache.digests import DigestCache
+from ..action import ActionResult, Actions
 from ..errors import TreeError
-from ..model import Entry, Job, Member, Operator
+from ..generated import GeneratedFiles
+from ..model import Job, Member, Operator, Tree
 from ..system import files, git
 from . import patterns
+from .binaries import read_binary
 
 _log = logging.getLogger(__name__)
+
+
+class Sources(NamedTuple):
+    """Where the wheel's files are taken from."""
+
+    tree: Tree
+    generated: GeneratedFiles
+    actions: Actions
 
 
 class File(NamedTuple):
@@ -25,19 +34,19 @@ class File(NamedTuple):
 
 
 def files_of(
-    job: Job, variant: Sequence[Job], caches: Caches, declared: Collection[str] = ()
+    job: Job, variant: Sequence[Job], sources: Sources, declared: Collection[str] = ()
 ) -> dict[str, File]:
     """List what a fresh clone's build would leave to ship, with what git ignores still among it.
 
     `variant` are all jobs for its SOC and environment. `declared` may name dot files.
     """
     operator = job.operator
-    entry = job.entry or Entry(job.folder, {}, {}, {})
-    found = _without_other_builds(source_files(operator, declared), job, variant, caches)
-    found |= _written_into_packages(job, entry, variant, caches.tree.root)
-    for name, file in _built_files(job, entry, found):
+    result = job.result or ActionResult(job.folder, {}, {}, {})
+    found = _without_other_builds(source_files(operator, declared), job, variant, sources)
+    found |= _written_into_packages(job, result, variant, sources.tree.root)
+    for name, file in _built_files(job, result, found):
         if name in found:
-            _check_no_doubt(job, found[name], file, caches)
+            _check_no_clash(job, found[name], file, sources)
         found[name] = file
     return found
 
@@ -52,15 +61,15 @@ def source_files(operator: Operator, declared: Collection[str] = ()) -> dict[str
     return found
 
 
-def member_of(name: str, file: File, operator: str, digests: DigestCache) -> Member:
+def member_of(name: str, file: File, operator: str, actions: Actions) -> Member:
     path, origin, is_built = file
     if not os.path.isfile(path):
         raise TreeError(f"{path.name} {_what_is_wrong(path)}", where=path, fix="mend or remove it")
     if not name.isprintable() or "\\" in name:
         problem = f"a wheel cannot hold the name {name!a}"
         raise TreeError(problem, where=os.path.dirname(origin), fix="rename the file")
-    digest, status = digests.digest(path), path.stat()
-    binary = None if files.is_python_or_text(name) else digests.binary(path, origin, digest)
+    digest, status = actions.digest(path), path.stat()
+    binary = None if files.is_python_or_text(name) else read_binary(path, origin, actions)
     executable = bool(binary or status.st_mode & 0o100)
     member = Member(name, path, digest, status.st_size, executable, binary)
     return member._replace(operator=operator, origin=origin, is_built=is_built)
@@ -93,15 +102,15 @@ def is_excluded(job: Job, name: str, package: str = "") -> bool:
 
 
 def _without_other_builds(
-    found: dict[str, File], job: Job, variant: Sequence[Job], caches: Caches
+    found: dict[str, File], job: Job, variant: Sequence[Job], sources: Sources
 ) -> dict[str, File]:
     """Drop the unedited, untracked files that only other builds wrote, as for another SOC."""
-    if not caches.generated:
+    if not sources.generated:
         return found
-    root = caches.tree.root
-    ours = {name for other in variant if other.entry for name in other.entry.tree_changes}
-    real = {name: real_place(file.origin) for name, file in found.items()}
-    generated = {name: path for name, path in real.items() if caches.generated.get(path)}
+    root = sources.tree.root
+    ours = {name for other in variant if other.result for name in other.result.tree_changes}
+    real = {name: real_path(file.origin) for name, file in found.items()}
+    generated = {name: path for name, path in real.items() if sources.generated.get(path)}
     kept = dict(found)
     others = {}
     for name, path in generated.items():
@@ -117,7 +126,7 @@ def _without_other_builds(
     return kept
 
 
-def real_place(path: str) -> str:
+def real_path(path: str) -> str:
     """Resolve the links on the way to a file, as the tracer does, but not the file's own."""
     folder, name = os.path.split(path)
     return f"{_real_folder(folder)}/{name}"
@@ -127,14 +136,14 @@ _real_folder = functools.cache(os.path.realpath)
 
 
 def _written_into_packages(
-    job: Job, entry: Entry, variant: Sequence[Job], root: Path
+    job: Job, own: ActionResult, variant: Sequence[Job], root: Path
 ) -> Iterator[tuple[str, File]]:
     """Take the results' own copies, since a build for another SOC may have written them anew."""
-    others = (other.entry for other in variant if other is not job)
-    entries = [other for other in others if other and other.tree_changes]
+    others = (other.result for other in variant if other is not job)
+    writers = [other for other in others if other and other.tree_changes]
     for package, folder in job.operator.packages.items():
         in_tree = f"tree/{os.path.relpath(folder.resolve(), root)}"
-        parts = [*((other, in_tree) for other in entries), (entry, f"package/{package}")]
+        parts = [*((other, in_tree) for other in writers), (own, f"package/{package}")]
         for result, part in parts:
             for name in result.names(part):
                 is_hidden = any(map(files.is_hidden_or_leftover, name.split("/")))
@@ -143,11 +152,11 @@ def _written_into_packages(
                     yield f"{job.operator.wheel_folder}{package}/{name}", file
 
 
-def _check_no_doubt(job: Job, source: File, built: File, caches: Caches) -> None:
-    """A copy of the built file leaves no doubt which is meant. Nor does an ignored leftover."""
-    if caches.digests.digest(source.path) == caches.digests.digest(built.path):
+def _check_no_clash(job: Job, source: File, built: File, sources: Sources) -> None:
+    """Refuse a source file with a built file's name, unless it is a copy or git ignores it."""
+    if sources.actions.digest(source.path) == sources.actions.digest(built.path):
         return
-    if source.is_built or not git.ignored([source.origin], caches.tree.home):
+    if source.is_built or not git.ignored([source.origin], sources.tree.home):
         name = source.path.name
         raise TreeError(
             f"{name} is both a source file of {job.operator.name} and made by its build",
@@ -156,29 +165,29 @@ def _check_no_doubt(job: Job, source: File, built: File, caches: Caches) -> None
         )
 
 
-def _built_files(job: Job, entry: Entry, sources: dict[str, File]) -> list[tuple[str, File]]:
+def _built_files(job: Job, result: ActionResult, found: dict[str, File]) -> list[tuple[str, File]]:
     built = []
     for folder in job.operator.library_folders:
-        libraries = {name: name for name in entry.names("lib")}
+        libraries = {name: name for name in result.names("lib")}
         # One copy would do for the loader, but not for a package that opens it by the other name.
-        for alias, name in entry.aliases.items():
-            if _is_named_by_python(alias, folder, sources):
+        for alias, name in job.info.aliases.items():
+            if _is_named_by_python(alias, folder, found):
                 libraries[alias] = name
         for name, kept_as in libraries.items():
             if not is_excluded(job, name):
-                file = File(entry.path(f"lib/{kept_as}"), str(job.folder / name), True)
+                file = File(result.path(f"lib/{kept_as}"), str(job.folder / name), True)
                 built.append((f"{folder}/{name}", file))
     for folder in job.operator.install_folders:
-        for name in entry.names("install"):
+        for name in result.names("install"):
             if not is_excluded(job, name):
-                path = entry.path(f"install/{name}")
+                path = result.path(f"install/{name}")
                 built.append((posixpath.normpath(f"{folder}/{name}"), File(path, str(path), True)))
     return built
 
 
-def _is_named_by_python(library: str, folder: str, sources: dict[str, File]) -> bool:
-    names = (name for name in sources if name.endswith(".py") and files.is_inside(name, folder))
-    paths = filter(os.path.isfile, (sources[name].path for name in names))
+def _is_named_by_python(library: str, folder: str, found: dict[str, File]) -> bool:
+    names = (name for name in found if name.endswith(".py") and files.is_inside(name, folder))
+    paths = filter(os.path.isfile, (found[name].path for name in names))
     return any(os.fsencode(library) in path.read_bytes() for path in paths)
 
 

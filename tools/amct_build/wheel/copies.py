@@ -6,14 +6,15 @@
 import os
 import posixpath
 from collections.abc import Sequence
+from pathlib import Path
 
-from ..cache.digests import DigestCache
+from ..action import Actions, cached_call
 from ..model import Member
 from ..system import elf
 from .python_source import names_library, read_source
 
 
-def without_spare_copies(members: Sequence[Member], digests: DigestCache) -> list[Member]:
+def without_spare_copies(members: Sequence[Member], actions: Actions) -> list[Member]:
     """Keep a built library under the names that other files use, or else under its shortest."""
     groups: dict[tuple[str, str], list[Member]] = {}
     for member in members:
@@ -25,23 +26,23 @@ def without_spare_copies(members: Sequence[Member], digests: DigestCache) -> lis
         if len(copies) > 1:
             others = [member for member in members if member not in copies]
             names = sorted(copy.name for copy in copies)
-            used = [name for name in names if any(_names(one, name, digests) for one in others)]
+            used = [name for name in names if any(_names(one, name, actions) for one in others)]
             spare |= set(names) - set(used or names[:1])
     return [member for member in members if member.name not in spare]
 
 
-def _names(member: Member, path: str, digests: DigestCache) -> bool:
+def _names(member: Member, path: str, actions: Actions) -> bool:
     library = posixpath.basename(path)
     if member.name.endswith(".py"):
-        source = read_source(member, "", digests)
+        source = read_source(member, "", actions)
         return names_library(source.libraries, library)
-    return names_in_code(member, library, digests)
+    return names_in_code(member, library, actions)
 
 
-def names_in_code(member: Member, library: str, digests: DigestCache) -> bool:
+def names_in_code(member: Member, library: str, actions: Actions) -> bool:
     """Tell whether compiled code needs a library, or may open it by its name."""
+    return member.is_host_code and cached_call(actions, _holds_text, member.path, library)
 
-    def search() -> bool:
-        return os.fsencode(library) + b"\0" in member.path.read_bytes()
 
-    return member.is_host_code and digests.answer(["holds text", member.digest, library], search)
+def _holds_text(path: Path, text: str) -> bool:
+    return os.fsencode(text) + b"\0" in path.read_bytes()

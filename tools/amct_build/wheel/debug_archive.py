@@ -1,4 +1,4 @@
-"""What `--strip` took from the libraries, laid out as debuggers look for it."""
+"""Write what `--strip` took from the libraries, laid out as debuggers look for it."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 
 from ..model import Declared, Finding, Operator
-from ..system.staged import tops_of
+from ..staged import tops_of
 from .findings import severity, way_to_allow
 
 _HOW_TO_ASK = "in [tool.ops_build.project]"
@@ -17,7 +17,7 @@ _HOW_TO_ASK = "in [tool.ops_build.project]"
 def check_declared(
     project: Operator, declared: Declared, names: Collection[str]
 ) -> Iterator[Finding]:
-    """`names` are those of the wheel's members."""
+    """Report what setup.py declares and the wheel lacks. `names` are the wheel's members."""
     file = posixpath.basename(declared.where)
     if declared.failure:
         message = f"{file} failed, so what it declares is unknown: {declared.failure}"

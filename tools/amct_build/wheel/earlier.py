@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from ..model import DEFAULT_PACKAGE, MANIFEST, PROJECT_RUNTIME, Manifest, Tree
+from ..staged import tops_of
 from ..system import files
-from ..system.staged import tops_of
 
 # linux_x86_64 or manylinux_2_28_aarch64, at the end of a wheel's name
 _MACHINE = re.compile(r"linux(\d*|_\d+_\d+)_(?P<machine>[a-z]\w+)\.whl$")
 
 
 def find_manifest(names: Collection[str]) -> str:
-    """Other wheels have files of that name, but not beside our start-up code."""
+    """Find our manifest. Other wheels have files of that name, but not beside our start-up code."""
     for top in sorted(tops_of(names)):
         runtime = f"{top}/{PROJECT_RUNTIME}"
         has_start = f"{top}/_start.py" in names or f"{runtime}/_start.py" in names

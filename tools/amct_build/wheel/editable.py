@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from ..model import Contents, Job, Member, Python, Tree
+from ..staged import tops_of
 from ..system import files, signals
 from ..system.atomic import put_in_place
-from ..system.staged import tops_of
 from .pack import EDITABLE, is_sanitized
 from .staging import Staging
 
@@ -23,7 +23,7 @@ _GENERATED = ".generated"  # resources/scripts/editable.py reads it
 
 
 def folder_for(tree: Tree, jobs: Sequence[Job]) -> Path:
-    """For an install of what these jobs built."""
+    """Return the folder for an install of what these jobs built."""
     socs = "+".join(_socs(jobs))
     return tree.staging / EDITABLE / f"{socs}-{jobs[0].toolchain.python.versions}"
 
@@ -55,7 +55,7 @@ def refresh(tree: Tree, jobs: Sequence[Job], contents: Contents) -> None:
 
 
 def built_paths(tree: Tree) -> list[Path]:
-    """What `clean` removes. The records stay, so that the next build fills the folders again."""
+    """List what `clean` removes. The records stay, so that the next build fills the folders."""
     paths = (path for folder in _folders(tree) for path in sorted(folder.iterdir()))
     return [path for path in paths if path.name != _RECORD]
 
@@ -73,7 +73,7 @@ def _versions(python: Python) -> dict[str, str]:
 
 
 def _kind(tree: Tree, jobs: Sequence[Job], contents: Contents) -> dict[str, object]:
-    """What a build must share with the install. `--bundled` builds another tree into staging/."""
+    """Return what a build must share with the install. `--bundled` builds another tree here."""
     return {
         "tree": os.path.relpath(tree.root, tree.home),
         "socs": _socs(jobs),
@@ -82,7 +82,7 @@ def _kind(tree: Tree, jobs: Sequence[Job], contents: Contents) -> dict[str, obje
 
 
 def _can_load(record: dict[str, Any], python: Python, contents: Contents) -> bool:
-    """Whether the install's interpreter can load what was built for `python`."""
+    """Tell whether the install's interpreter can load what was built for `python`."""
     if python.tag != record["tag"]:
         return False
     if python.prefix == record["prefix"]:  # the same environment, perhaps with a newer torch
@@ -95,7 +95,7 @@ def _can_load(record: dict[str, Any], python: Python, contents: Contents) -> boo
 def _left_out(
     folder: Path, record: dict[str, Any], jobs: Sequence[Job], contents: Contents
 ) -> Iterator[Member]:
-    """The files of operators that this build left out, as under --only. The install keeps them."""
+    """Yield the files of the operators that this build left out. The install keeps them."""
     skipped = {job.operator.name for job in jobs if job.status == "skipped"}
     skipped -= {member.operator for member in contents.members}
     shipped = {member.name for member in contents.members}
@@ -108,15 +108,17 @@ def _left_out(
 def _fill(folder: Path, record: dict[str, Any], tree: Tree, members: Sequence[Member]) -> None:
     staging = Staging(folder, members, record["marks"])
     try:
-        drafts = staging.draft(tree.scratch / "editable")
+        new_files = staging.write_changed(tree.scratch / "editable")
         with signals.held():
-            put_in_place(drafts)
-            staging.tidy(drafts, tops_of(record["marks"]))
+            put_in_place(new_files)
+            staging.tidy(new_files, tops_of(record["marks"]))
     finally:
         files.remove(tree.scratch)
-    if drafts:
+    if new_files:
         owners = {m.name: (m.operator, m.digest, m.executable) for m in members if m.operator}
-        files.write_record(folder / _RECORD, record | {"marks": staging.marks(), "owners": owners})
+        files.write_record(
+            folder / _RECORD, record | {"marks": staging.signatures(), "owners": owners}
+        )
     _link_to_other_packages(folder, members, record.get("sites", ()))
 
 
@@ -143,7 +145,7 @@ def _is_unchanged(line: str) -> bool:
 
 def _link_to_other_packages(folder: Path, members: Sequence[Member], sites: Sequence[str]) -> None:
     """Make a RUNPATH such as $ORIGIN/../../torch/lib work, though this is not site-packages."""
-    for library in (path for member in members for path in _places_searched(member)):
+    for library in (path for member in members for path in _paths_searched(member)):
         site = next((site for site in sites if os.path.isfile(f"{site}/{library}")), None)
         if site and not (folder / library).exists():
             steps = [*reversed(Path(library).parents), Path(library)]
@@ -152,7 +154,7 @@ def _link_to_other_packages(folder: Path, members: Sequence[Member], sites: Sequ
             (folder / link).symlink_to(site / link)
 
 
-def _places_searched(member: Member) -> Iterator[str]:
+def _paths_searched(member: Member) -> Iterator[str]:
     """Yield the paths in site-packages at which a library looks for those that it needs."""
     here = posixpath.dirname(member.name) or "."
     for entry in member.binary.search_path if member.binary else ():

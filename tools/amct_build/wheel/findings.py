@@ -1,4 +1,4 @@
-"""The codes of the findings, and the setting `allow`, which accepts findings by their codes."""
+"""List the codes of the findings, and apply the setting `allow`, which names such codes."""
 
 import posixpath
 from collections.abc import Sequence

@@ -15,11 +15,11 @@ from .python_source import ANY
 _ENTRY_POINT = re.compile(
     r"(?m)^(?P<name>[^=\[#\n]+?) *= *(?P<module>[\w.]+) *(?:: *(?P<attribute>\w+))?"
 )
-_REQUIREMENT = re.compile(r"(?m)^Requires-Dist: *([\w.-]+)")  # Requires-Dist: torch-npu>=2.7
+_AFTER_NAME = re.compile(r"[^\w.-].*", re.DOTALL)  # >=2.7, in torch-npu>=2.7
 
 
 def entry_modules(contents: Contents) -> list[str]:
-    entry_points = _ENTRY_POINT.finditer(_information(contents, "entry_points.txt"))
+    entry_points = _ENTRY_POINT.finditer(_entry_points(contents))
     return [found["module"] for found in entry_points]
 
 
@@ -42,9 +42,11 @@ def check_entry_points(
     contents: Contents, variants: Sequence[Modules], python: Python
 ) -> Iterator[Finding]:
     """Report entry points that lead nowhere. One that serves only some SOCs is no error."""
-    required = _REQUIREMENT.findall(_information(contents, "METADATA").partition("\n\n")[0])
+    required = [
+        _AFTER_NAME.sub("", line) for line in contents.metadata.core.get_all("Requires-Dist")
+    ]
     elsewhere = {*sys.stdlib_module_names, *(name.lower().replace("-", "_") for name in required)}
-    for found in _ENTRY_POINT.finditer(_information(contents, "entry_points.txt")):
+    for found in _ENTRY_POINT.finditer(_entry_points(contents)):
         module, attribute = found["module"], found["attribute"]
         top = module.partition(".")[0]
         if any(modules.has(top) for modules in variants):
@@ -69,8 +71,5 @@ def _leads_somewhere(modules: Modules, module: str, attribute: str | None) -> bo
     return modules.may_define(module, attribute)
 
 
-def _information(contents: Contents, name: str) -> str:
-    """Return a file of the .dist-info folder, or "" if there is none."""
-    path = f"{contents.name}-{contents.version}.dist-info/{name}"
-    content = next((member.content for member in contents.members if member.name == path), b"")
-    return (content if isinstance(content, bytes) else content.read_bytes()).decode()
+def _entry_points(contents: Contents) -> str:
+    return contents.metadata.files.get("entry_points.txt", b"").decode()

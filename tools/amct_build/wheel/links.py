@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ..cache.digests import DigestCache
+from ..action import Actions
 from ..model import Finding, Member, Variant
 from ..system import elf
 from ..system.versions import version_order
@@ -23,7 +23,7 @@ from .symbols import read_installed
 _ORIGIN = ("$ORIGIN", "${ORIGIN")
 _FROM_ORIGIN = re.compile(r"^\$ORIGIN/(.*/)?")  # before the name of a needed library
 _STRICT_GLIBC = "2.41"  # from which dlopen refuses a library that asks for an executable stack
-_PLACES = {
+_LOCATIONS = {
     "cann": "a folder of the toolkit that set_env.sh does not put on LD_LIBRARY_PATH",
     "tree": "the tree, but not in the wheel",
 }
@@ -37,13 +37,13 @@ class Build(NamedTuple):
     libraries: Collection[str]  # all that it made, shipped or not
     loading: Loading
     find_off_the_path: Callable[[str], str | None]
-    digests: DigestCache
+    actions: Actions
 
     @classmethod
-    def of(cls, variant: Variant, modules: Modules, digests: DigestCache) -> "Build":
-        built = {name for job in variant.jobs if job.entry for name in job.entry.libraries}
+    def of(cls, variant: Variant, modules: Modules, actions: Actions) -> "Build":
+        built = {name for job in variant.jobs if job.result for name in job.info.libraries}
         find = functools.cache(lambda name: find_off_the_path(name, variant.toolchain))
-        return cls(variant, built, Loading(modules, variant.members), find, digests)
+        return cls(variant, built, Loading(modules, variant.members), find, actions)
 
 
 def check_links(
@@ -82,7 +82,7 @@ def check_links(
 
 
 def _lacks_libpython(member: Member, needed: str, build: Build) -> bool:
-    interpreter = read_installed(Path(build.variant.toolchain.python.executable), build.digests)
+    interpreter = read_installed(Path(build.variant.toolchain.python.executable), build.actions)
     if not interpreter or needed in map(posixpath.basename, interpreter.needed):
         return False
     return build.loading.is_unaided(member)
@@ -98,8 +98,8 @@ def _out_of_reach(member: Member, needed: str, build: Build) -> Finding | None:
     path = build.find_off_the_path(needed)
     if not path:
         return None
-    place = _PLACES.get(build.variant.toolchain.roots.name_of(path), _PYTHON_ENVIRONMENT)
-    message = f"{posixpath.basename(member.name)} needs {path}, which lies in {place}"
+    location = _LOCATIONS.get(build.variant.toolchain.roots.name_of(path), _PYTHON_ENVIRONMENT)
+    message = f"{posixpath.basename(member.name)} needs {path}, which lies in {location}"
     fix = f"copy {needed} into the package, link it statically, or load it first by its path"
     return Finding("error", "not-found", message, member.origin, fix)
 
@@ -114,20 +114,14 @@ def check_stack(member: Member, is_unaided: Callable[[Member], bool]) -> Iterato
         yield Finding(severity(is_certain), "executable-stack", message, member.origin, fix)
 
 
-def check_system_libraries(
-    variant: Variant, loader: Loader, digests: DigestCache
-) -> Iterator[Finding]:
+def check_system_libraries(variant: Variant, loader: Loader) -> Iterator[Finding]:
     """Report a library that this machine has, but that nothing puts on the user's."""
     machine = variant.toolchain.python.machine
     code = [member for member in variant.members if member.is_host_code]
     from_system = loader.from_system(code)
     names = sorted({name for needed in from_system.values() for name in needed})
-
-    def look() -> list[str]:
-        newest = policies.manylinux(machine)[-1:]
-        return [name for policy in newest for name in names if not policy.has_library(name)]
-
-    unusual = digests.answer(["not on every Linux", names], look)
+    newest = policies.manylinux(machine)[-1:] if names else []
+    unusual = [name for policy in newest for name in names if not policy.has_library(name)]
     for member in code:
         assert member.binary
         # One that is absent here too, or that its RUNPATH leads to, is judged by the links.

@@ -1,4 +1,4 @@
-"""Where the loader would find a library that the wheel does not hold, and who provides it."""
+"""Tell where the loader would find a library that the wheel lacks, and who provides it."""
 
 import os
 import posixpath
@@ -48,7 +48,7 @@ class Loader:
         folders: Sequence[str],
         toolkit_folders: Sequence[str] = (),
     ) -> None:
-        """`folders` are searched first, as LD_LIBRARY_PATH is."""
+        """Search `folders` first, as the loader does with LD_LIBRARY_PATH."""
         own = [str(found.folder / "lib") for found in frameworks.values()]
         multiarch = [f"{lib}/{machine}-linux-gnu" for lib in ("/lib", "/usr/lib")]
         self.folders = [*folders, *own, *multiarch, *_SYSTEM_FOLDERS]
@@ -84,11 +84,11 @@ class Loader:
         return cache.is_file() and os.fsencode(f"/{name}\0") in cache.read_bytes()
 
     def is_provided(self, name: str) -> bool:
-        """Whether it comes with torch, torch_npu, CANN or the driver, which users have."""
+        """Tell whether it comes with torch, torch_npu, CANN or the driver, which users have."""
         return is_well_known(name) or bool(find_in(name, self.provided_folders))
 
     def from_system(self, shipped: Sequence[Member]) -> dict[str, list[str]]:
-        """By each member's name, what it needs that neither the wheel nor those provide."""
+        """List, by each member's name, what it needs that neither the wheel nor those provide."""
         needs = {member.name: member.binary.needed for member in shipped if member.binary}
         wanted = {name for names in needs.values() for name in names}
         in_wheel = set(map(posixpath.basename, needs))
@@ -133,6 +133,6 @@ def find_off_the_path(name: str, toolchain: Toolchain) -> str | None:
 
 
 def find_in(name: str, folders: Sequence[str]) -> str | None:
-    """The library's path in the first of the folders that has it."""
+    """Return the library's path in the first of the folders that has it."""
     paths = (os.path.join(folder, name) for folder in folders)
     return next(filter(os.path.isfile, paths), None)

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from .. import __version__
-from ..cache.digests import DigestCache
+from ..action import Actions
 from ..model import (
-    Binary,
     Contents,
     Finding,
     KnownSoc,
@@ -21,19 +20,18 @@ from ..model import (
 )
 from ..settings import Settings
 from ..socs import Soc
+from ..system.elf import Binary
 from ..system.versions import version_order
 from .binaries import is_linked_code
 from .needs import LINKS, Needs, needs_of
-from .requirements import check_own_requirements, requirement_lines
+from .requirements import check_own_requirements, requirement_fields
 from .startup import with_startup
 from .tags import each_tag, plain_tag, portable_tag
 
 # /amct_ops/a/vendors/acme, before /op_api/
 _VENDOR_TREE = re.compile(r".*?/vendors/[^/]+(?=/(op_api|op_impl|op_proto)/)")
-_DATA_FOLDER = re.compile(
-    r"^[^/]+\.data/"
-)  # amct_ops-1.0.0.data/, which setup.py names by its version
-_VERSION_LINE = re.compile(r"^Version:.*", re.MULTILINE)
+# amct_ops-1.0.0.data/, which setup.py names by its version
+_DATA_FOLDER = re.compile(r"^[^/]+\.data/")
 _WHEEL = f"Wheel-Version: 1.0\nGenerator: ops_build {__version__}\nRoot-Is-Purelib: false\n"
 
 
@@ -42,18 +40,18 @@ def describe(
     variants: Sequence[Variant],
     metadata: Metadata,
     settings: Settings,
-    digests: DigestCache,
+    actions: Actions,
 ) -> Contents:
     socs = list(dict.fromkeys(variant.soc.name for variant in variants))
     version = wheel_version(metadata, socs, settings)
     with_python = settings.portable or len(socs) < len(variants)
-    needs = [needs_of(variant, digests, with_python=with_python) for variant in variants]
+    needs = [needs_of(variant, actions, with_python=with_python) for variant in variants]
     tag = plain_tag(variants)
     findings: list[Finding] = []
     if settings.portable:
-        tag, findings = portable_tag(variants, needs, digests)
+        tag, findings = portable_tag(variants, needs, actions)
     linked = _linked_versions(variants, needs)
-    findings += check_own_requirements(metadata, variants, needs, digests)
+    findings += check_own_requirements(metadata, variants, needs, actions)
     if settings.strip:
         findings += _not_stripped(variants)
 
@@ -75,9 +73,11 @@ def describe(
     }
     if aids := _debugging_aids(variants):
         manifest["not_a_release"] = ", ".join(aids)
+    core = metadata.core.with_value("Version", version)
+    core = core.with_added(requirement_fields(variants, needs))
     information = {
         **metadata.files,
-        "METADATA": amend(metadata.files["METADATA"], version, requirement_lines(variants, needs)),
+        "METADATA": core.to_bytes(),
         "WHEEL": (_WHEEL + "".join(f"Tag: {one}\n" for one in each_tag(tag))).encode(),
     }
     members = with_startup(tree, variants, manifest)
@@ -86,8 +86,7 @@ def describe(
     folder = f"{metadata.name}-{version}.dist-info"
     members += [Member.of(f"{folder}/{name}", data) for name, data in sorted(information.items())]
     return Contents(
-        metadata.name,
-        version,
+        metadata._replace(core=core),
         tag,
         tree.package,
         tuple(members),
@@ -107,17 +106,6 @@ def wheel_version(metadata: Metadata, socs: Sequence[str], settings: Settings) -
     if f".{local}".endswith(f".{label}"):
         return version
     return f"{public}+{local}.{label}" if local else f"{public}+{label}"
-
-
-def amend(metadata: bytes, version: str, lines: Sequence[str] = ()) -> bytes:
-    """METADATA with another version and further header lines."""
-    head, gap, body = metadata.decode().partition("\n\n")
-    head = _VERSION_LINE.sub(f"Version: {version}", head.rstrip("\n"), count=1)
-    known = head.split("\n")
-    added = [line for line in lines if line not in known]
-    if gap:
-        added.append("")
-    return "\n".join([head, *added, body]).encode()
 
 
 def _not_stripped(variants: Sequence[Variant]) -> Iterator[Finding]:
@@ -197,15 +185,15 @@ def _soc_record(variant: Variant, needs: Needs, home: str) -> SocRecord:
 
 
 def _installers(variants: Sequence[Variant]) -> dict[str, Path]:
-    """A vendor installer holds nothing of Python's or torch's, so one for each SOC will do."""
+    """Return one installer for each SOC, as it holds nothing of Python's or torch's."""
     by_soc = {variant.soc.name: variant for variant in variants}
     installers: dict[str, Path] = {}
     for soc, variant in by_soc.items():
         for job in variant.jobs:
-            for name in job.entry.names("installer") if job.entry else ():
-                assert job.entry
+            for name in job.result.names("installer") if job.result else ():
+                assert job.result
                 unique = f"{soc}-{name}" if len(by_soc) > 1 else name
                 if unique in installers:
                     unique = f"{job.operator.name}-{unique}"
-                installers[unique] = job.entry.path(f"installer/{name}")
+                installers[unique] = job.result.path(f"installer/{name}")
     return installers

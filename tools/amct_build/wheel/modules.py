@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ..cache.digests import DigestCache
+from ..action import Actions
 from ..model import Member, Python, Tree, Variant
 from .python_source import ANY, UNREADABLE, Source, read_source
 
@@ -35,9 +35,9 @@ def with_parents(name: str) -> list[str]:
 
 class Modules:
     def __init__(
-        self, tree: Tree, variant: Variant, shared: Iterable[Member], digests: DigestCache
+        self, tree: Tree, variant: Variant, shared: Iterable[Member], actions: Actions
     ) -> None:
-        """`shared` are the members that belong to no variant, such as the tree's `__init__`."""
+        """Read the modules. `shared` belong to no variant, as the tree's `__init__` does."""
         self._tree = tree
         self._variant = variant
         self._endings = [*extension_endings(variant.toolchain.python), ".py", ".pyc"]
@@ -50,7 +50,7 @@ class Modules:
             is_users = member.origin or isinstance(member.content, Path)  # not our start-up code
             if is_users and member.name.endswith(".py"):
                 located = member._replace(name=installed_name(member))
-                self.sources[name] = read_source(located, name, digests)
+                self.sources[name] = read_source(located, name, actions)
             else:
                 self.sources[name] = UNREADABLE
 

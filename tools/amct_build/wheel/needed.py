@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from ..cache.digests import DigestCache
+from ..action import Actions, cached_call
 from ..model import Member, Python
 from ..system import elf
 from ..system.files import folders_above
@@ -18,8 +18,8 @@ _SUFFIXED_PATTERN = re.compile(r".*\*.*\.\w+")  # *.bin or tiles/*/k.json, but n
 
 
 class Needed:
-    def __init__(self, members: Sequence[Member], python: Python, digests: DigestCache) -> None:
-        self._digests = digests
+    def __init__(self, members: Sequence[Member], python: Python, actions: Actions) -> None:
+        self._actions = actions
         self._endings = extension_endings(python)
         self._code = [member for member in members if member.is_host_code]
         self._libraries = {posixpath.basename(member.name) for member in members if member.binary}
@@ -35,16 +35,15 @@ class Needed:
         self._patterns = [pair for pair in self._beside if _SUFFIXED_PATTERN.fullmatch(pair[1])]
 
     def _read(self, member: Member) -> None:
-        source = read_source(member, "module.module", self._digests)
-        question = ["required paths", member.digest, self._digests.digest(file_names.__file__)]
-        texts = self._digests.answer(question, lambda: file_names.required_by(member.path))
+        source = read_source(member, "module.module", self._actions)
+        texts = cached_call(self._actions, file_names.required_by, member.path)
         self._unguarded.update(source.unguarded)
         self._texts.update(texts)
         if source.looks_beside_itself:
             self._beside.update((posixpath.dirname(member.name), text) for text in texts)
 
     def needs(self, name: str) -> bool:
-        """`name` is the one that the file would have in the wheel."""
+        """Tell whether the members need the file that would have this name in the wheel."""
         return self._needs_library(name) if elf.is_library_name(name) else self._needs_data(name)
 
     def _needs_library(self, name: str) -> bool:
@@ -61,7 +60,7 @@ class Needed:
             for text in patterns
             if not any(names_library([text], shipped) for shipped in self._libraries)
         )
-        return any(unmet) or any(names_in_code(one, library, self._digests) for one in self._code)
+        return any(unmet) or any(names_in_code(one, library, self._actions) for one in self._code)
 
     def _needs_data(self, name: str) -> bool:
         parts = name.split("/")
@@ -74,7 +73,7 @@ class Needed:
         return any(posixpath.basename(folder) in self._named_folders for folder in absent)
 
     def _matches(self, name: str, home: str, pattern: str) -> bool:
-        """`home` is the folder of the Python file that has the pattern."""
+        """Match a name against a pattern from a Python file in the folder `home`."""
         parts = name.split("/")
         count = pattern.count("/") + 1
         is_in_reach = count > 1 or parts[:-1] == home.split("/") or parts[-2] in self._named_folders

@@ -1,11 +1,12 @@
-"""Which versions of Python, torch and torch_npu a variant's libraries work with."""
+"""Tell which versions of Python, torch and torch_npu a variant's libraries work with."""
 
 import os
 import posixpath
 import re
+from pathlib import Path
 from typing import NamedTuple
 
-from ..cache.digests import DigestCache
+from ..action import Actions, cached_call
 from ..model import Member, Variant
 from ..system import elf
 from ..system.versions import version_order
@@ -25,20 +26,20 @@ class Needs(NamedTuple):
     at_least: dict[str, str]
 
 
-def needs_of(variant: Variant, digests: DigestCache, *, with_python: bool) -> Needs:
+def needs_of(variant: Variant, actions: Actions, *, with_python: bool) -> Needs:
     needs = Needs({}, {})
     libraries = [member for member in variant.members if member.is_host_code]
     for package, found in variant.toolchain.python.frameworks.items():
         users = [member for member in libraries if _links(member, package)]
         if not users or not found.version:
             continue
-        if package == "torch" and all(_keeps_to_stable_torch(user, digests) for user in users):
+        if package == "torch" and all(_keeps_to_stable_torch(user, actions) for user in users):
             targets = [user.binary.stable_torch for user in users if user.binary]
             needs.at_least[package] = max(targets, key=version_order)
         else:
             needs.exactly[package] = found.minor
     if with_python:
-        _add_python(needs, variant, digests)
+        _add_python(needs, variant, actions)
     return needs
 
 
@@ -46,20 +47,20 @@ def _links(member: Member, package: str) -> bool:
     return bool(member.binary and any(map(LINKS[package].match, member.binary.needed)))
 
 
-def _keeps_to_stable_torch(member: Member, digests: DigestCache) -> bool:
-    """Its mark says what was asked for, but a static library may have brought in more."""
-
-    def look() -> bool:
-        return not any(map(TORCH_CPP_SYMBOL.match, elf.read_symbols(member.path).required))
-
+def _keeps_to_stable_torch(member: Member, actions: Actions) -> bool:
+    """Check the symbols as well as the note, since a static library may have brought in more."""
     is_marked = member.binary and member.binary.stable_torch
-    return bool(is_marked and digests.answer(["stable torch", member.digest], look))
+    return bool(is_marked and not cached_call(actions, _uses_torchs_cpp, member.path))
 
 
-def _add_python(needs: Needs, variant: Variant, digests: DigestCache) -> None:
+def _uses_torchs_cpp(library: Path) -> bool:
+    return any(map(TORCH_CPP_SYMBOL.match, elf.read_symbols(library).required))
+
+
+def _add_python(needs: Needs, variant: Variant, actions: Actions) -> None:
     built_with = variant.toolchain.python.minor
     uses = {
-        member.name: _python_use(member, digests)
+        member.name: _python_use(member, actions)
         for member in variant.members
         if member.is_host_code
     }
@@ -76,28 +77,28 @@ def _add_python(needs: Needs, variant: Variant, digests: DigestCache) -> None:
         needs.at_least["python"] = max([*targets, *users.values()], key=version_order)
 
 
-def _python_use(member: Member, digests: DigestCache) -> str:
-    """The oldest Python whose stable ABI has all that it uses; else "unstable", or "" for none."""
-
-    def look() -> str:
-        required = elf.read_symbols(member.path).required
-        used = [os.fsdecode(symbol) for symbol in required if PYTHON_SYMBOL.match(symbol)]
-        if not used:
-            return ""
-        stable = policies.stable_python_symbols()
-        if not all(symbol in stable for symbol in used):
-            return "unstable"
-        return "{}.{}".format(*max(stable[symbol] for symbol in used))
-
+def _python_use(member: Member, actions: Actions) -> str:
+    """Return the oldest Python whose stable ABI has all it uses; else "unstable"; "" for none."""
     assert member.binary
     if any(map(_FOR_ONE_PYTHON.search, [member.name, *member.binary.needed])):
         return "unstable"
-    return str(digests.answer(["use of Python", member.digest], look))
+    used = cached_call(actions, _python_symbols, member.path)
+    if not used:
+        return ""
+    stable = policies.stable_python_symbols()
+    if not all(symbol in stable for symbol in used):
+        return "unstable"
+    return "{}.{}".format(*max(stable[symbol] for symbol in used))
+
+
+def _python_symbols(library: Path) -> list[str]:
+    required = elf.read_symbols(library).required
+    return sorted(os.fsdecode(symbol) for symbol in required if PYTHON_SYMBOL.match(symbol))
 
 
 def _limited_api(module: Member, variant: Variant) -> str:
-    """The version that its own target was compiled for; "" if CMake has not told."""
+    """Return the version that its own target was compiled for, or "" if CMake has not told."""
     for job in variant.jobs:
-        if job.entry and job.operator.name == module.operator:
-            return job.entry.limited_apis.get(posixpath.basename(module.name), "")
+        if job.result and job.operator.name == module.operator:
+            return job.info.limited_apis.get(posixpath.basename(module.name), "")
     return ""

@@ -27,7 +27,7 @@ class Paths:
     """The texts and paths that one module has bound so far."""
 
     def __init__(self, file: str, module: str, aliases: Mapping[str, str]) -> None:
-        """`aliases` are the real names of what the module imports with `as`."""
+        """Start on one module. `aliases` are the real names of what it imports with `as`."""
         self.known = {"__file__": SITE + file, "__name__": module}
         self._folder = posixpath.dirname(SITE + file)
         self._aliases = aliases

@@ -7,7 +7,7 @@ from ..system import files
 
 
 def matches(patterns: Sequence[str], name: str, package: str = "") -> bool:
-    """As in .gitignore, a pattern may name a folder, and one with no / matches at any depth."""
+    """Match as .gitignore does: a pattern may name a folder, and one with no / fits any depth."""
     if not patterns:
         return False
     parts = name.split("/")

@@ -1,7 +1,4 @@
-"""What every Linux and every Python have, as auditwheel and abi3audit define it.
-
-Callers keep what they learn here in the digest cache, so that an idle build reads none of it.
-"""
+"""Read what every Linux and every Python have, as auditwheel and abi3audit define it."""
 
 import functools
 import importlib.util
@@ -30,7 +27,7 @@ class Policy(NamedTuple):
 
 @functools.cache
 def manylinux(machine: str) -> list[Policy]:
-    """The policies for a machine, the widest first. None, if auditwheel does not have them."""
+    """Return auditwheel's policies for a machine, the most compatible first."""
     # Its data is read, and not its code, which is slow to import and has no public interface.
     spec = importlib.util.find_spec("auditwheel")
     path = Path(spec.origin or "" if spec else "").parent / "policy/manylinux-policy.json"
@@ -46,7 +43,7 @@ def manylinux(machine: str) -> list[Policy]:
 
 @functools.cache
 def stable_python_symbols() -> dict[str, tuple[int, int]]:
-    """Each symbol of Python's stable ABI, and the version that added it."""
+    """Return each symbol of Python's stable ABI, and the version that added it."""
     import abi3info
 
     added = {symbol: item.added for symbol, item in abi3info.FUNCTIONS.items()}

@@ -1,4 +1,4 @@
-"""Libraries that lie in the tree ready-made, and that an operator's own libraries link.
+"""Add the prebuilt libraries of the tree that an operator's own libraries link.
 
 In the build folder they are found through a RUNPATH, which no wheel can keep. So they ship too.
 """
@@ -8,7 +8,7 @@ import posixpath
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..cache.digests import DigestCache
+from ..action import Actions
 from ..model import Job, Member
 from ..system import files
 from ..system.safe_paths import without_safe_link
@@ -16,17 +16,17 @@ from .contents import File, is_excluded, member_of
 from .loader import Loader, find_in
 
 
-def with_prebuilt(job: Job, own: Iterable[Member], digests: DigestCache) -> list[Member]:
+def with_prebuilt(job: Job, own: Iterable[Member], actions: Actions) -> list[Member]:
     """Add the prebuilt libraries that an operator's own files need."""
     members = list(own)
-    if not job.entry:
+    if not job.result:
         return sorted(members, key=lambda member: member.name)
-    folders = list(map(job.toolchain.roots.expand, job.entry.linked_from))
+    folders = list(map(job.toolchain.roots.expand, job.info.linked_from))
     for member in members:  # which grows, as one prebuilt library may need another
         for library, path in _find_prebuilt(job, member, members, folders).items():
             name = posixpath.join(posixpath.dirname(member.name), library)
             if not is_excluded(job, library):
-                members.append(member_of(name, File(path, str(path)), job.operator.name, digests))
+                members.append(member_of(name, File(path, str(path)), job.operator.name, actions))
                 folders += _searched_by(members[-1], job)
     return sorted(members, key=lambda member: member.name)
 
@@ -66,8 +66,8 @@ def _in_tree(folder: str, job: Job) -> list[str]:
     """Return the folders of the tree that the linker may have meant by this one."""
     roots = job.toolchain.roots
     folder = without_safe_link(folder)
-    if job.entry and job.entry.tree and files.is_inside(folder, job.entry.tree):
-        folder = roots.folders["tree"] + folder[len(job.entry.tree) :]  # from another checkout
+    if job.result and job.result.tree and files.is_inside(folder, job.result.tree):
+        folder = roots.folders["tree"] + folder[len(job.result.tree) :]  # from another checkout
     starts = (job.folder, job.operator.folder)
     candidates = (os.path.normpath(os.path.join(start, folder)) for start in starts)
     return [path for path in candidates if roots.name_of(path) == "tree"]

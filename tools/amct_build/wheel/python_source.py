@@ -5,19 +5,16 @@ A statement always runs if it stands at the top of the file or of a class. What 
 """
 
 import ast
-import functools
 import posixpath
 import re
-import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from ..cache.digests import DigestCache
+from ..action import Actions, cached_call
 from ..model import Member
-from . import path_expressions
 from .path_expressions import SITE, Paths
 
 ANY = "*"
@@ -60,27 +57,20 @@ def names_library(patterns: Sequence[str], library: str) -> bool:
     return any(fnmatchcase(library, f"*{pattern}") for pattern in patterns if ".so" in pattern)
 
 
-def read_source(member: Member, module: str, digests: DigestCache) -> Source:
+def read_source(member: Member, module: str, actions: Actions) -> Source:
     """Read a member that is imported as `module`. The result is remembered by its content."""
-
-    def read() -> Source:
-        content = member.content
-        text = content.read_bytes() if isinstance(content, Path) else content
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # such as those of an invalid escape sequence
-                tree = ast.parse(text)
-            return _Reader(tree, member.name, module).read()
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return UNREADABLE
-
-    reader = _reader_version(digests)
-    return Source(*digests.answer(["source", member.digest, member.name, module, reader], read))
+    return Source(*cached_call(actions, _parse, member.content, member.name, module))
 
 
-@functools.cache
-def _reader_version(digests: DigestCache) -> list[str]:
-    return [sys.version, digests.digest(__file__), digests.digest(path_expressions.__file__)]
+def _parse(content: Path | bytes, file: str, module: str) -> Source:
+    text = content.read_bytes() if isinstance(content, Path) else content
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # such as those of an invalid escape sequence
+            tree = ast.parse(text)
+        return _Reader(tree, file, module).read()
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return UNREADABLE
 
 
 class _Reader:
@@ -102,8 +92,8 @@ class _Reader:
     def read(self) -> Source:
         self._follow(self._tree.body)
         calls = self._of_type(ast.Call)
-        places = [*self._of_type(ast.Name), *self._of_type(ast.Attribute)]
-        names = set(map(self._paths.name_of, places))
+        references = [*self._of_type(ast.Name), *self._of_type(ast.Attribute)]
+        names = set(map(self._paths.name_of, references))
         effects = [*calls, *self._of_type(ast.Attribute), *self._of_type(ast.Subscript)]
         at_top = _walk(self._tree, (*_FUNCTIONS, ast.ClassDef))
         imports = [found for node in at_top for found in self._imported_by(node)]

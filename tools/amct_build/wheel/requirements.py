@@ -1,42 +1,40 @@
-"""The wheel's requirements of torch and torch_npu, which admit just the versions that work."""
+"""Write the wheel's requirements of torch and torch_npu, which admit the versions that work."""
 
-import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from ..cache.digests import DigestCache
+from ..action import Actions, cached_call
+from ..core_metadata import Field
 from ..errors import SettingsError
 from ..model import Finding, Metadata, Python, Variant
 from ..system.versions import version_order
 from .findings import severity
 from .needs import LINKS, Needs
 
-# Requires-Dist: torch-npu>=2.7
-_OWN_REQUIREMENT = re.compile(
-    r"^Requires-Dist: *(?P<line>torch(?P<npu>[-_]npu)?(?![\w.-]).*)", re.MULTILINE | re.IGNORECASE
-)
+# torch-npu>=2.7
+_OWN_REQUIREMENT = re.compile(r"torch(?P<npu>[-_]npu)?(?![\w.-])", re.IGNORECASE)
 _PATCH_RELEASES = 20  # more than any minor version of torch has had
 
 
-def requirement_lines(variants: Sequence[Variant], needs: Sequence[Needs]) -> list[str]:
-    """Lines of METADATA. `needs` has one item for each variant."""
+def requirement_fields(variants: Sequence[Variant], needs: Sequence[Needs]) -> list[Field]:
+    """Return the fields for METADATA. `needs` has one item for each variant."""
     environments: dict[str, list[Needs]] = {}
     for variant, need in zip(variants, needs, strict=True):
         environments.setdefault(variant.toolchain.python.environment, []).append(need)
     merged = [_for_all_socs(group) for group in environments.values()]
     pythons = sorted({variant.toolchain.python.minor for variant in variants}, key=version_order)
-    lines = []
+    fields: list[Field] = []
     for package in LINKS:
         # Installed on a machine without CANN, torch_npu stops even `import torch`.
         is_optional = package == "torch_npu" and any(variant.soc.is_cpu for variant in variants)
         for versions, markers in _by_python(package, merged, pythons):
             if is_optional:
-                lines.append("Provides-Extra: npu")
+                fields.append(("Provides-Extra", "npu"))
                 markers.append('extra == "npu"')
             condition = f"; {' and '.join(markers)}" if markers else ""
-            lines.append(f"Requires-Dist: {package}{versions}{condition}")
-    return list(dict.fromkeys(lines))
+            fields.append(("Requires-Dist", f"{package}{versions}{condition}"))
+    return list(dict.fromkeys(fields))
 
 
 def _for_all_socs(needs: Sequence[Needs]) -> Needs:
@@ -48,7 +46,7 @@ def _for_all_socs(needs: Sequence[Needs]) -> Needs:
 def _by_python(
     package: str, needs: Sequence[Needs], pythons: Sequence[str]
 ) -> list[tuple[str, list[str]]]:
-    """Specifiers and their markers. Code that is for one Python says nothing about another."""
+    """Return specifiers and markers. Code that is for one Python says nothing about another."""
     if any("python" in need.exactly for need in needs):  # then the tags admit no other Python
         markers = {python: [f'python_version == "{python}"'] for python in pythons}
     else:
@@ -63,7 +61,7 @@ def _by_python(
 
 
 def _ranges_of_stable_abi(needs: Sequence[Needs], oldest: str) -> dict[str, list[str]]:
-    """Markers that leave no Python out, by the version from which one more build can run."""
+    """Return markers for all Pythons, by the version from which one more build can run."""
     floors = {need.at_least.get("python", oldest) for need in needs}
     starts = sorted(floors, key=version_order)
     markers: dict[str, list[str]] = {start: [] for start in starts}
@@ -79,7 +77,7 @@ def _runs_on(need: Needs, python: str) -> bool:
 
 
 def _specifier(package: str, needs: Sequence[Needs]) -> str:
-    """Such as `>=2.7,<2.11,!=2.8.*,!=2.9.*`; "" if none of them needs the package."""
+    """Return `>=2.7,<2.11,!=2.8.*,!=2.9.*`, say, or "" if none of them needs the package."""
     exact = [version_order(need.exactly[package]) for need in needs if package in need.exactly]
     floors = [version_order(need.at_least[package]) for need in needs if package in need.at_least]
     if not exact and not floors:
@@ -100,24 +98,21 @@ def _specifier(package: str, needs: Sequence[Needs]) -> str:
 
 
 def check_own_requirements(
-    metadata: Metadata, variants: Sequence[Variant], needs: Sequence[Needs], digests: DigestCache
+    metadata: Metadata, variants: Sequence[Variant], needs: Sequence[Needs], actions: Actions
 ) -> Iterator[Finding]:
     """Report where the tree's own metadata shuts out a version that was built against.
 
     It is an error if no version at all meets both that requirement and ours.
     """
-    headers = metadata.files["METADATA"].decode().partition("\n\n")[0]
-    for line, npu in _OWN_REQUIREMENT.findall(headers):
-        package = "torch_npu" if npu else "torch"
+    for found in filter(None, map(_OWN_REQUIREMENT.match, metadata.core.get_all("Requires-Dist"))):
+        line, package = found.string, "torch_npu" if found["npu"] else "torch"
         for variant, need in zip(variants, needs, strict=True):
             ours = _specifier(package, [need])
             if not ours:
                 continue
             python = variant.toolchain.python
             version = python.frameworks[package].version
-            question = ["conflict", line, ours, version, python.version, python.machine]
-            compare = functools.partial(_compare, line, ours, version, python)
-            admits_it, admits_any = digests.answer(question, compare)
+            admits_it, admits_any = cached_call(actions, _compare, line, ours, version, python)
             if not admits_it:
                 message = f"the tree requires {line}, but was built against {package} {version}"
                 fix = f"remove it, as ops_build requires {package} itself; or build with that one"

@@ -1,42 +1,47 @@
-"""A source archive of the tree, from which the back end can build the wheel."""
+"""Write a source archive of the tree, from which the back end can build the wheel."""
 
 import io
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ..cache.digests import DigestCache
-from ..cache.generated import GeneratedFiles
 from ..errors import TreeError
+from ..generated import GeneratedFiles
 from ..model import Metadata, Tree
 from ..settings import Settings
 from ..system import files, git
-from .manifest import amend, wheel_version
+from .manifest import wheel_version
 from .tar import header, new_archive
 
 
-def write_sdist(tree: Tree, settings: Settings, metadata: Metadata, folder: Path) -> Path:
+def write_sdist(
+    tree: Tree, settings: Settings, metadata: Metadata, generated: GeneratedFiles, folder: Path
+) -> Path:
     version = wheel_version(metadata, (), settings)
     stem = f"{metadata.name}-{version}"
     # torch's pin is known only once the wheel is built, which takes metadata 2.2 to say.
-    dynamic = ["Dynamic: Requires-Dist", "Dynamic: Provides-Extra"]
-    information = amend(metadata.files["METADATA"], version, dynamic)
-    information = information.replace(b"Metadata-Version: 2.1\n", b"Metadata-Version: 2.2\n", 1)
+    core = metadata.core.with_value("Version", version)
+    core = core.with_added([("Dynamic", "Requires-Dist"), ("Dynamic", "Provides-Extra")])
+    if core.get("Metadata-Version") == "2.1":
+        core = core.with_value("Metadata-Version", "2.2")
+    information = core.to_bytes()
 
-    draft = files.fresh_folder(tree.scratch) / f"{stem}.tar.gz"
-    with new_archive(draft, level=9) as archive:
+    temporary = files.fresh_folder(tree.scratch) / f"{stem}.tar.gz"
+    with new_archive(temporary, level=9) as archive:
         archive.addfile(header(f"{stem}/PKG-INFO", len(information)), io.BytesIO(information))
-        for path in sorted(_sources(tree, (folder, settings.cache_dir, settings.out))):
+        for path in sorted(_sources(tree, generated, (folder, settings.cache_dir, settings.out))):
             status = path.stat()
             name = f"{stem}/{path.relative_to(tree.root)}"
             with path.open("rb") as stream:
                 archive.addfile(header(name, status.st_size, status.st_mode), stream)
-    files.copy(draft, folder / draft.name)
-    files.remove(draft.parent)
-    return folder / draft.name
+    files.copy(temporary, folder / temporary.name)
+    files.remove(temporary.parent)
+    return folder / temporary.name
 
 
-def _sources(tree: Tree, outputs: Iterable[Path | None]) -> Iterator[Path]:
+def _sources(
+    tree: Tree, generated: GeneratedFiles, outputs: Iterable[Path | None]
+) -> Iterator[Path]:
     """Yield every tracked file, and the untracked files that a user may have meant to add."""
     root = tree.root
     tracked = git.tracked_below(root)
@@ -44,7 +49,6 @@ def _sources(tree: Tree, outputs: Iterable[Path | None]) -> Iterator[Path]:
     old_folders = (operator.folder / "build" for operator in tree.operators)
     apart = {*outputs, *tree.outputs, *old_folders, root / "staging"}
     starts_apart = tuple(f"{folder}/" for folder in apart if folder and root in folder.parents)
-    generated = GeneratedFiles(tree, DigestCache())
 
     def is_meant(path: str) -> bool:
         parts = path.removeprefix(f"{root}/").split("/")

@@ -11,11 +11,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..cache.caches import Caches
+from ..action import Input, Kind
 from ..errors import ToolchainError, TreeError
 from ..model import Declared, Finding, Job, Member, Tree
 from ..system import elf, files, git
-from .contents import File, files_of, is_included, member_of, real_place
+from .contents import File, Sources, files_of, is_included, member_of, real_path
 from .needed import Needed
 from .prebuilt import with_prebuilt
 
@@ -30,28 +30,28 @@ class Candidate(NamedTuple):
     file: File
 
 
-def files_to_stage(jobs: Sequence[Job], caches: Caches) -> dict[str, Path]:
+def files_to_stage(jobs: Sequence[Job], sources: Sources) -> dict[str, Path]:
     """List what setup.py is to find in staging/."""
-    found = (files_of(job, jobs, caches) for job in jobs)
+    found = (files_of(job, jobs, sources) for job in jobs)
     return {name: file.path for by_name in found for name, file in by_name.items()}
 
 
 def choose_members(
-    jobs: Sequence[Job], declared: Declared, caches: Caches
+    jobs: Sequence[Job], declared: Declared, sources: Sources
 ) -> tuple[list[Member], list[Finding]]:
     """Return the members, and warnings about the files that are left out."""
-    tree, digests = caches.tree, caches.digests
-    candidates = [one for job in jobs for one in _candidates(job, jobs, declared, caches)]
+    tree, actions = sources.tree, sources.actions
+    candidates = [one for job in jobs for one in _candidates(job, jobs, declared, sources)]
     paths = _ignored_paths(candidates, tree)
     ignored = [one for one in candidates if one.file.origin in paths]
-    members = [_member(one, caches) for one in candidates if one.file.origin not in paths]
-    for name in sorted(declared.made.keys() - {one.name for one in candidates}):
-        file = File(declared.made[name], declared.where, is_built=True)
-        members.append(member_of(name, file, "", digests))
+    members = [_member(one, sources) for one in candidates if one.file.origin not in paths]
+    for name in sorted(declared.added.keys() - {one.name for one in candidates}):
+        file = File(declared.added[name], declared.where, is_built=True)
+        members.append(member_of(name, file, "", actions))
 
     # In rounds, as one library may need another.
-    while ignored and (wanted := _wanted(ignored, members, declared, caches)):
-        members += [_member(one, caches) for one in wanted]
+    while ignored and (wanted := _wanted(ignored, members, declared, sources)):
+        members += [_member(one, sources) for one in wanted]
         for one in wanted:
             _check_not_private(one)
         names = {one.name for one in wanted}
@@ -61,63 +61,63 @@ def choose_members(
     for member in members:
         by_operator[member.operator].append(member)
     complete = [
-        m for job in jobs for m in with_prebuilt(job, by_operator[job.operator.name], digests)
+        m for job in jobs for m in with_prebuilt(job, by_operator[job.operator.name], actions)
     ]
     return complete + by_operator[""], list(_left_out(ignored, jobs, tree))
 
 
-def _member(candidate: Candidate, caches: Caches) -> Member:
-    return member_of(candidate.name, candidate.file, candidate.job.operator.name, caches.digests)
+def _member(candidate: Candidate, sources: Sources) -> Member:
+    return member_of(candidate.name, candidate.file, candidate.job.operator.name, sources.actions)
 
 
 def _candidates(
-    job: Job, jobs: Sequence[Job], declared: Declared, caches: Caches
+    job: Job, jobs: Sequence[Job], declared: Declared, sources: Sources
 ) -> Iterator[Candidate]:
     """Yield an operator's files, after what setup.py excludes and changes."""
-    for name, file in files_of(job, jobs, caches, declared.names).items():
+    for name, file in files_of(job, jobs, sources, declared.names).items():
         # A root project's setup.py has not seen what was built.
         is_exempt = file.is_built and job.operator.is_root_project
-        if name in declared.made:
-            yield Candidate(job, name, File(declared.made[name], file.origin, is_built=True))
+        if name in declared.added:
+            yield Candidate(job, name, File(declared.added[name], file.origin, is_built=True))
         elif name not in declared.excluded or is_exempt or is_included(job.operator, name):
             yield Candidate(job, name, file)
 
 
 def _ignored_paths(candidates: Sequence[Candidate], tree: Tree) -> set[str]:
     """Return the files that git ignores, apart from those that ship whatever git says."""
-    doubtful = {
+    in_question = {
         file.origin: job
         for job, name, file in candidates
         if not (file.is_built or name.endswith(_PYTHON_SOURCE) or is_included(job.operator, name))
     }
     try:
-        ignored = git.ignored(doubtful, tree.home)
+        ignored = git.ignored(in_question, tree.home)
     except ToolchainError:  # as in a container that has no git, or runs as another user
-        if git.may_be_ignored(doubtful, tree.home):
+        if git.may_be_ignored(in_question, tree.home):
             raise
         return set()
-    return {path for path in ignored if not _is_output(path, doubtful[path], tree)}
+    return {path for path in ignored if not _is_output(path, in_question[path], tree)}
 
 
 def _is_output(path: str, job: Job, tree: Tree) -> bool:
     """Tell whether the build would have written a file, had it not been there already."""
-    if not job.entry:
+    if not job.result:
         return False
-    name = os.path.relpath(real_place(path), tree.root)
+    name = os.path.relpath(real_path(path), tree.root)
     # As by if(NOT EXISTS table.bin). A listing of the folder may ask after any file in it.
-    reads = job.entry.reads
-    is_listed = f"names:{{tree}}/{os.path.dirname(name)}" in reads
-    return name in job.entry.rule_outputs or (f"exists:{{tree}}/{name}" in reads and not is_listed)
+    is_probed = Input(Kind.EXISTS, f"{{tree}}/{name}") in job.result.inputs
+    is_listed = Input(Kind.LISTING, f"{{tree}}/{os.path.dirname(name)}") in job.result.inputs
+    return name in job.info.rule_outputs or (is_probed and not is_listed)
 
 
 def _wanted(
     ignored: Sequence[Candidate],
     members: Sequence[Member],
     declared: Declared,
-    caches: Caches,
+    sources: Sources,
 ) -> list[Candidate]:
     """Return the ignored files that the project declares, or that the members need."""
-    needed = Needed(members, ignored[0].job.toolchain.python, caches.digests)
+    needed = Needed(members, ignored[0].job.toolchain.python, sources.actions)
     folder = Path(declared.where).parent
     paths = (folder / name for name in _DECLARING_FILES if declared.names)
     text = b"".join(path.read_bytes() for path in paths if path.is_file())
@@ -132,7 +132,7 @@ def _wanted(
 
 
 def _check_not_private(candidate: Candidate) -> None:
-    """A file that is both ignored and kept from other users may be a key."""
+    """Refuse a file that is both ignored and kept from other users, as it may be a key."""
     job, name, file = candidate
     others = stat.S_IRGRP | stat.S_IROTH
     if not file.path.stat().st_mode & others and job.operator.folder.stat().st_mode & others:

@@ -6,12 +6,12 @@ Nothing is written but the libraries that have to change.
 import posixpath
 from collections.abc import Mapping, Sequence
 
-from ..cache.caches import Caches
 from ..errors import TreeError
 from ..model import Declared, Job, Member, Toolchain, Tree, Variant
+from ..staged import tops_of
 from ..system import runpath
-from ..system.staged import tops_of
 from .binaries import Editor, is_linked_code
+from .contents import Sources
 from .copies import without_spare_copies
 from .declared import check_declared
 from .prebuilt import linked_by_path
@@ -20,7 +20,7 @@ from .shipped import choose_members
 _SOCS_FOLDER = "_socs"
 _ABOVE_WHEEL = "/up" * 32  # stands for the folders above site-packages, which a RUNPATH may reach
 
-Places = Mapping[str, Mapping[str, Member]]  # each library's copies, by their folders
+Copies = Mapping[str, Mapping[str, Member]]  # each library's copies, by their folders
 
 
 class _Layout:
@@ -32,8 +32,8 @@ class _Layout:
         self._tops = tops_of(member.name for member in members) | {"."}
         self.folder = posixpath.normpath(self._new)
 
-    def place(self, name: str) -> str:
-        """From a path's name in a wheel for one SOC. What is not this wheel's stays where it is."""
+    def locate(self, name: str) -> str:
+        """Return a path's name in this wheel, from that in a wheel for one SOC."""
         is_ours = name.partition("/")[0] in self._tops and f"{name}/".startswith(self._usual)
         if not is_ours:
             return name
@@ -54,50 +54,50 @@ def by_variant(jobs: Sequence[Job]) -> dict[str, list[Job]]:
 def stage(
     groups: Mapping[str, Sequence[Job]],
     declared: Mapping[str, Declared],
-    caches: Caches,
+    sources: Sources,
     *,
     strip: bool = False,
 ) -> tuple[Variant, ...]:
-    """Both mappings are by the variants' names."""
+    """Choose each variant's files and RUNPATHs. Both mappings are by the variants' names."""
     variants = [
-        _stage_variant(jobs, declared[name], caches, strip=strip, alone=len(groups) == 1)
+        _stage_variant(jobs, declared[name], sources, strip=strip, alone=len(groups) == 1)
         for name, jobs in groups.items()
     ]
     return _stored_once(variants)
 
 
 def _stage_variant(
-    jobs: Sequence[Job], declared: Declared, caches: Caches, *, strip: bool, alone: bool
+    jobs: Sequence[Job], declared: Declared, sources: Sources, *, strip: bool, alone: bool
 ) -> Variant:
-    tree, digests, first = caches.tree, caches.digests, jobs[0]
+    tree, actions, first = sources.tree, sources.actions, jobs[0]
     shipped = tuple(job for job in jobs if job.status != "skipped")
-    made = dict(declared.made)
-    init = made.pop(f"{tree.package}/__init__.py", None)  # it gets our checks later
-    members, findings = choose_members(shipped, declared._replace(made=made), caches)
-    members = without_spare_copies(_without_clashes(members), digests)
+    added = dict(declared.added)
+    init = added.pop(f"{tree.package}/__init__.py", None)  # it gets our checks later
+    members, findings = choose_members(shipped, declared._replace(added=added), sources)
+    members = without_spare_copies(_without_clashes(members), actions)
     if tree.is_root_project:
         findings += check_declared(first.operator, declared, {member.name for member in members})
     layout = _Layout(tree, first.variant, members, alone=alone)
-    editor = Editor(tree, first.variant, first.toolchain, digests)
-    places = _places(members)
-    placed = []
+    editor = Editor(tree, first.variant, first.toolchain, actions)
+    libraries = _copies_by_name(members)
+    moved_members = []
     debug_parts = []
     for member in members:
-        wanted = _runpath(member, places, layout, first.toolchain)
-        renamed = linked_by_path(member) | _unambiguous_names(member, places, layout)
-        member = member._replace(name=layout.place(member.name))
+        wanted = _runpath(member, libraries, layout, first.toolchain)
+        renamed = linked_by_path(member) | _unambiguous_names(member, libraries, layout)
+        member = member._replace(name=layout.locate(member.name))
         # Before patchelf, whose files objcopy is known to damage.
         is_to_strip = strip and is_linked_code(member)
         if is_to_strip and (stripped := editor.stripped(member)):
             debug_parts.append(editor.debug_part(member))
             member = stripped
-        placed.append(editor.relinked(member, wanted, renamed))
-    variant = Variant(first.soc, first.toolchain, layout.folder, shipped, tuple(placed))
+        moved_members.append(editor.relinked(member, wanted, renamed))
+    variant = Variant(first.soc, first.toolchain, layout.folder, shipped, tuple(moved_members))
     return variant._replace(debug_parts=tuple(debug_parts), findings=tuple(findings), init=init)
 
 
 def _stored_once(variants: Sequence[Variant]) -> tuple[Variant, ...]:
-    """A variant that came out as an earlier one did takes that one's files."""
+    """Let a variant that came out as an earlier one did use that one's files."""
     first: dict[object, Variant] = {}
     shared = []
     for variant in variants:
@@ -120,18 +120,18 @@ def _without_clashes(members: Sequence[Member]) -> list[Member]:
     return list(by_name.values())
 
 
-def _places(members: Sequence[Member]) -> Places:
-    """A vendor tree has aliases with CANN's own names, so the SONAME has to agree."""
-    places: dict[str, dict[str, Member]] = {}
+def _copies_by_name(members: Sequence[Member]) -> Copies:
+    """Index the libraries. Skip a vendor tree's aliases, whose SONAME is another name."""
+    libraries: dict[str, dict[str, Member]] = {}
     for member in members:
         folder, name = posixpath.split(member.name)
         if member.binary and member.binary.soname in ("", name):
-            places.setdefault(name, {})[folder or "."] = member
-    return places
+            libraries.setdefault(name, {})[folder or "."] = member
+    return libraries
 
 
-def _unambiguous_names(member: Member, places: Places, layout: _Layout) -> dict[str, str]:
-    """A path for each needed library whose name two operators use for different code.
+def _unambiguous_names(member: Member, libraries: Copies, layout: _Layout) -> dict[str, str]:
+    """Return a path for each needed library whose name two operators use for different code.
 
     By its name alone, the loader would take whichever was loaded first.
     """
@@ -140,7 +140,7 @@ def _unambiguous_names(member: Member, places: Places, layout: _Layout) -> dict[
     by_path = linked_by_path(member)
     for needed in member.binary.needed if member.binary else ():
         name = by_path.get(needed, needed)
-        copies = places.get(name, {})
+        copies = libraries.get(name, {})
         own = [folder for folder, copy in copies.items() if copy.operator == member.operator]
         if not own:
             continue
@@ -154,12 +154,12 @@ def _unambiguous_names(member: Member, places: Places, layout: _Layout) -> dict[
                 where=member.origin,
                 fix="rename one of them: each operator would get the one that was loaded first",
             )
-        renamed[needed] = f"{_entry(layout.place(nearest), layout.place(here or '.'))}/{name}"
+        renamed[needed] = f"{_entry(layout.locate(nearest), layout.locate(here or '.'))}/{name}"
     return renamed
 
 
-def _runpath(member: Member, places: Places, layout: _Layout, toolchain: Toolchain) -> str:
-    """The RUNPATH that reaches a member's shipped libraries, and no folder of this machine."""
+def _runpath(member: Member, libraries: Copies, layout: _Layout, toolchain: Toolchain) -> str:
+    """Return a RUNPATH that reaches the shipped libraries, and no folder of this machine."""
     binary = member.binary
     if not binary:
         return ""
@@ -167,23 +167,25 @@ def _runpath(member: Member, places: Places, layout: _Layout, toolchain: Toolcha
     depth = member.name.count("/")
     by_path = linked_by_path(member)
     # As CMake does for a library with a SONAME, search the folder that it was linked from.
-    outside = (path for path, name in by_path.items() if path[0] == "/" and name not in places)
+    outside = (path for path, name in by_path.items() if path[0] == "/" and name not in libraries)
     folders = [*binary.search_path, *map(posixpath.dirname, outside)]
-    portable = (runpath.entry_in_wheel(entry, depth, toolchain) for entry in folders)
+    portable = (
+        runpath.entry_in_wheel(entry, depth, toolchain.sites, toolchain.roots) for entry in folders
+    )
     entries = list(dict.fromkeys(filter(None, portable)))
     reached = {_target(entry, here) for entry in entries if entry.startswith("$ORIGIN")}
     for name in (by_path.get(needed, needed) for needed in binary.needed):
-        if name in places and not reached.intersection(places[name]):
-            nearest = _nearest(list(places[name]), here)
+        if name in libraries and not reached.intersection(libraries[name]):
+            nearest = _nearest(list(libraries[name]), here)
             entries.append(_entry(nearest, here))
             reached.add(nearest)
-    if layout.place(member.name) == member.name:
+    if layout.locate(member.name) == member.name:
         return ":".join(entries)
 
     def moved(entry: str) -> str:
         if not entry.startswith("$ORIGIN"):
             return entry
-        return _entry(layout.place(_target(entry, here)), layout.place(here or "."))
+        return _entry(layout.locate(_target(entry, here)), layout.locate(here or "."))
 
     return ":".join(map(moved, entries))
 

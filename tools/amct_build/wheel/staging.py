@@ -4,47 +4,50 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from ..cache.digests import signature
 from ..errors import file_errors
 from ..model import Member
+from ..staged import names_in
 from ..system import files
-from ..system.staged import names_in
+from ..system.digests import signature
 
-Drafts = dict[Path, Path]  # by the path that each is to take
+NewFiles = dict[Path, Path]  # temporary files, by the paths that they are to take
 
 
 class Staging:
     """A folder that is to hold a wheel's files, unpacked. Only what has changed is written."""
 
-    def __init__(self, folder: Path, members: Sequence[Member], marks: Mapping[str, str]) -> None:
-        """`marks` are what `marks()` gave after the last build."""
+    def __init__(
+        self, folder: Path, members: Sequence[Member], signatures: Mapping[str, str]
+    ) -> None:
+        """Sort the members by package. `signatures` are those after the last build."""
         self._folder = folder
-        self._last_marks = marks
+        self._last_signatures = signatures
         self.members = [member for member in members if not member.is_for_installer]
         self.by_top: dict[str, list[Member]] = {}
         for member in self.members:
             self.by_top.setdefault(member.name.partition("/")[0], []).append(member)
 
-    def draft(self, scratch: Path) -> Drafts:
-        drafts: Drafts = {}
+    def write_changed(self, scratch: Path) -> NewFiles:
+        """Write into `scratch` what is to be put in place."""
+        new_files: NewFiles = {}
         for top, members in self.by_top.items():
-            drafts |= _draft_top(top, members, self._folder, self._last_marks, scratch)
-        return drafts
+            new_files |= _write_top(top, members, self._folder, self._last_signatures, scratch)
+        return new_files
 
-    def tidy(self, drafts: Drafts, last_tops: Iterable[str]) -> None:
-        """Once the drafts are in place, remove what is out of date."""
-        for target in drafts:
+    def tidy(self, new_files: NewFiles, last_tops: Iterable[str]) -> None:
+        """Remove what is out of date, once the new files are in place."""
+        for target in new_files:
             if target.suffix == ".py":
                 files.remove(target.parent / "__pycache__")  # Python misses an edit within a second
         for top in set(last_tops) - self.by_top.keys():
             files.remove(self._folder / top)
 
-    def marks(self) -> dict[str, str]:
-        return {member.name: _mark(member, self._folder) for member in self.members}
+    def signatures(self) -> dict[str, str]:
+        return {member.name: _signature(member, self._folder) for member in self.members}
 
 
-def _mark(member: Member, staging: Path) -> str:
-    """Stays the same while the member does, and nobody touches its staged file."""
+def _signature(member: Member, staging: Path) -> str:
+    """Return a text that stays the same while the member and its staged file do."""
     try:
         status = os.stat(f"{staging}/{member.name}")
     except OSError:
@@ -52,11 +55,13 @@ def _mark(member: Member, staging: Path) -> str:
     return f"{member.digest} {member.executable} {signature(status)}"
 
 
-def _draft_top(
-    top: str, members: Sequence[Member], staging: Path, marks: Mapping[str, str], scratch: Path
-) -> Drafts:
-    """For one package, or one file, at the top of the wheel."""
-    changed = [member for member in members if _mark(member, staging) != marks.get(member.name)]
+def _write_top(
+    top: str, members: Sequence[Member], staging: Path, signatures: Mapping[str, str], scratch: Path
+) -> NewFiles:
+    """Write one package, or one file, at the top of the wheel."""
+    changed = [
+        member for member in members if _signature(member, staging) != signatures.get(member.name)
+    ]
     names = {member.name for member in members}
     if len(changed) <= 1 and (names == {top} or names_in(staging, top) == names):
         # The everyday edit. Swapping its one file in is as atomic as swapping the folder.

@@ -1,4 +1,4 @@
-"""The code that a wheel runs at import: the checks, and the choice of a SOC's files.
+"""Add the code that a wheel runs at import: the checks, and the choice of a SOC's files.
 
 A tree of operators has one package, which is ours. A root project's packages are the user's, so our
 code lies in a sub-package of each. With several SOCs, each SOC has a whole copy of the project, and
@@ -59,7 +59,7 @@ _spec.loader.exec_module(sys.modules[__name__])
 
 
 def with_startup(tree: Tree, variants: Sequence[Variant], manifest: Manifest) -> list[Member]:
-    """All of the wheel's members outside its .dist-info folder."""
+    """Return all of the wheel's members outside its .dist-info folder."""
     members: dict[str, Member] = {}
     for member in (member for variant in variants for member in variant.members):
         other = members.setdefault(member.name, member)
@@ -69,21 +69,21 @@ def with_startup(tree: Tree, variants: Sequence[Variant], manifest: Manifest) ->
 
     start = _START.format(manifest=manifest)
     if tree.is_root_project:
-        made = _for_project(tree, variants, members, start)
+        added = _for_project(tree, variants, members, start)
     else:
-        made = _runtime_files(tree.package, start + _START_OF_TREE, with_report=True)
+        added = _runtime_files(tree.package, start + _START_OF_TREE, with_report=True)
         init = tree.root / "ops_init.py"
-        made[f"{tree.package}/__init__.py"] = _with_hook(variants[0].init or init, _TREE_HOOK)
-    place = f"{tree.package}/{MANIFEST}"
-    if place in members and tree.is_root_project:  # the project has a file of that name
-        place = f"{tree.package}/{PROJECT_RUNTIME}/{MANIFEST}"
-    made[place] = json.dumps(manifest, indent=2).encode() + b"\n"
+        added[f"{tree.package}/__init__.py"] = _with_hook(variants[0].init or init, _TREE_HOOK)
+    manifest_name = f"{tree.package}/{MANIFEST}"
+    if manifest_name in members and tree.is_root_project:  # the project has a file of that name
+        manifest_name = f"{tree.package}/{PROJECT_RUNTIME}/{MANIFEST}"
+    added[manifest_name] = json.dumps(manifest, indent=2).encode() + b"\n"
 
-    for name in made.keys() & members.keys():
+    for name in added.keys() & members.keys():
         if not (tree.is_root_project and name.endswith("/__init__.py")):
             problem = f"{name} is a file that ops_build writes itself"
             raise TreeError(problem, where=members[name].origin, fix="rename or exclude it")
-    for name, data in made.items():
+    for name, data in added.items():
         owner = members[name].operator if name in members else ""
         members[name] = Member.of(name, data)._replace(operator=owner)
     if not tree.is_root_project:
@@ -96,15 +96,15 @@ def _runtime_files(folder: str, start: str, *, with_report: bool) -> dict[str, b
     names = ["_chip.py", "_runtime.py", "_versions.py"]
     if with_report:
         names += ["_report.py", "__main__.py"]
-    made = {f"{folder}/{name}": (RUNTIME / name).read_bytes() for name in names}
-    return made | {f"{folder}/_start.py": start.encode()}
+    added = {f"{folder}/{name}": (RUNTIME / name).read_bytes() for name in names}
+    return added | {f"{folder}/_start.py": start.encode()}
 
 
 def _for_project(
     tree: Tree, variants: Sequence[Variant], members: Mapping[str, Member], start: str
 ) -> dict[str, bytes]:
     start += _START_OF_PROJECT.format(package=tree.package)
-    made = {}
+    added = {}
     if len(variants) == 1:
         packages = tree.import_names
         for package in packages:
@@ -112,24 +112,24 @@ def _for_project(
             is_namespace = name not in members and tree.operators[0].packages[package].is_dir()
             if not is_namespace:  # other wheels may share a namespace, so it gets no file of ours
                 content = members[name].content if name in members else None
-                made[name] = _with_hook(
+                added[name] = _with_hook(
                     content if isinstance(content, Path) else None, _PROJECT_HOOK
                 )
     else:
         packages, modules = _top_level_names(tree, variants)
-        made |= {f"{package}/__init__.py": _PACKAGE_LEAD.encode() for package in packages}
+        added |= {f"{package}/__init__.py": _PACKAGE_LEAD.encode() for package in packages}
         lead = _MODULE_LEAD.format(package=tree.package).encode()
-        made |= {f"{module}.py": lead for module in modules}
+        added |= {f"{module}.py": lead for module in modules}
     for package in packages:
-        if f"{package}/__init__.py" in made or package == tree.package:
+        if f"{package}/__init__.py" in added or package == tree.package:
             folder = f"{package}/{PROJECT_RUNTIME}"
-            made |= _runtime_files(folder, start, with_report=False)
-            made[f"{folder}/__init__.py"] = b""
-    return made
+            added |= _runtime_files(folder, start, with_report=False)
+            added[f"{folder}/__init__.py"] = b""
+    return added
 
 
 def _top_level_names(tree: Tree, variants: Sequence[Variant]) -> tuple[list[str], list[str]]:
-    """The packages and the single modules that can be imported from a SOC's folder."""
+    """List the packages and the single modules that can be imported from a SOC's folder."""
     packages, modules = set(tree.import_names), set()
     for variant in variants:
         for member in variant.members:
@@ -143,7 +143,7 @@ def _top_level_names(tree: Tree, variants: Sequence[Variant]) -> tuple[list[str]
 
 
 def _with_hook(path: Path | None, hook: bytes) -> bytes:
-    """A package's own `__init__`, with our checks after its docstring and `__future__` imports."""
+    """Insert our checks into a package's `__init__`, after its docstring and `__future__`."""
     source = path.read_bytes() if path and path.is_file() else b""
     try:
         if path and not source.isascii():

@@ -7,9 +7,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ..cache.digests import DigestCache, signature
-from ..model import Binary, Distribution, Finding, Member
+from ..action import Action, Actions, Input, Kind, Outputs, Sandbox, cached_call
+from ..model import Distribution, Finding, Member
 from ..system import elf, files
+from ..system.digests import signature_of
+from ..system.elf import Binary
 from .findings import severity
 from .loader import Loader
 
@@ -35,17 +37,17 @@ class Symbols:
         code: Sequence[Member],
         frameworks: Mapping[str, Distribution],
         loader: Loader,
-        digests: DigestCache,
+        actions: Actions,
     ) -> None:
         self._code = code
         self._frameworks = frameworks
         self._loader = loader
-        self._digests = digests
+        self._actions = actions
         self._by_name = {posixpath.basename(member.name): member for member in code}
-        self._surroundings = functools.cache(self._find_surroundings)
+        self._loaded_with = functools.cache(self._find_loaded_with)
 
     def check(self, member: Member, is_unaided: Callable[[Member], bool]) -> Iterator[Finding]:
-        """`is_unaided` tells whether a library is sure to be loaded with no help."""
+        """Yield a library's findings. `is_unaided` tells if it gets no help in loading."""
         of_torch, homeless = self._unresolved(member)
         name = posixpath.basename(member.name)
         torch = self._frameworks.get("torch")
@@ -62,45 +64,43 @@ class Symbols:
 
     def _unresolved(self, member: Member) -> tuple[list[str], list[str]]:
         """Return the symbols that torch should define and does not, and the others it lacks."""
-        shipped, outside, states = self._surroundings(member.operator)
-        companions = [other for other in shipped if other.name != member.name]
+        shipped, outside = self._loaded_with(member.operator)
+        paths = [other.path for other in shipped if other.name != member.name]
 
-        def look() -> tuple[list[str], list[str]]:
-            required = elf.read_symbols(member.path).required
-            wanted = {symbol for symbol in required if not _is_always_there(symbol)}
-            wanted = _not_in(wanted, [other.path for other in companions])
+        def resolve(sandbox: Sandbox) -> Outputs:
+            wanted = _not_in(_required(member.path), paths, sandbox)
             of_torch = set(filter(_is_torchs, wanted))
+            homeless: set[bytes] = set()
             # What an absent library defines is unknown, and its absence is told already.
-            homeless = (
-                set() if None in outside else _not_in(wanted - of_torch, filter(None, outside))
-            )
-            return _names(_not_in(of_torch, self._framework_libraries)), _names(homeless)
+            if None not in outside:
+                homeless = _not_in(wanted - of_torch, filter(None, outside), sandbox)
+            of_torch = _not_in(of_torch, self._framework_libraries, sandbox)
+            return Outputs(value=[_names(of_torch), _names(homeless)])
 
-        # Most edits leave what a library needs as it was, and then no other symbols are read.
-        needs = self._digests.answer(["needs", member.digest], lambda: _hash_of_needs(member))
-        question = ["unresolved", needs, [other.digest for other in companions], states]
-        of_torch, homeless = self._digests.answer(question, look)
+        # Most edits leave what a library requires as it was, and then no other symbols are read.
+        key = {
+            "the required symbols": cached_call(self._actions, _hash_of_required, member.path),
+            "the libraries": repr([paths, outside, self._framework_libraries]),
+        }
+        of_torch, homeless = self._actions.require(Action("resolving symbols", key, resolve)).value
         return of_torch, homeless
 
     def _defined_nowhere(self, symbols: Sequence[str]) -> list[str]:
         """Return those that nothing defines which a process may have loaded before."""
         folders = map(Path, self._loader.provided_folders)
         provided = [path for folder in folders for path in sorted(folder.glob("*.so*"))]
-        libraries = [*filter(None, self._loaded_for(self._code)), *filter(Path.is_file, provided)]
+        libraries = [member.path for member in self._code]
+        libraries += [*filter(None, self._loaded_for(self._code)), *filter(Path.is_file, provided)]
 
-        def look() -> list[str]:
+        def search(sandbox: Sandbox) -> Outputs:
             wanted = {os.fsencode(name) for name in symbols if not _CANN_SYMBOL.match(name)}
-            wanted = _not_in(wanted, [member.path for member in self._code])
-            return _names(_not_in(wanted, filter(elf.is_elf, libraries)))
+            return Outputs(value=_names(_not_in(wanted, libraries, sandbox)))
 
-        shipped = [member.digest for member in self._code]
-        return list(self._digests.answer(["nowhere", symbols, shipped, _states(libraries)], look))
+        key = {"the symbols": repr(symbols), "the libraries": repr(libraries)}
+        return list(self._actions.require(Action("searching for symbols", key, search)).value)
 
-    def _find_surroundings(self, operator: str) -> tuple[list[Member], list[Path | None], str]:
-        """Return what may be loaded with an operator's libraries.
-
-        That is the wheel's libraries, this machine's, and a text that changes when those do.
-        """
+    def _find_loaded_with(self, operator: str) -> tuple[list[Member], list[Path | None]]:
+        """Return what may be loaded with an operator: from the wheel, and from this machine."""
         shipped = [member for member in self._code if member.operator == operator]
         names = {posixpath.basename(member.name) for member in shipped}
         for user in shipped:  # which grows
@@ -108,8 +108,7 @@ class Symbols:
                 if name in self._by_name and name not in names:
                     names.add(name)
                     shipped.append(self._by_name[name])
-        outside = self._loaded_for(shipped)
-        return shipped, outside, _states([*outside, *self._framework_libraries])
+        return shipped, self._loaded_for(shipped)
 
     @functools.cached_property
     def _framework_libraries(self) -> list[Path]:
@@ -131,32 +130,38 @@ class Symbols:
                     continue
                 seen.add(name)
                 path = self._loader.find(name, [*binary.search_path, folder])
-                inner = read_installed(Path(path), self._digests) if path else None
+                inner = read_installed(Path(path), self._actions) if path else None
                 found.append(Path(path) if path and inner else None)
                 if path and inner:
                     queue.append((inner, os.path.dirname(os.path.realpath(path))))
         return found
 
 
-def read_installed(path: Path, digests: DigestCache) -> Binary | None:
-    """Read a binary of this machine. Its status stands for its content, which is slow to hash."""
-    return digests.binary(path, "", _states([path]))
+def read_installed(path: Path, actions: Actions) -> Binary | None:
+    """Read a binary of this machine. It may be too large to hash."""
 
+    def read(sandbox: Sandbox) -> Outputs:
+        sandbox.declare_input(Input(Kind.SIGNATURE, str(path)))
+        return Outputs(value=elf.read_binary(path, ""))
 
-def _states(paths: Iterable[Path | None]) -> str:
-    return files.hash_value([path and [str(path), signature(path.stat())] for path in paths])
+    fields = actions.require(Action("reading a library", {"the library": str(path)}, read)).value
+    return Binary(*fields) if fields else None
 
 
 def _names(symbols: Iterable[bytes]) -> list[str]:
     return sorted(map(os.fsdecode, symbols))
 
 
-def _is_always_there(symbol: bytes) -> bool:
-    return bool(PYTHON_SYMBOL.match(symbol) or _SANITIZER_SYMBOL.match(symbol))
+def _required(library: Path) -> set[bytes]:
+    """Return the symbols that a library requires, less those that any process will have."""
+    required = elf.read_symbols(library).required
+    return {
+        one for one in required if not (PYTHON_SYMBOL.match(one) or _SANITIZER_SYMBOL.match(one))
+    }
 
 
-def _hash_of_needs(member: Member) -> str:
-    return files.hash_value(_names(elf.read_symbols(member.path).required))
+def _hash_of_required(library: Path) -> str:
+    return files.hash_value(_names(_required(library)))
 
 
 def _first_of(names: Sequence[str]) -> str:
@@ -167,15 +172,16 @@ def _is_torchs(symbol: bytes) -> bool:
     return bool(TORCH_CPP_SYMBOL.match(symbol)) or symbol.startswith(b"aoti_torch_")
 
 
-def _not_in(symbols: set[bytes], libraries: Iterable[Path]) -> set[bytes]:
+def _not_in(symbols: set[bytes], libraries: Iterable[Path], sandbox: Sandbox) -> set[bytes]:
     for library in libraries:
         if not symbols:
             break
-        symbols = symbols - _defined(library, signature(library.stat()))
+        sandbox.declare_input(Input(Kind.SIGNATURE, str(library)))
+        symbols = symbols - _defined(library, signature_of(library))
     return symbols
 
 
 @functools.cache
-def _defined(library: Path, state: str) -> set[bytes]:
-    """Read once for all operators; `state` sees that a changed file is read again."""
-    return elf.read_symbols(library).defined
+def _defined(library: Path, signature: str) -> set[bytes]:
+    """Read a library's symbols once for all operators, and again if its signature changes."""
+    return elf.read_symbols(library).defined if elf.is_elf(library) else set()

@@ -1,4 +1,4 @@
-"""A .tar.gz archive whose bytes are the same at any time, and for any user."""
+"""Write a .tar.gz archive whose bytes are the same at any time, and for any user."""
 
 import contextlib
 import gzip

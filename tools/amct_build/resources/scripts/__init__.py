@@ -1,1 +1,1 @@
-"""Programs that run outside the tool: in the target interpreter, or in a build."""
+"""Hold the programs that run outside the tool: in the target interpreter, or in a build."""

@@ -1,4 +1,4 @@
-"""An editable wheel: libraries and data from staging/, and Python files from the tree.
+"""Import an editable install: libraries and data from staging/, and Python files from the tree.
 
 A module keeps its staged path as `__file__`, because that is how operators find their libraries.
 """
@@ -76,6 +76,9 @@ class _Finder:
         if not found or not (found.origin or self._folders):
             problem = f"{name} is installed from {self._tree}, which is not built"
             fix = f"run ops_build there, with --soc {self._socs}"
+            if not os.path.isdir(self._staging):  # then builds no longer know of this install
+                problem = f"{name} is installed from {self._tree}, whose staging/ was removed"
+                fix = "install it again, with pip install -e"
             raise ModuleNotFoundError(f"{problem}: {fix}", name=name)
         if found.origin and os.path.isfile(own) and not self._is_generated(own):
             checks = f"{name}._ops_build._start" if self._folders else f"{name}._start"
@@ -115,12 +118,8 @@ class _Finder:
         return f"{os.stat(source).st_mtime_ns} {source}" in lines
 
 
-def install(
-    tree: str, own_folder: str, staging: str, package: str, folders: dict[str, str], socs: str
-) -> None:
-    # If someone has removed all of staging/, builds no longer know of this install's own folder.
-    if os.path.isdir(own_folder):
-        staging = own_folder
+def install(tree: str, staging: str, package: str, folders: dict[str, str], socs: str) -> None:
+    """Serve the package's imports. `staging` is this install's own folder there."""
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         sys.path.append(staging)
         sys.meta_path.insert(0, _Finder(tree, staging, package, folders, socs))

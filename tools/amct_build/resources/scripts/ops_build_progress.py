@@ -1,4 +1,4 @@
-"""A pytest plug-in that notes where pytest is, so that a crash can be put down to a test.
+"""Note which test pytest is running, so that a crash can be blamed on it. This is a plug-in.
 
 `ops_build test` copies it into a folder of its own. Each process keeps one note there.
 """
@@ -32,5 +32,5 @@ def pytest_runtest_logstart(nodeid: str) -> None:
 
 
 def pytest_unconfigure() -> None:
-    """pytest ends in good order. An empty note says so."""
+    """Empty the note, to say that pytest ended normally."""
     _note("")

@@ -24,7 +24,10 @@ from typing import Any
 
 
 def read_instead(original: str, copy: str) -> None:
-    """We accept the encodings that Windows saves in. Back ends and their plug-ins do not."""
+    """Open a copy of pyproject.toml in its place, for one that has a byte order mark.
+
+    Our settings may be saved so. setuptools, and each installed plug-in of it, would fail on them.
+    """
     plain_open = builtins.open
 
     def open_copy(file: Any, *args: Any, **options: Any) -> Any:
@@ -39,7 +42,7 @@ def read_instead(original: str, copy: str) -> None:
 
 
 def find_no_packages() -> None:
-    """With no setup.py, setuptools would take the operators for packages, and give up."""
+    """Declare no packages. With no setup.py, setuptools would find the operators, and give up."""
     setuptools: Any = importlib.import_module("setuptools")
     setuptools.setup = functools.partial(setuptools.setup, packages=[])
 

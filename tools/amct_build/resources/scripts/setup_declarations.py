@@ -138,7 +138,7 @@ def _is_excluded(name: str, path: str, build_py: Any, unwanted: list[str]) -> bo
 
 
 def _excluded_by_manifest(omitted: dict[str, str]) -> list[str]:
-    """`global-exclude *.so` is meant for the sdist, so MANIFEST.in never removes a library."""
+    """List what MANIFEST.in excludes, but no library: `global-exclude *.so` is for the sdist."""
     if not os.path.isfile("MANIFEST.in"):
         return []
     names = {os.path.relpath(path): name for name, path in omitted.items() if ".so" not in name}

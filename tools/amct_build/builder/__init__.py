@@ -1,0 +1,1 @@
+"""Build one operator with its own commands, CMake and Make. `build.py` has the steps."""

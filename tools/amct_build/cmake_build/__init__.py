@@ -1,1 +1,0 @@
-"""Running the operators' own CMake builds."""

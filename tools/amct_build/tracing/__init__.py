@@ -1,0 +1,1 @@
+"""Trace commands, and work out what they depend on."""
