@@ -108,7 +108,7 @@ def _check_chip(manifest: Record, soc: Record) -> None:
         command = f"ops_build --soc {seen['name'] if seen else 'SOC'}"
         message = f"this {_PACKAGE} wheel is CPU-only, but the machine has {chip or 'an NPU'}"
         warnings.warn(f"{message}; get one that `{command}` built", RuntimeWarning, stacklevel=1)
-    elif seen and seen["arch"] != soc["arch"]:
+    elif seen and seen["arch"] not in (soc["arch"], *soc.get("other_archs", ())):
         raise _wrong_chip(manifest, chip, seen, seen["name"])
     elif not seen and soc["arch"] in _NEWER_ARCHS and _is_older_chip(chip.lower()):
         raise ImportError(
@@ -128,6 +128,9 @@ def _choose(manifest: Record, socs: list[Record]) -> Record:
             for soc in socs:
                 if soc[field] == seen[field]:
                     return soc
+        for soc in socs:
+            if seen["arch"] in soc.get("other_archs", ()):
+                return soc
         raise _wrong_chip(manifest, chip, seen, _names([*socs, seen], ","))
     if chip:
         problem = f"the chip {chip} is unknown"

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from sample_trees import Sample, write_nested_project
+from sample_trees import Sample, write_extension, write_nested_project
 from timing import print_table
 
 SCENARIOS = ("Cold", "No change", "One .py edited", "One .cpp edited", "Fresh checkout, warm cache")
@@ -161,6 +161,22 @@ def one_operator(bench: Bench) -> None:
     print_table(["One ATen operator", "Seconds"], rows)
 
 
+def back_end(bench: Bench) -> None:
+    """Time a project's own build beside ours. With no change, its own reuses its objects."""
+    own = [sys.executable, "-m", "build", "--no-isolation", "--wheel"]
+    rounds: dict[str, list[tuple[float, float]]] = {"ops_build": [], "python -m build": []}
+    for _ in range(bench.repeats):
+        for who, command in zip(rounds, (OPS_BUILD, own), strict=True):
+            bench.forget()
+            tree = write_extension(bench.folder())
+            rounds[who].append((bench.run(command, tree).seconds, bench.run(command, tree).seconds))
+    times = {who: list(map(statistics.median, zip(*rounds[who], strict=True))) for who in rounds}
+    rows = [[f"{who} (s)", *(f"{t:.3f}" for t in found)] for who, found in times.items()]
+    ratios = (theirs / ours for ours, theirs in zip(*times.values(), strict=True))
+    rows.append(["Speed-up", *(f"{ratio:.3g}x" for ratio in ratios)])
+    print_table(["One torch extension", *SCENARIOS[:2]], rows)
+
+
 def nested(bench: Bench) -> None:
     bench.forget()
     tree = write_nested_project(bench.folder())
@@ -258,6 +274,7 @@ def main() -> None:
         "tiny": lambda bench: compare(bench, TINY),
         "aten": lambda bench: compare(bench, ATEN),
         "one": one_operator,
+        "backend": back_end,
         "nested": nested,
         "scale": scale,
         "generated": generated_files,

@@ -42,6 +42,13 @@ ATEN = """\
 static at::Tensor twice(const at::Tensor& x) { return x + x; }
 TORCH_LIBRARY_FRAGMENT(bench, m) { m.def("NAME", &twice); }
 """
+EXTENSION_SETUP = """\
+from setuptools import setup
+from torch.utils.cpp_extension import BuildExtension, CppExtension
+
+setup(name="acme", version="1.0.0", packages=["acme"], cmdclass={"build_ext": BuildExtension},
+      ext_modules=[CppExtension("acme._C", ["op.cpp"])])
+"""
 # As in the older ascendc_library(), each nested project is built and installed every time.
 NESTED = """\
 cmake_minimum_required(VERSION 3.18)
@@ -135,6 +142,14 @@ class Sample(NamedTuple):
         if self.aten:
             cmake += f"target_link_libraries({name} ${{TORCH_LIBRARIES}})\n"
         return cmake
+
+
+def write_extension(root: Path) -> Path:
+    """A project as torch's tutorial has it: setuptools, and one `CppExtension`."""
+    _write(root / "setup.py", EXTENSION_SETUP)
+    _write(root / "op.cpp", ATEN.replace("NAME", "twice"))
+    _write(root / "acme/__init__.py", "")
+    return root
 
 
 def write_nested_project(root: Path) -> Path:

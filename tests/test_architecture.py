@@ -16,7 +16,7 @@ LAYERS = [
     {"roots", "socs", "core_metadata"},
     {"settings", "system"},
     {"action"},
-    {"generated"},
+    {"generated", "hooks"},
     {"tracing"},
     {"cache"},  # so neither knows what an operator or a wheel is
     {"model"},

@@ -224,3 +224,13 @@ def test_folders_that_torchs_cmake_files_invent_are_dropped_in_silence(solo):
     solo.build()
     assert "/lib/intel64" in (solo / "build/ascend910b/a/CMakeFiles/a.dir/link.txt").read_text()
     assert codes(solo) == []
+
+
+def test_warning_of_a_kernel_that_is_not_built_follows_the_tree(solo):
+    solo.build()
+    kernel = solo.write("a/op_kernel/k.asc", "")
+    assert solo.build() == {"a": "current"}
+    assert [finding["code"] for finding in solo.last["findings"]] == ["no-device-code"]
+    kernel.unlink()
+    solo.build()
+    assert solo.last["findings"] == []

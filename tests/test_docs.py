@@ -4,6 +4,8 @@ import re
 import subprocess
 from pathlib import Path
 
+from amct_build.wheel.findings import CODES
+
 ROOT = Path(__file__).parents[1]
 CODE = re.compile(r"```.*?```", re.DOTALL)  # a fenced block
 FIGURE = re.compile(r"\| ([\d.]+x)")  # | 1.9x
@@ -58,3 +60,8 @@ def test_pages_for_developers_name_real_files_and_functions() -> None:
     assert stages
     for function, file in stages:
         assert f"def {function}(" in read(f"tools/amct_build/{file}")
+
+
+def test_each_code_of_a_finding_is_explained() -> None:
+    text = read("docs/wheels.md") + read("docs/json.md")
+    assert [code for code in sorted(CODES) if f"`{code}`" not in text] == []

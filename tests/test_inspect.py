@@ -56,6 +56,15 @@ def test_manifest_of_format_2_is_read_whole(empty):
     assert {(f["code"], f["where"]) for f in report["findings"]} == {("wrong-arch", kernel)}
 
 
+def test_manifest_of_format_3_is_read_whole(empty):
+    text = (STORED / "manifest-3.json").read_text()
+    contents = {"acme/_manifest.json": text, "acme/_ops_build/_start.py": "", RECORD: ""}
+    contents |= {"acme/a2.o": device_code(0x940000), "acme/a5.o": device_code(0x990000)}
+    report = empty.json("inspect", write(empty / "x-1-py3-none-any.whl", contents))
+    assert report["manifest"] == json.loads(text)
+    assert report["findings"] == []
+
+
 def test_later_manifest_is_shown_but_not_interpreted(empty):
     wheel = write(empty / "x.whl", {"amct_ops/_manifest.json": '{"format": 99}', RECORD: ""})
     assert "newer than this ops_build" in empty.run("inspect", wheel).stdout

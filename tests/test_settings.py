@@ -87,6 +87,25 @@ def test_stored_files_read_the_same_however_they_were_saved(tmp_path, saving):
     assert {name: getattr(found, name) for name in operator_settings} == operator_settings
 
 
+def test_stored_settings_of_a_back_end_are_read_whole(tmp_path):
+    (tmp_path / "pyproject.toml").write_bytes((STORED / "pyproject-2.toml").read_bytes())
+    found = load_settings(tmp_path, {})
+    assert (found.label_soc, found.allow) == (False, ("build-requirement:torch",))
+    expected = settings.OperatorSettings(
+        socs=("ascend910b", "ascend950"),
+        inputs=("../specs/*.json",),
+        env=("TILE",),
+        cache=False,
+        environment={"DEVICE": "ascend", "LEVEL": "2"},
+        config_settings={
+            "cmake.define.CANN": "{cann_version}",
+            "setup-args": ["-Da={root}", "-Db=1"],
+        },
+    )
+    for_950 = expected._replace(environment={"DEVICE": "ascend", "LEVEL": "3"}, env=())
+    assert found.backend == expected._replace(by_soc={"ascend950": for_950})
+
+
 def test_windows_files_give_the_same_wheel(tree):
     text = '[project]\nname = "amct_ops"\nversion = "2"\ndescription = "算子"\n'
     for dynamic in ("", 'dynamic = ["dependencies"]\n'):
@@ -122,6 +141,15 @@ def test_windows_files_give_the_same_wheel(tree):
         ("a/op.toml", "socs = ['ascend9']", ["unknown SOC 'ascend9'"]),
         ("a/op.toml", "needs = ['bb']", ["'bb'", "did you mean b?"]),
         ("a/op.toml", "generator = 'make'", ["Ninja or Unix Makefiles"]),
+        ("a/op.toml", "[for.ascend95]", ["for.ascend95 names no SOC", "did you mean ascend950?"]),
+        ("a/op.toml", "[for.cpu]\nsocs = ['cpu']", ["socs cannot be set for one SOC"]),
+        ("a/op.toml", "[for.cpu]\ntarget = 'x'", ["did you mean targets?"]),
+        ("a/op.toml", "for = { targets = 'x' }", ["a table for each SOC"]),
+        ("a/op.toml", "environment = ['A=1']", ["a table of variables"]),
+        ("a/op.toml", "environment = { A = true }", ['as in A = "1"']),
+        ("a/op.toml", "environment = { A = '{chpi}' }", ["did you mean chip?"]),
+        ("a/op.toml", "[environment]\nA = '1'\n\ncache = 0", ["cache stands below"]),
+        ("a/op.toml", "config_settings = {}", ["belongs in [tool.ops_build.backend]"]),
         ("a/op.toml", "source = 'nowhere'", ["has no CMakeLists.txt"]),
         ("a/op.toml", "cache = ", ["not valid TOML"]),
         ("a/op.toml", "x = " + "[" * 9000, ["limit of 32 nested"]),

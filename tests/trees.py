@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import struct
 import subprocess
@@ -157,6 +158,23 @@ def link(path, target):
 def git(folder, *args):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     return run(["git", *identity, *args], cwd=folder).stdout
+
+
+def follow_page(file, empty):
+    """Write a page's files and run its commands in a tree. Gives the number of commands."""
+    page = (REPOSITORY / "docs" / file).read_text()
+    steps = re.findall(r"(?:`([\w./]+)`:\n\n)?```(\w+)\n(.*?)```", page, re.DOTALL)
+    commands = 0
+    for name, kind, text in steps:
+        if kind != "console":
+            path = empty / (name or "pyproject.toml")
+            empty.write(path, (path.read_text() if path.exists() else "") + text)
+        for line, output in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE):
+            done = run(["bash", "-c", f"{line} 2>&1"], cwd=empty.root, env=empty.env, check=False)
+            assert output in done.stdout
+            assert bool(done.returncode) == output.startswith("error")
+            commands += 1
+    return commands
 
 
 class Tree:

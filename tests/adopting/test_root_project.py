@@ -7,7 +7,7 @@ import sysconfig
 import pytest
 
 import standin
-from trees import REPOSITORY, SETUP_PY, device_code, embedding, members, run
+from trees import SETUP_PY, device_code, embedding, follow_page, members, run
 
 TORCH = f"{sysconfig.get_path('platlib')}/torch"
 
@@ -17,19 +17,7 @@ def libraries(project):
 
 
 def test_page_on_adopting_can_be_followed(empty):
-    page = (REPOSITORY / "docs/adopting.md").read_text()
-    steps = re.findall(r"(?:`([\w./]+)`:\n\n)?```(\w+)\n(.*?)```", page, re.DOTALL)
-    commands = 0
-    for name, kind, text in steps:
-        if kind != "console":
-            path = empty / (name or "pyproject.toml")
-            empty.write(path, (path.read_text() if path.exists() else "") + text)
-        for line, output in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE):
-            done = run(["bash", "-c", f"{line} 2>&1"], cwd=empty.root, env=empty.env, check=False)
-            assert output in done.stdout
-            assert bool(done.returncode) == output.startswith("error")
-            commands += 1
-    assert commands == 6
+    assert follow_page("cmake-projects.md", empty) == 6
     run([sys.executable, "-m", "build", "-n", "-w"], cwd=empty.root, env=empty.env)
 
 

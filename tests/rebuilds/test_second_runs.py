@@ -78,6 +78,16 @@ def test_generator_that_starts_to_write_a_header_is_noticed(solo, folder):
     assert solo.value("a") == "generated"
 
 
+def test_current_operator_is_built_again_when_another_writes_its_input(tree):
+    tree.write("shared.txt", "old")
+    tree.write("b/op.toml", 'commands = ["cp ../shared.txt build/copy && rm build/copy"]')
+    tree.build()
+    tree.write("a/op.toml", 'commands = ["echo new > ../shared.txt"]')
+    said = tree.run().stderr
+    assert "building a, b in turn" in said
+    assert (tree / FIRST_LOG).exists()
+
+
 def test_another_release_of_the_tool_uses_no_result_of_this_one(solo, tmp_path):
     release = tmp_path / "release"
     shutil.copytree(REPOSITORY / "tools/amct_build", release / "tools/amct_build")

@@ -248,5 +248,6 @@ def cached_call(actions: Actions, function: Callable[..., Any], *arguments: Any)
         return Outputs(value=value, uncacheable_reason="a file changed" if has_changed else "")
 
     name = f"{function.__module__}.{function.__qualname__}"
+    assert "<" not in name, "a lambda or an inner function can use more than its arguments"
     key = {"the function": name, "the arguments": describe_arguments(), "Python": sys.version}
     return actions.require(Action(name, key, run)).value

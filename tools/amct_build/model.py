@@ -22,7 +22,8 @@ DEFAULT_PACKAGE = "amct_ops"
 RUNTIME = BUNDLED / "amct_ops"  # the code that every wheel runs at import
 PROJECT_RUNTIME = "_ops_build"  # its folder in a root project's packages, whose names are their own
 MANIFEST = "_manifest.json"
-MANIFEST_FORMAT = 2  # the newest
+MANIFEST_FORMAT = 3  # the newest
+OWN_WHEEL = "wheel"  # in a result, the folder with the files of a back end's wheel
 COMPILE_COMMANDS = "compile_commands.json"
 # A vendor tree's AI CPU kernels, which are aarch64 code whatever the host is.
 _AI_CPU_FOLDER = re.compile(r"/op_impl/.*(aicpu|/op_master_device/)|/op_impl/cpu/")
@@ -37,6 +38,16 @@ class Operator(NamedTuple):
     source: Path | None  # its CMake root, if it has one
     settings: OperatorSettings
     wheel_folder: str  # that holds its packages, with a final /; "" is the wheel's root
+    has_back_end: bool = False  # it is a root project whose own back end makes a wheel
+
+    def for_soc(self, soc: Soc) -> "Operator":
+        """Return it with the settings of its `for.<soc>` table."""
+        settings = self.settings.by_soc.get(soc.name, self.settings)
+        return self._replace(settings=settings, source=settings.source or self.source)
+
+    @property
+    def all_settings(self) -> list[OperatorSettings]:
+        return [self.settings, *self.settings.by_soc.values()]
 
     @property
     def is_root_project(self) -> bool:
@@ -44,7 +55,7 @@ class Operator(NamedTuple):
 
     @property
     def has_build(self) -> bool:
-        return bool(self.source or self.settings.commands)
+        return bool(self.source or self.settings.commands or self.has_back_end)
 
     @property
     def settings_file(self) -> Path:
@@ -73,17 +84,22 @@ class Tree(NamedTuple):
         return any(operator.is_root_project for operator in self.operators)
 
     @property
+    def has_back_end(self) -> bool:
+        return any(operator.has_back_end for operator in self.operators)
+
+    @property
     def import_names(self) -> list[str]:
         """List the wheel's top-level packages."""
         return list(self.operators[0].packages) if self.is_root_project else [self.package]
 
     @property
     def build(self) -> Path:
-        return self.home / "build"
+        # A project with a back end has uses of its own for build/, and may remove it.
+        return self.home / (".ops_build" if self.has_back_end else "build")
 
     @property
     def private(self) -> Path:
-        return self.build / ".ops_build"
+        return self.build / (".private" if self.has_back_end else ".ops_build")
 
     @property
     def lock_file(self) -> Path:
@@ -95,7 +111,8 @@ class Tree(NamedTuple):
 
     @property
     def staging(self) -> Path:
-        return self.home / "staging"
+        # Nothing is staged for a back end, whose search for packages would find the folder.
+        return (self.private if self.has_back_end else self.home) / "staging"
 
     @property
     def dist(self) -> Path:
@@ -115,7 +132,7 @@ class Tree(NamedTuple):
             shims=self.private / "prefix/bin",
             scratch=self.scratch,
             operators=[operator.folder for operator in self.operators],
-            sources=[operator.source for operator in self.operators if operator.source],
+            sources=[one.source for op in self.operators for one in op.all_settings if one.source],
             packages=[path for operator in self.operators for path in operator.packages.values()],
             import_names=self.import_names,
         )
@@ -158,6 +175,16 @@ class Python(NamedTuple):
         return self.version.rpartition(".")[0]
 
     @property
+    def markers(self) -> dict[str, str]:
+        """Return what a requirement's marker may ask, where it differs from our own Python's."""
+        return {
+            "python_version": self.minor,
+            "python_full_version": self.version,
+            "platform_machine": self.machine,
+            "extra": "",
+        }
+
+    @property
     def versions(self) -> str:
         """Name the versions that a build depends on, as in cp311-torch2.13."""
         frameworks = [f"{name}{found.minor}" for name, found in self.frameworks.items()]
@@ -187,6 +214,14 @@ class Toolchain(NamedTuple):
     def roots(self) -> Roots:
         return self.environment.roots
 
+    def with_variables(self, variables: Mapping[str, str]) -> "Toolchain":
+        """Return it with further variables in its environment, and in its key."""
+        if not variables:
+            return self
+        environment = Environment({**self.env, **variables}, self.roots, self.python.executable)
+        hashes = {f"${name}": environment.hash_text(text) for name, text in variables.items()}
+        return self._replace(environment=environment, key={**self.key, **hashes})
+
     @property
     def arch_dir(self) -> str:
         return f"{self.python.machine}-linux"
@@ -204,7 +239,6 @@ class BuildInfo(NamedTuple):
     libraries: Sequence[str] = ()  # the names of all that the build made, shipped or not
     aliases: Mapping[str, str] = {}  # for a libx.so that ships as libx.so.1, that name
     unused_defines: Sequence[str] = ()  # the user's definitions that CMake never read
-    kernel_source: str = ""  # a file of Ascend C in the operator's folder, if there is one
     linked_from: Sequence[str] = ()  # the tree's folders that its libraries' RUNPATHs named
     limited_apis: Mapping[str, str] = {}  # by library, the Python in its Py_LIMITED_API
     skipped_kernel: str = ""  # a file of Ascend C that a target lists, and CMake does not compile
@@ -220,7 +254,8 @@ class Job(NamedTuple):
 
     operator: Operator
     soc: Soc
-    toolchain: Toolchain
+    toolchain: Toolchain  # that all jobs for its SOC and environment share
+    own_toolchain: Toolchain  # the same, with the variables that only this build gets
     folder: Path
     status: Status
     reason: str = ""
@@ -242,12 +277,6 @@ class Job(NamedTuple):
     @property
     def log(self) -> Path:
         return self.folder / LOG
-
-    @property
-    def variables(self) -> dict[str, str]:
-        """Return those definitions that root projects read from the environment too."""
-        names = ("SOC_VERSION", "NPU_ARCH") if self.operator.is_root_project else ()
-        return {name: self.defines[name] for name in names if name in self.defines}
 
     @property
     def info(self) -> BuildInfo:
@@ -284,6 +313,7 @@ class Metadata(NamedTuple):
     core: CoreMetadata
     files: Mapping[str, bytes]  # the others of the .dist-info folder
     declared: Declared = Declared()
+    tag: str = ""  # of the project's own wheel, if its back end made one
 
     @property
     def name(self) -> str:
@@ -347,11 +377,13 @@ class Variant(NamedTuple):
     debug_parts: tuple[Member, ...] = ()  # what was stripped from its libraries
     findings: tuple[Finding, ...] = ()  # on what it lacks
     init: Path | None = None  # the tree's `__init__.py`, if setup.py has changed it
+    other_archs: Sequence[str] = ()  # of a project that chooses among its device code itself
 
 
 class _OptionalInSoc(TypedDict, total=False):
     at_least: dict[str, str]  # minor versions, by their packages
     environment: str
+    other_archs: list[str]  # for which it holds device code too
 
 
 class SocRecord(_OptionalInSoc):

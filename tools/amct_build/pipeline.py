@@ -12,6 +12,7 @@ from .cache.store import Store
 from .errors import ToolchainError, file_errors
 from .model import (
     Contents,
+    Declared,
     Job,
     Metadata,
     Note,
@@ -31,12 +32,14 @@ from .project.metadata import read_metadata, unused_options
 from .project.query import Query
 from .settings import COMMAND_LINE, Settings, load_settings
 from .socs import Soc
+from .system import files
 from .system.jobserver import Launcher
 from .system.limits import default_jobs
 from .system.lock import locked, tag_of
 from .toolchain.cann import find_toolkit
 from .toolchain.programs import find_toolchain
 from .toolchain.python import find_pythons, find_socs
+from .wheel import own_wheel
 from .wheel.audit import audit, errors_of, without_allowed
 from .wheel.contents import Sources, source_files
 from .wheel.earlier import last_held
@@ -77,6 +80,8 @@ def open_cache(request: Request, report: Report) -> Iterator[ActionCache]:
     tree, settings = request.tree, request.settings
     store = Store(settings.cache_dir, settings.cache_size)
     with file_errors(tree.build), lock_tree(tree, report) as started_ns:
+        if tree.has_back_end and not (tree.build / ".gitignore").exists():
+            files.write_atomically(tree.build / ".gitignore", b"*\n")
         launcher = Launcher(settings.jobs or default_jobs(), tag_of(tree.home))
         with contextlib.closing(launcher):
             cache = ActionCache(
@@ -137,7 +142,7 @@ def make_sdist(request: Request, folder: Path, report: Report) -> Path:
         toolchain = find_toolchain(tree, find_pythons(settings.python)[0], None, settings, cache)
         found = (source_files(operator) for operator in tree.operators)
         sources = {name: file.path for by_name in found for name, file in by_name.items()}
-        query = Query("sdist", tree, toolchain, {}, lambda: sources, is_for_wheel=False)
+        query = Query("sdist", tree, toolchain, lambda: sources, is_for_wheel=False)
         return write_sdist(tree, settings, read_metadata(query, cache), cache.generated, folder)
 
 
@@ -233,7 +238,9 @@ def _run(
     from .builder.context import Context
     from .schedule import run_jobs
 
-    return run_jobs(jobs, Context(request.tree, request.settings, cache.generated, report), cache)
+    assert cache.launcher
+    context = Context(request.tree, request.settings, cache.generated, report, cache.launcher.jobs)
+    return run_jobs(jobs, context, cache)
 
 
 def _outcome_of(jobs: Sequence[Job], cache: ActionCache) -> Outcome:
@@ -246,12 +253,14 @@ def _outcome_of(jobs: Sequence[Job], cache: ActionCache) -> Outcome:
 def _ship(request: Request, built: Outcome, cache: ActionCache, report: Report) -> Outcome:
     """Choose the wheel's files, audit them, and pack them."""
     tree, settings = request.tree, request.settings
+    jobs = built.jobs
+    if tree.has_back_end and any(job.result for job in jobs):
+        tree, jobs = own_wheel.with_packages(tree, jobs)
     sources = Sources(tree, cache.generated, cache)
-    groups = by_variant(built.jobs)
-    metadata = {name: _metadata_for(jobs, sources) for name, jobs in groups.items()}
-    declared = {name: metadata[name].declared for name in groups}
+    groups = by_variant(jobs)
+    metadata, declared = _read_metadata(groups, sources, settings)
     variants = stage(groups, declared, sources, strip=settings.strip)
-    contents = describe(tree, variants, metadata[built.jobs[0].variant], settings, cache)
+    contents = describe(tree, variants, metadata, settings, cache)
 
     found = (*built.findings, *audit(tree, variants, contents, cache), *contents.warnings)
     findings = without_allowed(found, settings.allow)
@@ -267,16 +276,28 @@ def _ship(request: Request, built: Outcome, cache: ActionCache, report: Report) 
         _serve_editable_installs(request, built.jobs, contents)
     if settings.is_for_release:
         _tell_of_removed_wheels(wheel, report)
-    if not settings.portable:
+    if not (settings.portable or tree.has_back_end):
         findings += tuple(unused_options(tree))
     return built._replace(findings=findings, wheel=wheel)
+
+
+def _read_metadata(
+    groups: Mapping[str, Sequence[Job]], sources: Sources, settings: Settings
+) -> tuple[Metadata, dict[str, Declared]]:
+    """Return the wheel's metadata, and what setup.py declares for each variant."""
+    if sources.tree.has_back_end:
+        own = {name: own_wheel.read_metadata(job) for name, (job,) in groups.items() if job.result}
+        return own_wheel.common_metadata(own, settings), dict.fromkeys(groups, Declared())
+    found = {name: _metadata_for(jobs, sources) for name, jobs in groups.items()}
+    return next(iter(found.values())), {name: found[name].declared for name in groups}
 
 
 def _metadata_for(jobs: Sequence[Job], sources: Sources) -> Metadata:
     first = jobs[0]
     shipped = [job for job in jobs if job.status != "skipped"]
     list_staged = functools.partial(files_to_stage, shipped, sources)
-    query = Query(first.variant, sources.tree, first.toolchain, first.variables, list_staged)
+    toolchain = first.own_toolchain if sources.tree.is_root_project else first.toolchain
+    query = Query(first.variant, sources.tree, toolchain, list_staged)
     return read_metadata(query, sources.actions)
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from .action import Input, Kind
-from .builder.definitions import commands_for, defines_for
+from .builder.definitions import config_settings_for, defines_for, filled, variables_for
 from .cache.action_cache import ActionCache, Lookup
 from .errors import SettingsError, TreeError
 from .model import Finding, Job, Operator, Selection, Toolchain, Tree, variant_name
@@ -41,7 +41,9 @@ def plan(
         fingerprints = cache.fingerprints(toolchain.environment)
         folder = tree.build / variant_name(soc, toolchain.python)
         for operator in tree.operators:
-            job = Job(operator, soc, toolchain, folder / operator.name, "skipped")
+            job = Job(
+                operator.for_soc(soc), soc, toolchain, toolchain, folder / operator.name, "skipped"
+            )
             socs = operator.settings.socs
             is_wanted = operator.name in selection.wanted
             if socs is not None and soc.name not in socs:
@@ -50,7 +52,7 @@ def plan(
                 job = job._replace(reason="--only keeps nothing unnamed")
             else:
                 job = _decide(_with_key(job, tree, settings, fingerprints), cache, is_wanted)
-            if clean and job.status != "skipped" and operator.has_build:
+            if clean and job.status != "skipped" and job.operator.has_build:
                 job = job._replace(status="to build", reason=_CLEAN, result=None)
             _log.debug(f"{job.label}: {job.status}: {job.reason or 'nothing it read has changed'}")
             jobs.append(job)
@@ -68,7 +70,7 @@ def restore(job: Job, cache: ActionCache) -> Job:
     """Put a kept result in place. If it is damaged, return the job as one to build."""
     if not job.result:
         return job
-    result = cache.restore(job.result, job.folder, job.toolchain.environment, job.owner)
+    result = cache.restore(job.result, job.folder, job.own_toolchain.environment, job.owner)
     if not result:
         return job._replace(status="to build", result=None, reason="its cached result is damaged")
     return job._replace(result=result)
@@ -78,7 +80,7 @@ def _decide(job: Job, cache: ActionCache, is_wanted: bool) -> Job:
     """Give a job its status. One that is not wanted ships only if it needs no new build."""
     if not job.operator.has_build:
         return job._replace(status="current", reason="pure Python")
-    found = cache.look_up(job.key, job.folder, job.toolchain.environment)
+    found = cache.look_up(job.key, job.folder, job.own_toolchain.environment)
     is_new = found.status != "current" and not found.reason
     reason = f"it has not been built for {job.soc.name}" if is_new else found.reason
     if not is_wanted and not _is_as_last_built(found):
@@ -133,6 +135,7 @@ def _with_key(job: Job, tree: Tree, settings: Settings, fingerprints: Fingerprin
         return job
     own = operator.settings
     defines = defines_for(job, settings)
+    own_toolchain = toolchain.with_variables(variables_for(job, defines))
     variables = [Input(Kind.VARIABLE, name) for name in own.env]
     paths = _listed_inputs(operator, fingerprints)
     source = operator.source and os.path.relpath(operator.source, operator.folder)
@@ -140,19 +143,20 @@ def _with_key(job: Job, tree: Tree, settings: Settings, fingerprints: Fingerprin
     how = (source, own.generator, own.targets, own.preset, own.install, own.install_to, own.cache)
     hash_text = toolchain.environment.hash_text  # results are shared, and a text may be a password
     key = {
-        **toolchain.key,
         "the operator": operator.name,
         "the name of its environment": toolchain.python.environment,
         "a setting of its build": repr(how),
-        "its list of commands": hash_text(repr(commands_for(job))),
+        "its list of commands": hash_text(repr([filled(job, line) for line in own.commands])),
+        "its config settings": hash_text(repr(config_settings_for(job))),
         "its list of packages": repr((operator.wheel_folder, packages)),
         **{f"the definition of {name}": hash_text(text) for name, text in defines.items()},
         **{describe(input): fingerprints[input] for input in variables},
         **{f"the input {describe(input)}": fingerprints[input] for input in paths},
+        **own_toolchain.key,
     }
     if tree.root.is_relative_to(tree.home):  # the bundled operators are built from anywhere
         key["the location of the build folder"] = os.path.relpath(tree.build, tree.root)
-    return job._replace(defines=defines, key=key)
+    return job._replace(own_toolchain=own_toolchain, defines=defines, key=key)
 
 
 def _matches(operator: Operator, pattern: str, fingerprints: Fingerprints) -> list[str]:
@@ -203,7 +207,7 @@ def _check(jobs: Sequence[Job], selection: Selection, tree: Tree) -> None:
             continue
         _check_vendor_paths(job)
         for package in job.operator.packages:
-            if (other := owners.setdefault((job.soc, package), job.operator)) != job.operator:
+            if (other := owners.setdefault((job.soc, package), job.operator)).name != name:
                 raise TreeError(
                     f"the operators {other.name} and {name} both have a package {package}",
                     where=job.operator.packages[package],

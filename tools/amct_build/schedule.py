@@ -27,7 +27,8 @@ _AFTER_CONFLICT = Mode("it shares files with another build")
 
 def run_jobs(jobs: Sequence[Job], context: Context, cache: ActionCache) -> tuple[Job, ...]:
     """Return the jobs, each of those to build with its result or its error."""
-    with old_build_folders(job for job in jobs if job.status == "to build"):
+    # A job that is current may yet be built, after a conflict.
+    with old_build_folders(job for job in jobs if job.result or job.status == "to build"):
         return _Schedule(jobs, context, cache).run()
 
 
@@ -52,14 +53,14 @@ class _Schedule:
         }
         precompiler = Precompiler(
             [job for job in jobs if job.status == "to build"],
-            self._launcher.jobs,
+            context.budget,
             on_waiting=lambda: self._slots.release(),
             has_room=cache.store.has_room(HEADER_SIZE),
         )
         self._builder = Builder(jobs, context, precompiler)
 
     def run(self) -> tuple[Job, ...]:
-        jobs, budget = self._jobs, self._launcher.jobs
+        jobs, budget = self._jobs, self._context.budget
         waiting = [index for index, job in enumerate(jobs) if job.status == "to build"]
         # The longest first, as far as earlier builds tell; one that was never built may be long.
         waiting.sort(key=lambda index: -(jobs[index].last_seconds or float("inf")))
@@ -70,7 +71,7 @@ class _Schedule:
             names = ", ".join(dict.fromkeys(jobs[index].operator.name for index in conflicting))
             logs = f"each one's first log is its {FIRST_LOG}"
             self._context.report(Note(f"building {names} in turn: they share files; {logs}"))
-            self._has_failed = False
+            self._has_failed = any(j.error for i, j in enumerate(jobs) if i not in conflicting)
             modes = {index: Mode() for index in waiting if jobs[index].reason == NOT_TRIED}
             modes |= dict.fromkeys(conflicting, _AFTER_CONFLICT)
             self._run_all(dict(sorted(modes.items())), at_once=1)
@@ -103,7 +104,8 @@ class _Schedule:
             # Build an operator's SOCs one at a time, until we know that it leaves the tree alone.
             with contextlib.ExitStack() as turn:
                 turn.enter_context(self._turns[job.operator.name])
-                if job.operator.name in self._tidy:
+                # A back end is given the whole job budget, so it always keeps its turn.
+                if job.operator.name in self._tidy and not job.operator.has_back_end:
                     turn.close()
                 self._jobs[index] = self._build(index, mode)
             with contextlib.suppress(AbortedError):
@@ -145,7 +147,7 @@ class _Schedule:
             self._attempts.get(reader),
         )
         written = set(writing.written)
-        is_same_operator = job.operator == self._jobs[writer].operator
+        is_same_operator = job.operator.name == self._jobs[writer].operator.name
         if not is_same_operator:  # it may have listed a folder that got a new file
             written.update(map(os.path.dirname, writing.written))
 
@@ -160,7 +162,7 @@ class _Schedule:
 
         if reading or is_same_operator or not job.result:
             return False
-        fingerprints = self._cache.fingerprints(job.toolchain.environment)
+        fingerprints = self._cache.fingerprints(job.own_toolchain.environment)
         inputs_written = {
             input: fingerprint
             for input, fingerprint in job.result.inputs.items()

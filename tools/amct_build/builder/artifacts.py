@@ -11,7 +11,6 @@ A result's files are named by what becomes of them:
 
 import functools
 import os
-import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +22,6 @@ from ..system import elf, files, runpath
 from ..system.compilers import NATIVE_FLAG
 from ..system.elf import Binary
 from ..system.safe_paths import without_safe_link
-from ..system.scripts import read_text
 from . import rule_outputs
 from .cmake import unused_definitions
 from .compile_commands import portable_database
@@ -32,8 +30,6 @@ from .file_api import read_project
 from .installed import installed_files
 
 _PATCHED = ".patched"  # in the job's folder: the libraries with the RUNPATH for the wheel
-# add.asc, op_kernel/add.cpp or add_kernel.cpp
-_KERNEL_SOURCE = re.compile(r"\.(asc|cce)$|/op_kernel/.*\.cpp$|kernel[^/]*\.cpp$")
 
 
 class Artifacts(NamedTuple):
@@ -53,7 +49,6 @@ def collect_outputs(build: Build) -> Outputs:
         libraries=sorted(found.libraries),
         aliases=_aliases(build.folder, shipped),
         unused_defines=unused_definitions(job),
-        kernel_source=_find_kernel_source(job),
         linked_from=_linked_from(job, build.context.tree, shipped, found),
         limited_apis=project.limited_apis if project else {},
         skipped_kernel=_from_operator(job, project.skipped_kernel) if project else "",
@@ -274,11 +269,3 @@ def _depth_in_wheel(job: Job, name: str) -> int:
     folders = {"lib": operator.library_folders, "install": operator.install_folders}
     folder = folders[part][0] if part in folders else f"./{operator.wheel_folder}"
     return os.path.normpath(f"{folder}/{rest}").count("/")
-
-
-def _find_kernel_source(job: Job) -> str:
-    folder = job.operator.folder
-    for path in filter(_KERNEL_SOURCE.search, files.walk_sources(folder)):
-        if not path.endswith(".cpp") or "__aicore__" in read_text(path):
-            return os.path.relpath(path, folder)
-    return ""

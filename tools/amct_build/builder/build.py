@@ -1,6 +1,7 @@
 """Build one operator for one SOC."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 
 from ..action import Action, Input, Keep, Kind, Outputs, Phase, Sandbox
@@ -10,13 +11,13 @@ from . import cmake, diagnose, fragment, script_compat, workarounds
 from .artifacts import collect_outputs
 from .ccache import ccache_variables
 from .context import Build, Context
-from .definitions import placeholder_values
+from .definitions import config_settings_for, placeholder_values
 from .precompiled.choice import Precompiler
 
 
 def build_operator(build: Build, precompiler: Precompiler) -> Outputs:
     """Run one operator's commands, CMake and Make. Return the files to ship."""
-    with _reviewed(build):
+    with _reviewed(build):  # it may ask for a second run, with a work-around
         script_compat.lay_out_folders(build)
 
         if not build.sandbox.is_incremental:
@@ -25,7 +26,7 @@ def build_operator(build: Build, precompiler: Precompiler) -> Outputs:
             cmake.configure(build)
 
         if build.job.operator.source:
-            with precompiler.applied_to(build):
+            with precompiler.applied_to(build):  # and so may this
                 cmake.make(build)
                 cmake.install(build)
 
@@ -38,18 +39,24 @@ class Builder:
     def __init__(self, jobs: Sequence[Job], context: Context, precompiler: Precompiler) -> None:
         self._context = context
         self._precompiler = precompiler
-        toolchains = {job.toolchain.environment: job.toolchain for job in jobs}
+        toolchains = {job.own_toolchain.environment: job.own_toolchain for job in jobs}
+        report = functools.cache(context.report)  # say each thing once
         self._ccache = {
-            environment: ccache_variables(toolchain, context.report)
+            environment: ccache_variables(toolchain, report)
             for environment, toolchain in toolchains.items()
         }
 
     def action_for(self, job: Job) -> Action:
+        job = job._replace(toolchain=job.own_toolchain)
         operator, environment = job.operator, job.toolchain.environment
 
         def run(sandbox: Sandbox) -> Outputs:
             chosen = {*workarounds.foreseen(job), *sandbox.workarounds}
             build = Build(job, self._context, sandbox, chosen, self._ccache[environment])
+            if operator.has_back_end:
+                from .back_end import build_project
+
+                return build_project(build)
             return build_operator(build, self._precompiler)
 
         is_off = f"its {operator.settings_file.name} says cache = false"
@@ -62,14 +69,20 @@ class Builder:
             keep=Keep.SHARED,
             owner=job.owner,
             uncacheable_reason="" if operator.settings.cache else is_off,
-            arguments=[*job.defines.values(), *operator.settings.commands],
+            arguments=[
+                *job.defines.values(),
+                *operator.settings.commands,
+                repr(config_settings_for(job)),
+            ],
         )
 
 
 def _run_commands(build: Build) -> None:
     """Run the `commands` of the operator's settings. They count as a part of configuring."""
     operator = build.job.operator
-    values = placeholder_values(build.job) | {"build": str(build.folder)}
+    values = placeholder_values(build.job, operator.settings.commands) | {
+        "build": str(build.folder)
+    }
     variables = {placeholders.shell_variable(name): value for name, value in values.items()}
     variables["PWD"] = str(operator.folder)
     for line in operator.settings.commands:

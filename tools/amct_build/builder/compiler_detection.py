@@ -60,7 +60,8 @@ def reuse(build: Build, command: Sequence[str]) -> list[str]:
 
 def _action(project: str, command: Sequence[str], build: Build) -> Action:
     toolchain = build.job.toolchain
-    name = files.hash_value([project, command, toolchain.roots])[:16]
+    variables = {name: text for name, text in toolchain.key.items() if name.startswith("$")}
+    name = files.hash_value([project, command, toolchain.roots, variables])[:16]
     source = build.context.tree.private / "detection" / name
     folder = source / "build"
 

@@ -32,6 +32,7 @@ class Context(NamedTuple):
     settings: Settings
     generated: GeneratedFiles
     report: Report
+    budget: int  # of compilers
 
 
 class Build(NamedTuple):
@@ -65,7 +66,8 @@ class Build(NamedTuple):
     @property
     def variables(self) -> dict[str, str]:
         """Return what every command gets, on top of the toolchain's variables."""
-        return {**_FOR_ALL_COMMANDS, **self.ccache}
+        own = self.job.operator.settings.environment
+        return {k: v for k, v in _FOR_ALL_COMMANDS.items() if k not in own} | dict(self.ccache)
 
     def run(
         self,
@@ -74,5 +76,5 @@ class Build(NamedTuple):
         variables: Mapping[str, str] = {},
         cwd: Path | None = None,
     ) -> Logged:
-        variables = {**self.variables, **self.job.variables, **variables}
+        variables = {**self.variables, **variables}
         return self.sandbox.run(command, cwd or self.folder, variables, phase)

@@ -30,7 +30,7 @@ _CLIMB_IN_COMMAND = re.compile(r"(COMMAND|_options|_FLAGS)\b[^()]*[\s\"=@]\.\./"
 def old_build_folders(jobs: Iterable[Job]) -> Iterator[None]:
     """Create each `<op>/build`. Afterwards, remove those of the new ones that are still empty."""
     created = []
-    for folder in {job.operator.folder / "build" for job in jobs}:
+    for folder in {job.operator.folder / "build" for job in jobs if not job.operator.has_back_end}:
         with contextlib.suppress(OSError):  # it is there already, or the tree is read-only
             folder.mkdir()
             created.append(folder)
@@ -102,7 +102,7 @@ def refuse_use_of_neighbours(build: Build, observed: Observed, *, has_failed: bo
     # A build that failed may have found nothing there.
     used = observed.queried if has_failed else observed.read
     for other in build.context.tree.operators:
-        if other == job.operator or not other.has_build:
+        if other.name == job.operator.name or not other.has_build:
             continue
         starts = (
             f"{other.folder.resolve()}/build/",

@@ -65,11 +65,14 @@ class ActionCache:
         self._held: dict[Path, ActionResult | None] = {}
 
     def run(self, action: Action, mode: Mode | None = None) -> ActionResult:
-        """Return an action's result. Run it if no kept result fits, or if given a `mode`."""
-        if not mode and (result := self.find(action)):
+        """Return an action's result. Run the action unless a kept result fits.
+
+        With a `mode`, run it in any case: `plan.py` has looked each job up before it is started.
+        """
+        if mode is None and (result := self.find(action)):
             return result
 
-        attempt = self._attempt(action, mode or Mode())
+        attempt = self._attempt(action, mode or Mode())  # incremental if that is safe, else clean
         while mode := attempt.mode_for_rerun():  # a safe build, or an untraced one
             self._say(attempt.explain_rerun(mode))
             attempt = self._attempt(action, mode)
@@ -78,7 +81,7 @@ class ActionCache:
             self._keep_folder(attempt, None)  # the next build need not repeat what succeeded
             raise attempt.outcome
 
-        inputs = attempt.infer_inputs()
+        inputs = attempt.inputs()  # traced, inherited and declared
         result = results.create(attempt, attempt.outcome, inputs)
         return self._keep(attempt, result)
 

@@ -137,7 +137,7 @@ class Attempt:
         self._stop_recording()
         if self.summary.error:
             raise self.summary.error
-        inputs = self.infer_inputs()
+        inputs = self.inputs()
         return self.summary.observed._replace(inputs=inputs, variables=variables_of(inputs))
 
     # What the cache uses.
@@ -178,7 +178,7 @@ class Attempt:
         log = os.path.relpath(self.action.folder / FIRST_LOG)
         return f"{self.action.name} runs again {how}, as {mode.reason}; its first log is {log}"
 
-    def infer_inputs(self) -> Inputs:
+    def inputs(self) -> Inputs:
         """Return the inputs that the trace shows, with those that were declared or inherited."""
         return merge_inputs(step.inputs for step in self._steps().values())
 
@@ -205,6 +205,11 @@ class Attempt:
             seconds = self.seconds_of_a_clean_build
             state = incremental.State(self.key, self.workarounds, self._steps(), seconds)
             incremental.save_state(folder, state, self.action.environment)
+        elif NO_CCACHE_HITS in self.workarounds:  # under a key that fits no build
+            state = incremental.State(
+                {results.TOOL: self.key[results.TOOL]}, self.workarounds, {}, 0
+            )
+            incremental.save_state(folder, state, self.action.environment)
 
     def _steps(self) -> Steps:
         steps = self.summary.steps
@@ -221,6 +226,7 @@ class Attempt:
             self._reuse, self.workarounds = incremental.prepare(
                 self.action, self.key, state, self.fingerprints
             )
+            self.workarounds |= state.workarounds & {NO_CCACHE_HITS}  # it changes no result
             self._clean_seconds = state.seconds if self.is_incremental else 0.0
         for path in () if self.is_incremental else folder.iterdir():
             if path.name not in (LOG, FIRST_LOG):

@@ -82,7 +82,7 @@ def _update(path: Path, data: bytes) -> bool:
 
 
 def _with_values(word: str, job: Job) -> str:
-    sources = {"env": job.toolchain.env, "define": job.defines}
+    sources = {"env": job.own_toolchain.env, "define": job.defines}
     return _NAMED_VALUE.sub(lambda found: sources[found[1]].get(found[2], ""), word)
 
 

@@ -33,6 +33,8 @@ def clean(request: Request, report: Report, *, every_soc: bool) -> list[Path]:
             files.remove(path)
         if every_soc:
             _empty_private_folder(tree)
+    if tree.has_back_end and every_soc and not list_file(tree.workspace).exists():
+        files.remove(tree.build / ".gitignore")
     for folder in (*{path.parent for path in folders}, tree.private, tree.build, tree.staging):
         with contextlib.suppress(OSError):  # it holds something that stays
             folder.rmdir()

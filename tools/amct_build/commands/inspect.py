@@ -82,6 +82,7 @@ def inspect(path: Path, interpreter: str | None) -> Inspection:
             is_comparable = machine == python.machine and _was_built_with(python, manifest, soc)
             frameworks = python.frameworks if is_comparable else None
             for_soc = expected._replace(soc=Soc(soc["name"], soc["arch"]), frameworks=frameworks)
+            for_soc = for_soc._replace(other_archs=soc.get("other_archs", ()))
             findings += examine(own, for_soc, actions)
     if manifest and not socs:
         message = (
@@ -196,6 +197,7 @@ def _socs_of(manifest: Any, path: Path) -> list[SocRecord]:
         texts = []
         for soc in socs:
             texts += [soc["name"], soc["arch"], soc["folder"], *soc["operators"], *soc["links"]]
+            texts += soc.get("other_archs", ())
         if texts and all(isinstance(text, str) for text in texts):
             return socs
     except (KeyError, TypeError):

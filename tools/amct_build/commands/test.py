@@ -79,8 +79,11 @@ def _test_folders(request: Request, outcome: Outcome, report: Report) -> list[st
     shipped = {job.operator.name: job.operator for job in outcome.jobs if job.status != "skipped"}
     folders = []
     for operator in named or shipped.values():
-        if (operator.folder / "tests").is_dir():
-            folders.append(str(operator.folder / "tests"))
+        names = ("tests", "test") if operator.has_back_end else ("tests",)
+        if found := [
+            str(operator.folder / name) for name in names if (operator.folder / name).is_dir()
+        ]:
+            folders += found
         else:
             report(Note(f"{operator.name} has no tests/ folder"))
     if not folders:

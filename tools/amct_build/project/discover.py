@@ -9,8 +9,10 @@ from pathlib import Path
 from ..errors import SettingsError, TreeError, nearest, suggestion
 from ..model import BUNDLED, DEFAULT_PACKAGE, Operator, Selection, Tree
 from ..settings import Settings, load_operator_settings
+from ..settings.mistakes import check_project_name
 from ..socs import Soc, find_soc
 from ..system import files
+from . import back_end
 from .init_imports import imported_by_init
 from .root_project import is_root_project, read_root_project, table_to_start_from
 from .unread_settings import refuse_unread_settings
@@ -30,7 +32,10 @@ def locate(start: Path, *, bundled: bool = False, fallback: Path | None = None) 
     start = start.resolve()
     if bundled:
         return Tree(BUNDLED / "ops", start)
-    root = find_root(start) or (fallback and find_root(fallback))
+    root = find_root(start)
+    if not root and back_end.has_back_end(start):
+        return Tree(start, start)
+    root = root or (fallback and find_root(fallback))
     if not root:
         raise _no_operators(start)
     is_beside = root.name == "ops" and not is_root_project(root)
@@ -53,21 +58,27 @@ def _is_marked(folder: Path) -> bool:
 
 def discover(tree: Tree, settings: Settings) -> Tree:
     """Return the tree with its operators."""
-    if settings.project:
-        operators: tuple[Operator, ...] = (
-            read_root_project(tree.root, settings.project, settings.package),
-        )
+    operators: tuple[Operator, ...]
+    if settings.backend or find_root(tree.root) != tree.root:
+        operators = (back_end.read_project(tree.root, settings),)
+        package = operators[0].name
+    elif settings.project:
+        operators = (read_root_project(tree.root, settings.project, settings.package),)
         package = operators[0].name
     else:
+        if not settings.package:
+            check_project_name(tree.root / "pyproject.toml")
         package = settings.package or DEFAULT_PACKAGE
         found = (_read_operator(folder, package) for folder in _subfolders(tree.root))
         operators = tuple(operator for operator in found if operator)
     operators = tuple(_with_soc_names(operator, settings.socs) for operator in operators)
+    for operator in operators:
+        _check_tables_for_socs(operator, settings.socs)
     if not operators:
         raise _no_operators(tree.root)
     names = [operator.name for operator in operators]
     for operator in operators:
-        for needed in set(operator.settings.needs) - set(names):
+        for needed in set(_needs_of(operator)) - set(names):
             raise SettingsError(
                 f"{operator.name} needs {needed!r}, which is no operator of this tree",
                 where=operator.settings_file,
@@ -98,7 +109,7 @@ def select(tree: Tree, words: Sequence[str], held: Iterable[str] = ()) -> Select
     wanted = dict.fromkeys(named or [operator.name for operator in tree.operators], "")
     for name in imported:
         wanted.setdefault(name, "ops_init.py imports it")
-    needs = {operator.name: operator.settings.needs for operator in tree.operators}
+    needs = {operator.name: _needs_of(operator) for operator in tree.operators}
     for name in filter(needs.__contains__, held):
         wanted.setdefault(name, "the last wheel held it")
     queue = list(wanted)
@@ -158,6 +169,21 @@ def _with_soc_names(operator: Operator, known: Sequence[Soc]) -> Operator:
     return operator._replace(settings=operator.settings._replace(socs=socs))
 
 
+def _check_tables_for_socs(operator: Operator, known: Sequence[Soc]) -> None:
+    names = [soc.name for soc in known]
+    for name, settings in operator.settings.by_soc.items():
+        if name not in names:
+            fix = suggestion(name, names, "SOCs")
+            raise SettingsError(f"for.{name} names no SOC", where=operator.settings_file, fix=fix)
+        if settings.source and not os.path.isfile(settings.source / "CMakeLists.txt"):
+            problem = f"the source for {name}, {settings.source}, has no CMakeLists.txt"
+            raise SettingsError(problem, where=operator.settings_file)
+
+
+def _needs_of(operator: Operator) -> list[str]:
+    return [name for settings in operator.all_settings for name in settings.needs]
+
+
 def _read_operator(folder: Path, package: str) -> Operator | None:
     if folder.name in _OUTPUT_NAMES and not _is_full_operator(folder):
         return None
@@ -171,9 +197,11 @@ def _read_operator(folder: Path, package: str) -> Operator | None:
     names = list(_packages(folder / "python"))
     if not names:
         _check_no_package_is_meant(folder)
-    if not (names or source or settings.commands):
+    if not (names or source or settings.commands or settings.by_soc):
         return None
-    if not names and settings.install and not settings.install_to:
+    if not names and any(
+        s.install and not s.install_to for s in (settings, *settings.by_soc.values())
+    ):
         names = [folder.name]
     packages = {name: folder / "python" / name for name in names}
     return Operator(folder.name, folder, packages, source, settings, f"{package}/")

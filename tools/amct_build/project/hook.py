@@ -3,7 +3,6 @@
 import codecs
 import json
 import re
-import shutil
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
@@ -15,6 +14,7 @@ import pyproject_hooks
 from ..action import Sandbox
 from ..core_metadata import CoreMetadata
 from ..errors import TreeError
+from ..hooks import run_hook
 from ..model import TOOL
 from ..settings.toml import read_text, read_toml
 from ..system import files, logs
@@ -115,22 +115,16 @@ class Hook:
         cwd: str | None = None,
         extra_environ: Mapping[str, str] | None = None,
     ) -> None:
-        python, hook_script, hook, exchange = cmd
-        # The hook's arguments and its answer are in a folder of /tmp, which would become an input.
-        ours = shutil.copytree(exchange, self._scratch / "exchange", dirs_exist_ok=True)
-        script = TOOL / "resources/scripts/run_hook.py"
-        command = [python, str(script), self._request(), hook_script, hook, str(ours)]
-        variables = {
-            **self._query.variables,
-            **(extra_environ or {}),
-            "PYTHONDONTWRITEBYTECODE": "1",
-        }
-        done = self._sandbox.run(command, self._folder, {**variables, "PWD": str(self._folder)})
+        wrapper = [str(TOOL / "resources/scripts/run_hook.py"), self._request()]
+        variables = {**(extra_environ or {}), "PYTHONDONTWRITEBYTECODE": "1"}
+        scratch = self._scratch / "exchange"
+        done = run_hook(
+            self._sandbox, cmd, wrapper, variables, project=self._folder, scratch=scratch
+        )
         if done.code:
             end = done.log.stat().st_size
             self._output = logs.read_part(done.log, max(done.start, end - _READ_BYTES), end).strip()
             raise ChildProcessError
-        shutil.copytree(ours, exchange, dirs_exist_ok=True)
 
     def _request(self) -> str:
         """Return the options of run_hook.py."""

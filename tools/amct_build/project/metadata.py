@@ -20,7 +20,14 @@ from .query import ADDED, DIST_INFO, Query
 
 _SOURCES = ("pyproject.toml", "setup.py", "setup.cfg")
 _DEFAULT = "Metadata-Version: 2.1\nName: {}\nVersion: 1.0.0\n"
-_READ_BY_TOOLS = ("PYTHONPATH", "SETUPTOOLS_", "VCS_VERSIONING_", "SOURCE_DATE_EPOCH")
+_READ_BY_TOOLS = (
+    "PYTHONPATH",
+    "SETUPTOOLS_",
+    "VCS_VERSIONING_",
+    "SOURCE_DATE_EPOCH",
+    "SOC_VERSION",
+    "NPU_ARCH",
+)
 _ABI3_TAG = re.compile(rb"py[-_]limited[-_]api\W+cp3")  # "py_limited_api": "cp39"
 # [tool.setuptools.package-data] in pyproject.toml, or [options] in setup.cfg
 _SETUPTOOLS_TABLE = re.compile(r"tool\.setuptools\b|^\[(options|metadata)\b", re.MULTILINE)
@@ -77,7 +84,6 @@ def _key(
     variables = {
         name: toolchain.env[name] for name in toolchain.env if name.startswith(_READ_BY_TOOLS)
     }
-    variables |= query.variables
     key = {
         "Python": toolchain.key["Python"],
         "its purpose": repr([tree.import_names, query.is_for_wheel]),

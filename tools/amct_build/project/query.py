@@ -14,7 +14,6 @@ class Query(NamedTuple):
     name: str  # of the variant that it is for
     tree: Tree
     toolchain: Toolchain
-    variables: Mapping[str, str]  # for the environment of setup.py
     list_staged: Callable[[], Mapping[str, Path]]  # what setup.py is to find in staging/
     is_for_wheel: bool = True  # else only the name, the version and so on are wanted
 

@@ -22,6 +22,7 @@ _INSTALL_CALL = re.compile(r"^\s*install\s*\(", re.IGNORECASE | re.MULTILINE)  #
 
 
 def is_root_project(folder: Path) -> bool:
+    """Tell whether the folder's settings say that it is one project, and no tree of operators."""
     path = folder / "pyproject.toml"
     if not os.path.isfile(path):
         return False
@@ -32,20 +33,21 @@ def is_root_project(folder: Path) -> bool:
         return False
     tools = read_toml(path).get("tool")
     table = tools.get("ops_build") if isinstance(tools, dict) else None
-    return isinstance(table, dict) and "project" in table
+    return isinstance(table, dict) and ("project" in table or "backend" in table)
 
 
 def read_root_project(root: Path, project: ProjectSettings, package: str | None) -> Operator:
     """Return the project as an operator, named after its first package."""
     where = root / "pyproject.toml"
     build = project.build
+    has_commands = any(settings.commands for settings in (build, *build.by_soc.values()))
     folders: dict[str, Path] = {}
     for text in project.packages:
         folder = Path(os.path.normpath(root / text))
         if folder == root or not is_import_name(folder.name):
             fix = "list each package's own folder, as in python/acme"
             raise SettingsError(f"{text!r} cannot be a package's folder", where=where, fix=fix)
-        if not folder.is_dir() and not build.commands:
+        if not folder.is_dir() and not has_commands:
             raise SettingsError(f"the package {text!r} is not a folder", where=where)
         if folders.setdefault(folder.name, folder) != folder:
             raise SettingsError(f"two packages are named {folder.name}", where=where)
@@ -55,7 +57,7 @@ def read_root_project(root: Path, project: ProjectSettings, package: str | None)
     folders = {name: root / "python" / name} | folders
     source: Path | None = build.source or root
     if source and not os.path.isfile(source / "CMakeLists.txt"):
-        if build.source or not build.commands:
+        if build.source or not has_commands:
             fix = "say where it is with `source`, or build with `commands`"
             raise SettingsError(f"{source} has no CMakeLists.txt", where=where, fix=fix)
         source = None

@@ -5,8 +5,6 @@ staging/, as under the script, and we take what that wheel has beyond the staged
 """
 
 import os
-import re
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,13 +15,11 @@ from ..errors import TreeError
 from ..model import Tree
 from ..staged import names_in, tops_of
 from ..system import files
+from ..system.clock import IMPORTS_CLOCK, has_todays_date
 from ..system.scripts import may_be_script, read_text
 from .hook import Answer, Hook
 from .query import ADDED, DIST_INFO, Query
 from .temporary_staging import staged_for_now
-
-# from datetime import date
-_IMPORTS_CLOCK = re.compile(r"^\s*(import|from)\b.*\b(date)?time\b", re.MULTILINE)
 
 
 def ask_back_end(
@@ -56,7 +52,9 @@ def ask_back_end(
     finally:
         files.remove(scratch)
 
-    if _has_todays_date(out):
+    if has_todays_date(
+        CoreMetadata.parse((out / DIST_INFO / "METADATA").read_bytes()).get("Version")
+    ):
         sandbox.declare_input(Input(Kind.DAY))
     reason = _declare_staged_inputs(sources, digests, tree, sandbox)
     return Outputs(files.by_name(out), {**declared, "where": hook.source}, reason)
@@ -81,7 +79,7 @@ def _declare_staged_inputs(
                 scripts[path] = text
                 sandbox.declare_input(Input(Kind.VARIABLES_IN, path))
     python_texts = (text for path, text in scripts.items() if path.endswith(".py"))
-    return "it may read the clock" if any(map(_IMPORTS_CLOCK.search, python_texts)) else ""
+    return "it may read the clock" if any(map(IMPORTS_CLOCK.search, python_texts)) else ""
 
 
 def _with_init(staged: Mapping[str, Path] | None, tree: Tree) -> dict[str, Path]:
@@ -123,9 +121,3 @@ def _save(answer: Answer, out: Path, tree: Tree, staged: Mapping[str, str]) -> d
 def _is_source(path: str, tree: Tree) -> bool:
     """Tell a root project's own file from what a search for packages finds in our output."""
     return not tree.is_root_project or not any(files.is_inside(path, top) for top in tree.outputs)
-
-
-def _has_todays_date(out: Path) -> bool:
-    """Tell whether the version holds the date, as setuptools-scm's does for a changed tree."""
-    version = CoreMetadata.parse((out / DIST_INFO / "METADATA").read_bytes()).get("Version")
-    return any(time.strftime("%Y%m%d", now) in version for now in (time.localtime(), time.gmtime()))

@@ -2,6 +2,7 @@
 
 from .load import COMMAND_LINE, PREFIX, load_operator_settings, load_settings
 from .table import (
+    BACKEND_TABLE,
     OPERATOR_TABLE,
     SOC_TABLE,
     TABLE,
@@ -13,6 +14,7 @@ from .table import (
 from .values import GENERATORS, is_import_name
 
 __all__ = [
+    "BACKEND_TABLE",
     "COMMAND_LINE",
     "GENERATORS",
     "OPERATOR_TABLE",

@@ -9,6 +9,7 @@ from typing import Any
 from ..errors import SettingsError, nearest
 from . import mistakes, placeholders
 from .table import (
+    BACKEND_TABLE,
     ONLY_IN_THE_FILE,
     OPERATOR_TABLE,
     PROJECT_TABLE,
@@ -49,7 +50,26 @@ def load_settings(
 
 def load_operator_settings(folder: Path) -> OperatorSettings:
     path = folder / "op.toml"
-    return _operator_settings(_read(read_toml(path), OPERATOR_TABLE, path), path)
+    return _build_settings(_read(read_toml(path), OPERATOR_TABLE, path), OPERATOR_TABLE, path)
+
+
+def _build_settings(
+    values: dict[str, Any], table: Mapping[str, Key], path: Path
+) -> OperatorSettings:
+    """Make the settings of one build, and those of each SOC that has a `for` table."""
+    by_soc = {}
+    for soc, given in values.pop("for", {}).items():
+        own = _read(given, table, path)
+        for name in own.keys() & {"for", "socs", "packages"}:
+            problem = f"{name} cannot be set for one SOC, as in for.{soc}"
+            raise SettingsError(problem, where=path, fix="move it out of that table")
+        tables = {
+            name: values.get(name, {}) | own[name] for name in own if isinstance(own[name], dict)
+        }
+        if soc.lower() in by_soc:
+            raise SettingsError(f"for.{soc} is set twice", where=path, fix="keep one spelling")
+        by_soc[soc.lower()] = _operator_settings(values | own | tables, path)
+    return _operator_settings(values, path)._replace(by_soc=by_soc)
 
 
 def _operator_settings(values: dict[str, Any], path: Path) -> OperatorSettings:
@@ -70,9 +90,12 @@ def _from_tree(path: Path) -> dict[str, Any]:
     if "project" in values:
         build = _read(table["project"], PROJECT_TABLE, path)
         packages = build.pop("packages", ())
-        values["project"] = ProjectSettings(packages, _operator_settings(build, path))
-    elif "package" not in values:
-        mistakes.check_project_name(document, path)
+        values["project"] = ProjectSettings(packages, _build_settings(build, PROJECT_TABLE, path))
+    if "backend" in values:
+        build = _read(table["backend"], BACKEND_TABLE, path)
+        values["backend"] = _build_settings(build, BACKEND_TABLE, path)
+    if "defines" in values:  # nothing fills these in later
+        values["defines"] = {k: placeholders.fill(v, {}) for k, v in values["defines"].items()}
     return values
 
 
@@ -105,9 +128,12 @@ def _read(
 ) -> dict[str, Any]:
     """Parse the values of one source. A path in a file starts at the file."""
     if isinstance(where, Path):
-        mistakes.check_defines_header(given, where)
+        mistakes.check_headers(given, where)
     values = check(given, table, where)
     mistakes.check_placeholders(values.get("defines", {}), where, is_filled=table is not TABLE)
+    for name in ("environment", "config_settings"):
+        as_text = {key: str(value) for key, value in values.get(name, {}).items()}
+        mistakes.check_placeholders(as_text, where, is_filled=True, noun="value of")
 
     start = Path.cwd()
     if isinstance(where, Path):
@@ -149,7 +175,9 @@ def _programs(text: str, start: Path) -> list[str]:
 def _for_the_system(name: str, value: object) -> object:
     """Convert a file's value so that it can be a path or a program's argument in any locale."""
     if name == "defines" and isinstance(value, dict):  # CMake reads UTF-8, whatever the locale
-        return {_as_utf8(key): _as_utf8(placeholders.unescape(text)) for key, text in value.items()}
+        return {_as_utf8(key): _as_utf8(text) for key, text in value.items()}
+    if name == "environment" and isinstance(value, dict):
+        return {key: _encodable(text) for key, text in value.items()}
     if isinstance(value, Path):
         return Path(_encodable(str(value)))
     if isinstance(value, tuple) and all(isinstance(item, str) for item in value):

@@ -11,13 +11,16 @@ from typing import Any
 from ..errors import SettingsError, nearest, suggestion
 from . import placeholders
 from .table import TABLE, is_setting, key_of
-from .toml import read_text
+from .toml import read_text, read_toml
 from .values import underscored
 
-# [defines], [tool.ops_build.defines]
-_DEFINES_HEADER = re.compile(
-    r"""^[ \t]*\[(?:[^=\n]*\bops_build\b[^=\n]{0,20}|["' \t]*)\bdefines["' \t]*\]""", re.MULTILINE
-)
+# [defines], [tool.ops_build.defines] or [for.cpu.environment], with the last name left open
+_HEADER = r"""(?m)^[ \t]*\[(?:[^=\n]*\b(?:ops_build|for)\b[^=\n]{0,50}|["' \t]*)\b%s["' \t]*\]"""
+_FREE_TABLES = {
+    "defines": "a CMake definition",
+    "environment": "a variable",
+    "config_settings": "given to the back end",
+}
 # ops_build, OpsBuild, amct-ops-build, amct_build, tool.ops_build
 _TOOL_NAME = re.compile(r"(tools?\W)?(amct|(amct.?)?ops?).?build(er)?", re.IGNORECASE)
 _LIKENESS = 0.85  # ops_biuld has more, and docs_build has less
@@ -64,13 +67,13 @@ def _is_meant_for_us(header: tuple[str, ...], table: Mapping[str, Any]) -> bool:
     return bool(is_like_ours) and any(map(is_setting, table))
 
 
-def check_project_name(document: Mapping[str, Any], path: Path) -> None:
-    """Refuse a project that has its own name and no `package`.
+def check_project_name(path: Path) -> None:
+    """Refuse a tree of operators that has its own name and no `package`.
 
     Two wheels that both import as amct_ops overwrite each other's files, and so the check of the
     chip. We cannot pick the other name, because the project's code may import amct_ops.
     """
-    project = document.get("project")
+    project = read_toml(path).get("project")
     name = project.get("name") if isinstance(project, dict) else None
     if isinstance(name, str) and underscored(name) != "amct_ops":
         problem = f"the project is named {name}, but its wheel would import as amct_ops"
@@ -78,23 +81,28 @@ def check_project_name(document: Mapping[str, Any], path: Path) -> None:
         raise SettingsError(problem, where=path, fix=fix)
 
 
-def check_defines_header(given: Mapping[str, object], path: Path) -> None:
-    """Refuse a setting below [defines]. In TOML, an empty line does not end a table."""
-    defines = given.get("defines")
-    if not isinstance(defines, dict):
-        return
-    for name, value in defines.items():
-        is_for_cmake = isinstance(value, str) and placeholders.named_in(value)
-        if is_setting(name) and not is_for_cmake and _DEFINES_HEADER.search(read_text(path)):
-            raise SettingsError(
-                f"{name} stands below the defines header, so it would be a CMake definition",
-                where=path,
-                fix=f'move {name} above that header; or write "{name}:STRING", if it is for CMake',
-            )
+def check_headers(given: Mapping[str, object], path: Path) -> None:
+    """Refuse a setting below [defines] and its like. In TOML, an empty line ends no table."""
+    for title, meaning in _FREE_TABLES.items():
+        table = given.get(title)
+        for name, value in table.items() if isinstance(table, dict) else ():
+            has_placeholder = isinstance(value, str) and placeholders.named_in(value)
+            is_suspect = is_setting(name) and not has_placeholder
+            if is_suspect and re.search(_HEADER % title, read_text(path)):
+                otherwise = f"write {title} = {{ {name} = ... }}, if that is what you mean"
+                if title == "defines":
+                    otherwise = f'write "{name}:STRING", if it is for CMake'
+                raise SettingsError(
+                    f"{name} stands below the {title} header, so it would be {meaning}",
+                    where=path,
+                    fix=f"move {name} above that header; or {otherwise}",
+                )
 
 
-def check_placeholders(defines: Mapping[str, str], where: Path | str, *, is_filled: bool) -> None:
-    """Refuse a `{name}` that would reach CMake as it is. Outside a file, an unknown one is text."""
+def check_placeholders(
+    defines: Mapping[str, str], where: Path | str, *, is_filled: bool, noun: str = "definition"
+) -> None:
+    """Refuse a `{name}` that the build would get as it is. Outside a file, allow unknown ones."""
     for name, value in defines.items():
         known = [word for word in placeholders.named_in(value) if word in placeholders.NAMES]
         if known and not is_filled:
@@ -102,7 +110,7 @@ def check_placeholders(defines: Mapping[str, str], where: Path | str, *, is_fill
             fix = "define it in the operator's op.toml, or in [tool.ops_build.project]"
             raise SettingsError(problem, where=where, fix=fix)
         if isinstance(where, Path) and (word := placeholders.first_unknown(value)):
-            problem = f"{{{word}}} in the definition {name} is no placeholder"
+            problem = f"{{{word}}} in the {noun} {name} is no placeholder"
             choices = suggestion(word, placeholders.NAMES, "placeholders")
             fix = f"for that very text, write {{{{{word}}}}}; else {choices}"
             raise SettingsError(problem, where=where, fix=fix)

@@ -1,9 +1,11 @@
-"""Fill in the placeholders of `defines` and `commands`, such as `{build}`."""
+"""Fill in the placeholders of the settings, such as `{build}`."""
 
 import re
 from collections.abc import Mapping
 
-NAMES = ("soc", "npu_arch", "cann", "build", "chip", "chip_lower", "torch", "torch_npu")
+# In doubled braces, one of these is still a placeholder. Any other name is then text.
+_NEVER_TEXT = ("soc", "npu_arch", "cann", "build", "chip", "chip_lower", "torch", "torch_npu")
+NAMES = (*_NEVER_TEXT, "root", "cann_version", "cxx11_abi")
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}")  # {soc}, but not ${HOME}
 _DOUBLED = re.compile(r"(?<!\$)\{(\{([A-Za-z_]\w*)\})\}")  # {{name}}
@@ -15,22 +17,25 @@ _OPENERS = {'"': ("$(", "`"), "'": ()}  # inside quotes; elsewhere all of the ab
 
 
 def named_in(text: str) -> list[str]:
-    return _PLACEHOLDER.findall(text)
+    unescaped = _DOUBLED.sub(lambda found: found[1] if found[2] in _NEVER_TEXT else "", text)
+    return _PLACEHOLDER.findall(unescaped)
 
 
 def first_unknown(text: str) -> str | None:
     """Find a `{name}` that is no placeholder, and whose braces are not doubled."""
-    return next((name for name in named_in(_DOUBLED.sub("", text)) if name not in NAMES), None)
-
-
-def unescape(text: str) -> str:
-    """Turn `{{name}}` into `{name}`. `{{soc}}` stays: it is a placeholder between braces."""
-    return _DOUBLED.sub(lambda found: found[0] if found[2] in NAMES else found[1], text)
+    return next((name for name in named_in(text) if name not in NAMES), None)
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:
-    """Fill in the placeholders. Leave one that has no value as it is."""
-    return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
+    """Fill in the placeholders that have a value, and turn `{{name}}` into `{name}`."""
+
+    def replace(found: re.Match[str]) -> str:
+        escaped, name = found[2], found[3]
+        if escaped in _NEVER_TEXT:
+            return f"{{{values.get(escaped, found[1])}}}"
+        return found[1] if escaped else values.get(name, found[0])
+
+    return re.sub(f"{_DOUBLED.pattern}|{_PLACEHOLDER.pattern}", replace, text)
 
 
 def shell_variable(name: str) -> str:

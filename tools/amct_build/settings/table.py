@@ -9,8 +9,10 @@ from ..errors import SettingsError, nearest, suggestion
 from ..socs import SOCS, Soc
 from .values import (
     COMMANDS,
+    CONFIG_SETTINGS,
     DEFINES,
     DEFINES_FOR_ALL,
+    ENVIRONMENT,
     GENERATOR,
     IMPORT_NAME,
     INNER_TABLE,
@@ -20,6 +22,7 @@ from .values import (
     PROGRAMS,
     SIZE,
     SWITCH,
+    TABLE_BY_SOC,
     TEXT,
     TEXTS,
     VARIABLES,
@@ -47,6 +50,9 @@ class OperatorSettings(NamedTuple):
     exclude: tuple[str, ...] = ()
     include: tuple[str, ...] = ()
     preset: str | None = None
+    environment: Mapping[str, str] = {}
+    config_settings: Mapping[str, str | list[str]] = {}  # only for a project's own back end
+    by_soc: Mapping[str, "OperatorSettings"] = {}  # with each `for.<soc>` table merged in
 
 
 class ProjectSettings(NamedTuple):
@@ -60,7 +66,7 @@ class Settings(NamedTuple):
     defines: Mapping[str, str] = {}
     out: Path | None = None
     python: tuple[str, ...] = ()
-    label_soc: bool = False
+    label_soc: bool | None = None  # None: only a wheel for the CPU alone gets a label
     wheel_version: str | None = None
     portable: bool = False
     strip: bool = False
@@ -74,6 +80,7 @@ class Settings(NamedTuple):
     socs: tuple[Soc, ...] = SOCS
     package: str | None = None
     project: ProjectSettings | None = None
+    backend: OperatorSettings | None = None
     keeps_version: bool = False  # no key: the front end has been promised a version with no label
     sanitizer: str = ""  # no key: only `ops_build test` takes one
     is_for_tests: bool = False  # no key: `ops_build test` sets it
@@ -121,7 +128,10 @@ TABLE = {
     "defines": Key(DEFINES_FOR_ALL, "CMake definitions for every operator."),
     "out": Key(PATH, "Folder for the wheel. Default: `dist/`."),
     "python": Key(PROGRAMS, "Interpreters to build for. Default: the active environment's."),
-    "label_soc": Key(SWITCH, "Add the SOCs to the version, as in `1.0.0+ascend950`."),
+    "label_soc": Key(
+        SWITCH,
+        "Add the SOCs to the version, as in `1.0.0+ascend950`. Default: only `+cpu` is added.",
+    ),
     "wheel_version": Key(VERSION, "Replace the version."),
     "portable": Key(SWITCH, "Use the most compatible wheel tags that the libraries allow."),
     "strip": Key(SWITCH, "Strip the libraries, and put their symbols beside the wheel."),
@@ -135,9 +145,10 @@ TABLE = {
     "socs": Key(Kind("tables with a name and an arch", _socs), "Further SOCs."),
     "package": Key(IMPORT_NAME, "The wheel's import name. Default: `amct_ops`."),
     "project": Key(INNER_TABLE, "The tree is one CMake project, with no operator folders."),
+    "backend": Key(INNER_TABLE, "The tree is a project with a build back end of its own."),
 }
 # These say what the tree is, and not how to build it this time.
-ONLY_IN_THE_FILE = ("package", "project")
+ONLY_IN_THE_FILE = ("package", "project", "backend")
 
 SOC_TABLE = {
     "name": Key(TEXT, "What `--soc` calls it: lower-case letters, digits and `_`."),
@@ -163,11 +174,21 @@ OPERATOR_TABLE = {
     "include": Key(TEXTS, "Patterns of files that ship though git ignores them."),
     "commands": Key(COMMANDS, "Run in order, in the operator's folder, before CMake."),
     "preset": Key(TEXT, "A CMake configure preset, whose variables are used."),
+    "environment": Key(ENVIRONMENT, "Variables to set for the build, which may use placeholders."),
+    "for": Key(TABLE_BY_SOC, "`for.<soc>` has keys that are merged over the others for that SOC."),
 }
 
 PROJECT_TABLE = {
     "packages": Key(TEXTS, "Folders that ship as Python packages, each under its own name."),
     **OPERATOR_TABLE,
+}
+
+BACKEND_TABLE = {
+    "config_settings": Key(CONFIG_SETTINGS, "Given to the back end, as by `pip install -C`."),
+    **{
+        name: OPERATOR_TABLE[name]
+        for name in ("environment", "for", "socs", "inputs", "env", "cache")
+    },
 }
 
 
@@ -177,7 +198,7 @@ def key_of(spelling: str) -> str:
 
 def is_setting(spelling: str) -> bool:
     """Tell whether this is a key of the tree's settings or of an operator's."""
-    return key_of(spelling) in TABLE or key_of(spelling) in PROJECT_TABLE
+    return any(key_of(spelling) in table for table in (TABLE, PROJECT_TABLE, BACKEND_TABLE))
 
 
 def check(
@@ -208,6 +229,11 @@ def _fix_for_unknown(name: str, raw: object, table: Mapping[str, Key]) -> str:
         return f"move {name} above [[tool.ops_build.socs]], which takes every line below it"
     if name == "packages":
         return "packages belongs in [tool.ops_build.project]; or did you mean package?"
+    if name == "config_settings" or (table is TABLE and name in BACKEND_TABLE):
+        also = ", or in an operator's op.toml" if name in OPERATOR_TABLE else ""
+        return f"{name} belongs in [tool.ops_build.backend]{also}"
+    if table is BACKEND_TABLE and name in PROJECT_TABLE:
+        return "the back end decides that; use `config_settings` or `environment` to tell it"
     if name in TABLE or name in OPERATOR_TABLE:
         home = "[tool.ops_build] in pyproject.toml" if name in TABLE else "an operator's op.toml"
         fix = f"{name} belongs in {home}"

@@ -140,6 +140,41 @@ def _defines_for_all(value: object) -> dict[str, str]:
     return defines
 
 
+def _environment(value: object) -> dict[str, str]:
+    if not isinstance(value, dict) or not all(map(_VARIABLE_NAME.fullmatch, value)):
+        raise ValueError
+    for name, item in value.items():
+        if isinstance(item, bool):  # projects want 1, ON, true or TRUE
+            fix = f'write the text that the build expects, as in {name} = "1"'
+            raise SettingsError(f"the variable {name} cannot be true or false", fix=fix)
+    return {name: _cmake_value(item) for name, item in value.items()}
+
+
+def _config_settings(value: object, start: str = "") -> dict[str, str | list[str]]:
+    """Join nested keys with dots, as TOML reads `cmake.define.X = 1` as tables."""
+    if not isinstance(value, dict):
+        raise ValueError
+
+    def text_of(item: object) -> str:
+        return str(item).lower() if isinstance(item, bool) else _cmake_value(item)
+
+    settings: dict[str, str | list[str]] = {}
+    for name, item in value.items():
+        if isinstance(item, dict):
+            settings |= _config_settings(item, f"{start}{name}.")
+        else:
+            settings[start + name] = (
+                [*map(text_of, item)] if isinstance(item, list) else text_of(item)
+            )
+    return settings
+
+
+def _tables(value: object) -> object:
+    if not isinstance(value, dict) or not all(isinstance(row, dict) for row in value.values()):
+        raise ValueError
+    return value
+
+
 def underscored(project_name: str) -> str:
     """Spell a project's name as a wheel's file name does: amct_ops for AMCT-Ops."""
     return _NAME_SEPARATORS.sub("_", project_name).lower()
@@ -192,6 +227,9 @@ PROGRAMS = Kind("a program, or a list of programs", _programs)
 PATH = Kind("a path", _path)
 DEFINES = Kind("KEY=VALUE pairs", _defines)
 DEFINES_FOR_ALL = Kind(DEFINES.expected, _defines_for_all)
+ENVIRONMENT = Kind("a table of variables", _environment)
+CONFIG_SETTINGS = Kind("a table of strings or lists", _config_settings)
+TABLE_BY_SOC = Kind("a table for each SOC", _tables)
 COMMANDS = Kind("a list of shell lines", _texts)
 IMPORT_NAME = Kind("a Python identifier", _import_name)
 WHEEL_FOLDER = Kind("a folder inside the wheel", _wheel_folder)

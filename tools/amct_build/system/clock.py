@@ -1,11 +1,21 @@
 """Fix the one time that a build's output may hold, so that building again gives the same bytes."""
 
 import os
+import re
+import time
 
 from ..errors import SettingsError
 
 _FIRST_ZIP_TIME = 315532800  # 1980
 _LAST_ZIP_TIME = 4354819199
+
+# from datetime import date
+IMPORTS_CLOCK = re.compile(r"^\s*(import|from)\b.*\b(date)?time\b", re.MULTILINE)
+
+
+def has_todays_date(version: str) -> bool:
+    """Tell whether a version holds the date, as setuptools-scm's does for a changed tree."""
+    return any(time.strftime("%Y%m%d", now) in version for now in (time.localtime(), time.gmtime()))
 
 
 def timestamp() -> int:

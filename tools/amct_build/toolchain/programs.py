@@ -15,7 +15,7 @@ from ..action import Actions, Environment
 from ..model import TOOL, Python, Toolchain, Toolkit, Tree
 from ..roots import Roots
 from ..settings import Settings
-from ..system import process
+from ..system import files, process
 from ..system.clock import timestamp
 
 _COMPILERS = {"cc": ("CC", "cc", "gcc", "clang"), "c++": ("CXX", "c++", "g++", "clang++")}
@@ -40,6 +40,11 @@ def find_toolchain(
     if env.pop("SOURCE_DATE_EPOCH", ""):  # without one, only compilers get our default
         env["SOURCE_DATE_EPOCH"] = str(timestamp())
     programs = _find_programs(env, use_ccache=settings.ccache)
+    if (
+        tree.has_back_end
+    ):  # it looks on PATH for meson and the like, even if nobody has activated them
+        folders = map(os.path.dirname, (python.executable, *programs.values()))
+        env["PATH"] = ":".join(dict.fromkeys([*os.get_exec_path(env), *folders]))
     if settings.sanitizer:
         env |= _with_sanitizer(settings.sanitizer, programs, env, toolkit)
     environment = Environment(env, _roots(tree, python, toolkit), python.executable)
@@ -80,6 +85,11 @@ def _roots(tree: Tree, python: Python, toolkit: Toolkit | None) -> Roots:
     roots: dict[str, Path | str] = {"tree": tree.root, "build": tree.build, "tool": TOOL}
     roots |= {name: found.folder for name, found in python.frameworks.items()}
     roots |= {"site": python.site, "python": python.base_prefix, "venv": python.prefix}
+    # An environment may add another's packages, as by a .pth file.
+    sites = (folder for folder in python.search_path if folder.endswith("-packages"))
+    known = [str(folder) for folder in (python.site, python.base_prefix, python.prefix)]
+    others = [site for site in sites if not any(files.is_inside(site, top) for top in known)]
+    roots |= {f"site{number}": folder for number, folder in enumerate(others, 1)}
     if toolkit:
         roots["cann"] = toolkit.home
         roots |= {f"cann{n}": folder for n, folder in enumerate(_releases_behind(toolkit.home), 1)}

@@ -62,7 +62,11 @@ def _default_soc(soc_version: str, known: Sequence[Soc]) -> Soc:
 
 
 def _is_told_the_chip(operator: Operator) -> bool:
-    texts = (*operator.settings.defines.values(), *operator.settings.commands)
+    texts = (
+        text
+        for one in operator.all_settings
+        for text in (*one.defines.values(), *one.commands, *one.environment.values())
+    )
     return operator.is_root_project or any("{chip" in text for text in texts)
 
 

@@ -69,7 +69,7 @@ class Trace:
         self.touched: set[str] = set()
         self.private: set[str] = set()  # changed by ccache for its own purposes
         self._byte_code: list[str] = []  # written for the user's scripts
-        self.programs: set[str] = set()  # looked for on PATH
+        self.programs: set[str] = set()  # looked for on PATH, whether they ran or not
         self.has_searched_prefixes = False  # those above the folders of PATH
         self.machine_inputs: set[Input] = set()  # on its processor, its devices and /sys
         self.abandoned: dict[str, str] = {}  # a program that was killed, by the file that it wrote

@@ -5,14 +5,16 @@ A finding is an error only if the wheel is certain to be broken or incomplete.
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from ..action import Actions
 from ..errors import AuditError
 from ..model import Contents, Distribution, Finding, Member, Tree, Variant, variant_name
 from ..socs import SOCS, Soc
-from ..system import elf
+from ..system import elf, files
+from ..system.scripts import read_text
 from .binaries import is_linked_code
 from .findings import check_allowed, is_allowed, with_way_to_allow
 from .imports import check_entry_points, check_imports, entry_modules
@@ -25,6 +27,8 @@ from .symbols import Symbols
 _KERNEL_FOLDER = re.compile(r"/op_impl/.*/kernel/(?P<soc>[^/]+)/")  # .../tbe/kernel/ascend950/
 # .../op_impl/ai_core/tbe/op_tiling/liboptiling.so
 _TILING_LINK = re.compile(r"/op_impl/.*/liboptiling\.so$")
+# add.asc, op_kernel/add.cpp or add_kernel.cpp
+_KERNEL_SOURCE = re.compile(r"\.(asc|cce)$|/op_kernel/.*\.cpp$|kernel[^/]*\.cpp$")
 
 
 class Expectation(NamedTuple):
@@ -34,6 +38,7 @@ class Expectation(NamedTuple):
     # Those that it was built against. None: they are not here, so no symbol is judged.
     frameworks: Mapping[str, Distribution] | None = None
     build: Build | None = None
+    other_archs: Collection[str] = ()  # for which the wheel may hold device code too
 
 
 def audit(
@@ -55,13 +60,16 @@ def _audit_variant(
     python = variant.toolchain.python
     loader = Loader.of(variant.toolchain)
     build = Build.of(variant, modules, actions)
-    expected = Expectation(python.machine, loader, variant.soc, python.frameworks, build)
+    expected = Expectation(
+        python.machine, loader, variant.soc, python.frameworks, build, variant.other_archs
+    )
     always_run = modules.imported_with([*modules.roots, *entry_modules(contents)])
     yield from variant.findings
     yield from examine(variant.members, expected, actions)
     yield from check_imports(modules, always_run, variant_name(variant.soc, python))
     yield from missing_libraries(modules, always_run, contents.members, loader.has)
     yield from hidden_modules(variant.members, python)
+    yield from _check_chosen_arch(variant)
     yield from _check_kernels(variant)
     yield from check_system_libraries(variant, loader)
 
@@ -98,7 +106,10 @@ def examine(
         yield from check_stack(member, is_unaided)
         if expected.frameworks is not None and member.binary.machine == expected.machine:
             yield from symbols.check(member, is_unaided)
-    yield from _check_twins(binaries)
+    # Of the vendor trees for several archs, only one is ever loaded.
+    yield from _check_twins(
+        [m for m in binaries if not (expected.other_archs and "/vendors/" in m.name)]
+    )
 
 
 def _check_code(member: Member, expected: Expectation) -> Iterator[Finding]:
@@ -110,7 +121,9 @@ def _check_code(member: Member, expected: Expectation) -> Iterator[Finding]:
             yield Finding(
                 "warning", "unknown-arch", f"{name} holds device code of {arch} arch", where
             )
-        elif soc and arch != soc.arch:
+        elif (
+            soc and arch != soc.arch and not (soc == expected.soc and arch in expected.other_archs)
+        ):
             needs = "can run none" if soc.is_cpu else f"needs {soc.arch}"
             cmake = posixpath.join(member.operator, "CMakeLists.txt")
             fix = f"pass --npu-arch=${{NPU_ARCH}} in {cmake}, not a fixed arch"
@@ -134,6 +147,21 @@ def _soc_of(member: Member, wheels: Soc | None) -> Soc | None:
     return next((soc for soc in (wheels, *SOCS) if soc and soc.name == folder["soc"]), None)
 
 
+def _check_chosen_arch(variant: Variant) -> Iterator[Finding]:
+    """Refuse a back end's wheel that has device code, but none for the chosen SOC."""
+    soc = variant.soc
+    if variant.other_archs and not any(
+        m.binary and soc.arch in m.binary.archs for m in variant.members
+    ):
+        message = (
+            f"the wheel holds {', '.join(variant.other_archs)} device code, and none for {soc.name}"
+        )
+        fix = (
+            "choose another --soc, or tell the project the chip with `environment` in its settings"
+        )
+        yield Finding("error", "wrong-arch", message, "", fix)
+
+
 def _check_kernels(variant: Variant) -> Iterator[Finding]:
     for job in variant.jobs if not variant.soc.is_cpu else ():
         name, result = job.operator.name, job.result
@@ -147,12 +175,17 @@ def _check_kernels(variant: Variant) -> Iterator[Finding]:
             yield Finding(
                 "error", "no-device-code", message, str(job.operator.folder / source), fix
             )
-        elif (source := job.info.kernel_source) and not result.names("installer"):
+        elif not result.names("installer") and (source := _find_kernel_source(job.operator.folder)):
             # Only a warning, as it may be for another SOC. An installer holds its own kernels.
             message = f"{name} has Ascend C sources, but {problem}"
             fix = "see that its build knows this SOC, and that its kernels' target is built"
-            where = str(job.operator.folder / source)
-            yield Finding("warning", "no-device-code", message, where, fix)
+            yield Finding("warning", "no-device-code", message, source, fix)
+
+
+def _find_kernel_source(folder: Path) -> str:
+    paths = filter(_KERNEL_SOURCE.search, files.walk_sources(folder))
+    kernels = (p for p in paths if not p.endswith(".cpp") or "__aicore__" in read_text(p))
+    return next(kernels, "")
 
 
 def _check_twins(binaries: Sequence[Member]) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from ..model import Declared, Finding, Operator
 from ..staged import tops_of
 from .findings import severity, way_to_allow
 
-_HOW_TO_ASK = "in [tool.ops_build.project]"
+_FIX = "remove [tool.ops_build.project], so that the project's own back end builds it"
 
 
 def check_declared(
@@ -24,31 +24,19 @@ def check_declared(
         fix = f"see that `python {file} --version` works"
         yield Finding("warning", "not-shipped", message, declared.where, fix)
 
-    tops = tops_of(name for name in declared.names if name not in names)
-    for top in sorted(tops - project.packages.keys()):
-        if top.endswith(".py"):
-            fix = f'have CMake install it, with install_to = "." {_HOW_TO_ASK}'
-            yield _lacks(f"the module {top}", fix, declared)
-        else:
-            yield _lacks(
-                f"the package {top}", f"add its folder to `packages` {_HOW_TO_ASK}", declared
-            )
-    for name in _taken_from_elsewhere(project, declared, names):
-        yield _lacks(name, "move it into the folder of its package, or link to it there", declared)
+    tops = tops_of(name for name in declared.names if name not in names) - project.packages.keys()
+    lacking = [*sorted(tops), *_taken_from_elsewhere(project, declared, names)]
     for pattern, words in declared.others.items():
         if not any(fnmatchcase(f"/{name}", pattern) for name in names):
-            fix = f"build it with CMake, or with `commands` {_HOW_TO_ASK}"
-            if ".data/" in pattern:
-                fix = "move it into a package; a command can be an entry of [project.scripts]"
-            yield _lacks(words, fix, declared)
+            lacking.append(words)
+    for words in lacking:
+        message = f"{file} declares {words}, which is not in the wheel"
+        yield Finding("error", "not-shipped", message, declared.where, _fix_for(words.split()[-1]))
 
-    for command in declared.command_classes:
-        message = f"{file} has a class of its own for {command}, which is not run"
-        fix = f"do its work with `commands` {_HOW_TO_ASK}"
-        is_certain = not project.settings.commands  # which may be doing it already
-        yield Finding(
-            severity(is_certain), "not-shipped", message, declared.where, _or_allow(fix, command)
-        )
+    is_certain = not project.settings.commands  # which may be doing that work already
+    for name in declared.command_classes:
+        message = f"{file} has a class of its own for {name}, which is not run"
+        yield Finding(severity(is_certain), "not-shipped", message, declared.where, _fix_for(name))
 
 
 def _taken_from_elsewhere(
@@ -63,12 +51,5 @@ def _taken_from_elsewhere(
     return sorted(found)
 
 
-def _lacks(words: str, fix: str, declared: Declared) -> Finding:
-    message = f"{posixpath.basename(declared.where)} declares {words}, which is not in the wheel"
-    return Finding(
-        "error", "not-shipped", message, declared.where, _or_allow(fix, words.split()[-1])
-    )
-
-
-def _or_allow(fix: str, name: str) -> str:
-    return f"{fix}. {way_to_allow(f'not-shipped:{name}')}"
+def _fix_for(name: str) -> str:
+    return f"{_FIX}. {way_to_allow(f'not-shipped:{name}')}"

@@ -17,7 +17,7 @@ CODES = frozenset(
         *_WORTH_ALLOWING,
         *("duplicate", "hidden-module", "left-out", "not-portable", "not-sanitized"),
         *("not-shipped", "requirement", "runpath", "settings", "system-library"),
-        *("torch-symbol", "unknown-arch", "wrong-arch", "wrong-machine"),
+        *("build-requirement", "torch-symbol", "unknown-arch", "wrong-arch", "wrong-machine"),
     }
 )
 

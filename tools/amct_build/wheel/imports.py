@@ -31,10 +31,7 @@ def check_imports(modules: Modules, always_run: Sequence[str], variant: str) -> 
             spellings = {ANY, *with_parents(missing), "." + missing.rpartition(".")[2]}
             is_certain = name in always_run and not spellings & planted
             message = f"{name} imports {missing}, which is not in the wheel for {variant}"
-            fix = (
-                "have it built for this SOC too, and do not exclude it; "
-                "a file that setup.py would generate needs an entry in `commands`"
-            )
+            fix = "have the build make it for this SOC too, and do not exclude it"
             yield Finding(severity(is_certain), "missing-module", message, member.origin, fix)
 
 

@@ -26,7 +26,7 @@ from .binaries import is_linked_code
 from .needs import LINKS, Needs, needs_of
 from .requirements import check_own_requirements, requirement_fields
 from .startup import with_startup
-from .tags import each_tag, plain_tag, portable_tag
+from .tags import each_tag, own_tag, plain_tag, portable_tag
 
 # /amct_ops/a/vendors/acme, before /op_api/
 _VENDOR_TREE = re.compile(r".*?/vendors/[^/]+(?=/(op_api|op_impl|op_proto)/)")
@@ -45,8 +45,10 @@ def describe(
     socs = list(dict.fromkeys(variant.soc.name for variant in variants))
     version = wheel_version(metadata, socs, settings)
     with_python = settings.portable or len(socs) < len(variants)
-    needs = [needs_of(variant, actions, with_python=with_python) for variant in variants]
-    tag = plain_tag(variants)
+    needs = [
+        needs_of(variant, metadata.tag, actions, with_python=with_python) for variant in variants
+    ]
+    tag = own_tag(metadata.tag, variants) or plain_tag(variants)
     findings: list[Finding] = []
     if settings.portable:
         tag, findings = portable_tag(variants, needs, actions)
@@ -55,10 +57,11 @@ def describe(
     if settings.strip:
         findings += _not_stripped(variants)
 
-    records = [_soc_record(v, need, tree.package) for v, need in zip(variants, needs, strict=True)]
+    records = [_soc_record(v, need, tree) for v, need in zip(variants, needs, strict=True)]
     needs_format_2 = len(socs) < len(variants) or any("at_least" in record for record in records)
+    needs_format_3 = any("other_archs" in record for record in records)
     manifest: Manifest = {
-        "format": 2 if needs_format_2 else 1,
+        "format": 3 if needs_format_3 else 2 if needs_format_2 else 1,
         "name": metadata.name,
         "version": version,
         "tag": tag,
@@ -99,7 +102,8 @@ def describe(
 
 def wheel_version(metadata: Metadata, socs: Sequence[str], settings: Settings) -> str:
     version = settings.wheel_version or metadata.version
-    if settings.keeps_version or not socs or not (settings.label_soc or list(socs) == ["cpu"]):
+    is_labelled = list(socs) == ["cpu"] if settings.label_soc is None else settings.label_soc
+    if settings.keeps_version or not socs or not is_labelled:
         return version
     label = ".".join(socs).replace("_", ".")  # as pip normalises it
     public, _, local = version.partition("+")
@@ -160,10 +164,11 @@ def _known_soc(soc: Soc) -> KnownSoc:
     return {"name": soc.name, "arch": soc.arch, "family": soc.family, "chips": list(soc.chips)}
 
 
-def _soc_record(variant: Variant, needs: Needs, home: str) -> SocRecord:
-    vendors = {
-        found[0] for member in variant.members if (found := _VENDOR_TREE.match(f"/{member.name}"))
-    }
+def _soc_record(variant: Variant, needs: Needs, tree: Tree) -> SocRecord:
+    home = tree.package
+    # A project with a back end points CANN at its vendor trees itself.
+    names = () if tree.has_back_end else (f"/{member.name}" for member in variant.members)
+    vendors = {found[0] for found in map(_VENDOR_TREE.match, names) if found}
     environment = variant.toolchain.python.environment
     exactly, at_least = dict(needs.exactly), dict(needs.at_least)
     if not environment:  # there is no choice to make, and the tag keeps other Pythons away
@@ -181,6 +186,8 @@ def _soc_record(variant: Variant, needs: Needs, home: str) -> SocRecord:
         record["at_least"] = at_least
     if environment:
         record["environment"] = environment
+    if variant.other_archs:
+        record["other_archs"] = list(variant.other_archs)
     return record
 
 

@@ -10,7 +10,7 @@ from ..action import Actions
 from ..model import Member, Python, Tree, Variant
 from .python_source import ANY, UNREADABLE, Source, read_source
 
-_INSTALLED_AT_THE_TOP = re.compile(r"^[^/]+\.data/(purelib|platlib)/")  # acme-1.0.data/purelib/
+INSTALLED_AT_THE_TOP = re.compile(r"^[^/]+\.data/(purelib|platlib)/")  # acme-1.0.data/purelib/
 _NOT_FOR_USERS = {"test", "tests", "example", "examples", "docs", "benchmarks", "scripts"}
 # The import system gives these to every package.
 _OWN_ATTRIBUTES = "__doc__ __file__ __loader__ __name__ __package__ __path__ __spec__".split()  # noqa: SIM905
@@ -24,7 +24,7 @@ def extension_endings(python: Python) -> list[str]:
 
 def installed_name(member: Member) -> str:
     """Return a member's path from site-packages."""
-    return _INSTALLED_AT_THE_TOP.sub("", member.name)
+    return INSTALLED_AT_THE_TOP.sub("", member.name)
 
 
 def with_parents(name: str) -> list[str]:

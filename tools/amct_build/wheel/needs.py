@@ -17,6 +17,7 @@ from .symbols import PYTHON_SYMBOL, TORCH_CPP_SYMBOL
 LINKS = {"torch": TORCH_LIBRARY, "torch_npu": re.compile(r"libtorch_npu\.so")}
 # libpython3.11.so or _a.cpython-311-x86_64-linux-gnu.so
 _FOR_ONE_PYTHON = re.compile(r"libpython3\.|libtorch_python\.|\.cpython-\d+")
+_ABI3_TAG = re.compile(r"cp3(?P<minor>\d+)-abi3-")  # cp39-abi3-linux_x86_64
 
 
 class Needs(NamedTuple):
@@ -26,7 +27,8 @@ class Needs(NamedTuple):
     at_least: dict[str, str]
 
 
-def needs_of(variant: Variant, actions: Actions, *, with_python: bool) -> Needs:
+def needs_of(variant: Variant, own_tag: str, actions: Actions, *, with_python: bool) -> Needs:
+    """Work out a variant's needs. `own_tag` is that of its back end's wheel, or ""."""
     needs = Needs({}, {})
     libraries = [member for member in variant.members if member.is_host_code]
     for package, found in variant.toolchain.python.frameworks.items():
@@ -39,7 +41,7 @@ def needs_of(variant: Variant, actions: Actions, *, with_python: bool) -> Needs:
         else:
             needs.exactly[package] = found.minor
     if with_python:
-        _add_python(needs, variant, actions)
+        _add_python(needs, variant, own_tag, actions)
     return needs
 
 
@@ -57,7 +59,7 @@ def _uses_torchs_cpp(library: Path) -> bool:
     return any(map(TORCH_CPP_SYMBOL.match, elf.read_symbols(library).required))
 
 
-def _add_python(needs: Needs, variant: Variant, actions: Actions) -> None:
+def _add_python(needs: Needs, variant: Variant, own_tag: str, actions: Actions) -> None:
     built_with = variant.toolchain.python.minor
     uses = {
         member.name: _python_use(member, actions)
@@ -73,7 +75,9 @@ def _add_python(needs: Needs, variant: Variant, actions: Actions) -> None:
         needs.exactly["python"] = built_with
     else:
         modules = [member for member in variant.members if member.name in users]
-        targets = [_limited_api(module, variant) or built_with for module in modules]
+        claimed = _ABI3_TAG.match(own_tag)
+        default = f"3.{claimed['minor']}" if claimed else built_with
+        targets = [_limited_api(module, variant) or default for module in modules]
         needs.at_least["python"] = max([*targets, *users.values()], key=version_order)
 
 

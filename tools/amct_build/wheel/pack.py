@@ -37,7 +37,8 @@ def pack(
     wheel = folder / contents.file_name
     record, scratch = tree.private / staged.LAST_WHEEL, tree.scratch
     last: dict[str, Any] = (not clean and files.read_record(record)) or {}
-    staging = Staging(tree.staging, contents.members, last.get("staged", {}))
+    to_stage = () if tree.has_back_end else contents.members
+    staging = Staging(tree.staging, to_stage, last.get("staged", {}))
     last_tops = staged.our_tops(tree, tree.staging, staging.by_top)
 
     large = _pack_large_files(contents.members, tree.private / "large-files", actions)

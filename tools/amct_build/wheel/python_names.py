@@ -80,7 +80,7 @@ def missing_libraries(
         member = modules.members[module]
         absent = [path for path in source.opened if _is_absent(path, member, paths)]
         for path in absent:
-            fix = "build it with CMake or with `commands`, and see that it is not excluded"
+            fix = "have the build make it, and see that it is not excluded"
             if elsewhere := by_name.get(posixpath.basename(path)):
                 fix = f"the wheel has {elsewhere}: correct the path, the install rule or install_to"
             message = f"{module} opens {path}, which is not in the wheel"
@@ -90,7 +90,7 @@ def missing_libraries(
         ):
             if not (is_well_known(name) or name.startswith("libcuda") or is_on_machine(name)):
                 message = f"{posixpath.basename(member.name)} names {name}, which nothing built"
-                fix = "if it is not optional, build it with CMake or with `commands`"
+                fix = "if it is not optional, have the build make it"
                 yield Finding("warning", "not-built", message, member.origin, fix)
 
 

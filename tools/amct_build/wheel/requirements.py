@@ -124,15 +124,9 @@ def _compare(line: str, ours: str, version: str, python: Python) -> tuple[bool, 
     from packaging.requirements import Requirement
     from packaging.specifiers import SpecifierSet
 
-    environment = {
-        "python_version": python.minor,
-        "python_full_version": python.version,
-        "platform_machine": python.machine,
-        "extra": "",
-    }
     try:
         requirement = Requirement(line)
-        if requirement.marker and not requirement.marker.evaluate(environment):
+        if requirement.marker and not requirement.marker.evaluate(python.markers):
             return True, True
         theirs = requirement.specifier
         both = theirs & SpecifierSet(ours)

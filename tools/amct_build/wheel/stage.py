@@ -7,13 +7,14 @@ import posixpath
 from collections.abc import Mapping, Sequence
 
 from ..errors import TreeError
-from ..model import Declared, Job, Member, Toolchain, Tree, Variant
+from ..model import Declared, Finding, Job, Member, Toolchain, Tree, Variant
 from ..staged import tops_of
-from ..system import runpath
+from ..system import elf, runpath
 from .binaries import Editor, is_linked_code
 from .contents import Sources
 from .copies import without_spare_copies
 from .declared import check_declared
+from .own_wheel import members_of
 from .prebuilt import linked_by_path
 from .shipped import choose_members
 
@@ -29,7 +30,9 @@ class _Layout:
     def __init__(self, tree: Tree, name: str, members: Sequence[Member], *, alone: bool) -> None:
         self._usual = "" if tree.is_root_project else f"{tree.package}/"
         self._new = self._usual if alone else f"{tree.package}/{_SOCS_FOLDER}/{name}/"
-        self._tops = tops_of(member.name for member in members) | {"."}
+        # Python reads a .pth file only at the top, and pip a .data folder.
+        movable = (m.name for m in members if not (m.is_for_installer or _is_path_file(m.name)))
+        self._tops = tops_of(movable) | {"."}
         self.folder = posixpath.normpath(self._new)
 
     def locate(self, name: str) -> str:
@@ -38,6 +41,10 @@ class _Layout:
         if not is_ours:
             return name
         return posixpath.normpath(self._new + f"{name}/".removeprefix(self._usual))
+
+
+def _is_path_file(name: str) -> bool:
+    return "/" not in name and name.endswith(".pth")
 
 
 def by_variant(jobs: Sequence[Job]) -> dict[str, list[Job]]:
@@ -73,10 +80,7 @@ def _stage_variant(
     shipped = tuple(job for job in jobs if job.status != "skipped")
     added = dict(declared.added)
     init = added.pop(f"{tree.package}/__init__.py", None)  # it gets our checks later
-    members, findings = choose_members(shipped, declared._replace(added=added), sources)
-    members = without_spare_copies(_without_clashes(members), actions)
-    if tree.is_root_project:
-        findings += check_declared(first.operator, declared, {member.name for member in members})
+    members, findings = _choose(shipped, declared._replace(added=added), sources)
     layout = _Layout(tree, first.variant, members, alone=alone)
     editor = Editor(tree, first.variant, first.toolchain, actions)
     libraries = _copies_by_name(members)
@@ -93,7 +97,27 @@ def _stage_variant(
             member = stripped
         moved_members.append(editor.relinked(member, wanted, renamed))
     variant = Variant(first.soc, first.toolchain, layout.folder, shipped, tuple(moved_members))
+    if tree.has_back_end:
+        variant = variant._replace(other_archs=_other_archs(members, first.soc.arch))
     return variant._replace(debug_parts=tuple(debug_parts), findings=tuple(findings), init=init)
+
+
+def _choose(
+    jobs: Sequence[Job], declared: Declared, sources: Sources
+) -> tuple[list[Member], list[Finding]]:
+    if sources.tree.has_back_end:
+        return [member for job in jobs for member in members_of(job, sources.actions)], []
+    members, findings = choose_members(jobs, declared, sources)
+    members = without_spare_copies(_without_clashes(members), sources.actions)
+    if sources.tree.is_root_project:
+        findings += check_declared(jobs[0].operator, declared, {member.name for member in members})
+    return members, findings
+
+
+def _other_archs(members: Sequence[Member], arch: str) -> list[str]:
+    """Return the archs that a wheel has device code for, beside the one that it was built for."""
+    archs = {one for member in members if member.binary for one in member.binary.archs}
+    return sorted(filter(elf.is_known, archs - {arch}))
 
 
 def _stored_once(variants: Sequence[Variant]) -> tuple[Variant, ...]:

@@ -1,6 +1,7 @@
 """Choose the wheel's tags: those of its Pythons, or the most compatible that are true."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,12 +14,22 @@ from . import policies
 from .loader import Loader
 from .needs import Needs
 
+_BEFORE_OUR_OLDEST = re.compile(r"^cp3[0-8](?=-abi3)")  # the checks at import need Python 3.9
+
 
 def plain_tag(variants: Sequence[Variant]) -> str:
     """Return a tag such as `cp310.cp311-cp310.cp311-linux_x86_64`."""
     parts = zip(*(variant.toolchain.python.tag.split("-") for variant in variants), strict=True)
     # PEP 425 sorts them as text, so cp310 comes before cp39.
     return "-".join(".".join(sorted(set(part))) for part in parts)
+
+
+def own_tag(tag: str, variants: Sequence[Variant]) -> str:
+    """Return the tag of a back end's wheel if it can be true of ours, and else ""."""
+    has_code = any(member.is_host_code for variant in variants for member in variant.members)
+    if variants[0].toolchain.python.environment or (tag.endswith("-any") and has_code):
+        return ""
+    return _BEFORE_OUR_OLDEST.sub("cp39", tag)
 
 
 def each_tag(tag: str) -> list[str]:
