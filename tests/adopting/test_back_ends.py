@@ -141,6 +141,8 @@ def test_other_commands_work_and_leave_the_project_as_it_was(empty):
     assert tree.json("doctor", "--soc", "cpu")["error"] is None
     assert "1 passed" in tree.run("test", "--soc", "cpu", "--", "-p", "no:cacheprovider").stdout
     assert git(tree.root, "status", "--short") == before
+    tree.write("pyproject.toml", "[tool.ops_build.backend]")
+    assert "one project" in tree.fails("new", "more")
     tree.run("clean")
     assert not (tree / ".ops_build").exists()
 
@@ -186,6 +188,15 @@ HABITS = {
     "only if it is absent": (
         "if not os.path.exists('acme/t.bin'): " + WRITE.format("t.bin"),
         {"t.bin"},
+    ),
+    "behind a folder": (
+        "if not os.path.isdir('acme/d'):\n  os.mkdir('acme/d'); open('acme/d/t.bin', 'w')",
+        {"d/t.bin"},
+    ),
+    "every chip's, behind a stamp": (
+        "if not os.path.exists('.done'):\n"
+        "  for name in 'acme/ascend910b.bin', 'acme/ascend950.bin', '.done': open(name, 'w')",
+        {"ascend910b.bin", "ascend950.bin"},
     ),
     "behind a stamp": (
         "if not os.path.exists('.done'):\n  open('acme/t.bin', 'w'); open('.done', 'w')",
@@ -304,6 +315,7 @@ def test_missing_requirements_are_named_with_the_line_that_installs_them(empty):
     pure(empty, settings=f"[build-system]\nrequires = {requires}")
     line = shlex.join([sys.executable, "-m", "pip", "install", "absent-tool>=2", "setuptools<1"])
     assert line in empty.fails()
+    assert line in empty.run("doctor", check=False).stdout
     allow = 'allow = ["build-requirement:setuptools", "build-requirement:absent-tool"]'
     empty.append("pyproject.toml", f"\n[tool.ops_build]\n{allow}")
     empty.build()

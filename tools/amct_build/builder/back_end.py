@@ -5,7 +5,7 @@ import contextlib
 import os
 import warnings
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import build as front_end
@@ -34,8 +34,8 @@ def build_project(build: Build) -> Outputs:
 
     with _explained(build):
         project = _open_project(build)
-        check_requirements(project.build_system_requires, build)
-        check_requirements(project.get_requires_for_build("wheel", config_settings), build)
+        _require(project.build_system_requires, build)
+        _require(project.get_requires_for_build("wheel", config_settings), build)
         build.context.report(Progress(job, "compiling"))
         wheel = Path(project.build("wheel", job.folder / "dist", config_settings))
         files.unpack_wheel(wheel, job.folder / OWN_WHEEL)
@@ -72,6 +72,11 @@ def _open_project(build: Build) -> front_end.ProjectBuilder:
         diagnose.check(job, done, diagnose.BUILD)
 
     return front_end.ProjectBuilder(root, job.toolchain.python.executable, run)
+
+
+def _require(lines: Iterable[str], build: Build) -> None:
+    job = build.job
+    check_requirements(lines, job.operator, job.toolchain.python, build.context.settings.allow)
 
 
 def _text(path: Path) -> str:

@@ -2,37 +2,36 @@
 
 import importlib.metadata
 import shlex
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from ..errors import SettingsError, ToolchainError
-from ..model import Python
-from .context import Build
+from ..model import Operator, Python
 
 _CODE = "build-requirement"  # in the setting `allow`
 
 
-def check_requirements(lines: Iterable[str], build: Build) -> None:
+def check_requirements(
+    lines: Iterable[str], project: Operator, python: Python, allowed: Collection[str]
+) -> None:
     """Raise an error that names each requirement which is neither met nor allowed."""
-    python, allowed = build.job.toolchain.python, build.context.settings.allow
     unmet = {}
     for line in sorted(lines) if _CODE not in allowed else ():
         try:
             requirement = Requirement(line)
         except InvalidRequirement as error:
-            problem = f"the build requirement {line!r} is not valid"
-            where = build.job.operator.settings_file
-            raise SettingsError(f"{problem}: {error}", where=where) from None
+            problem = f"the build requirement {line!r} is not valid: {error}"
+            raise SettingsError(problem, where=project.settings_file) from None
         if f"{_CODE}:{requirement.name}" not in allowed and (lack := _lack(requirement, python)):
             requirement.marker = None
             unmet[str(requirement)] = lack
     if unmet:
         command = shlex.join([python.executable, "-m", "pip", "install", *unmet])
         raise ToolchainError(
-            f"the build of {build.job.operator.name} needs {', '.join(unmet)}",
+            f"the build of {project.name} needs {', '.join(unmet)}",
             output="\n".join(unmet.values()),
-            where=build.job.operator.folder,
+            where=project.folder,
             fix=f'{command}; or, to build as it is, set allow = ["{_CODE}"] in [tool.ops_build]',
         )
 

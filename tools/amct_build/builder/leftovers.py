@@ -12,7 +12,6 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from ..action import SafeRebuild
-from ..generated import Generated
 from ..system import files, git
 from ..system.digests import FOLDER
 from .context import Build
@@ -38,36 +37,30 @@ def empty_build_folders(build: Build) -> None:
 
 def without_other_socs_files(shipped: Mapping[str, Path], build: Build) -> dict[str, Path]:
     """Drop the wheel's files that only a build for another SOC wrote into the tree."""
-    observed = build.sandbox.observe()
-    job = build.job
+    job, sandbox = build.job, build.sandbox
+    queried = sandbox.observe().queried
     rows = build.context.generated.unedited(job.operator.name)
-    ours = list(job.owner.soc_names)
-    others = {
-        p: row for p, row in rows.items() if list(row.soc_names) != ours and row.content != FOLDER
-    }
-    # A file that this build has left in the tree too is its own, though another's has equal bytes.
-    own = set(_copies_of(rows.keys() - others.keys(), shipped, build))
-    copies = {
-        name: path for name, path in _copies_of(others, shipped, build).items() if name not in own
-    }
-    tracked = git.tracked(copies.values())
-    # A stamp, say, may have spared this build from unpacking the same files again.
-    has_used_them = bool((others.keys() - copies.values()).intersection(observed.queried))
+    our_words = list(job.owner.soc_names)
+    theirs = {path for path, row in rows.items() if list(row.soc_names) != our_words}
+    theirs -= git.tracked(theirs)
+    own = _copies_of(rows.keys() - theirs, shipped, build)
+    copies = {n: path for n, path in _copies_of(theirs, shipped, build).items() if n not in own}
+
+    # A stamp may have spared this build from writing the same files again.
+    stamps = {path for path in theirs.difference(copies.values()) if rows[path].content != FOLDER}
+    has_used_stamp = bool(stamps.intersection(queried) if sandbox.is_traced else stamps)
+    has_own_version = any(_has_any(name, our_words) for name in own)
 
     kept = dict(shipped)
-    unclear = []
     for name, path in copies.items():
-        if path in tracked:
-            continue
-        if _names_only_their_soc(name, others[path], ours):
+        is_named_for_them = _has_any(name, set(rows[path].soc_names).difference(our_words))
+        if is_named_for_them and (has_own_version or not has_used_stamp):
             _log.debug(f"{job.label}: {name} does not ship, as a build for another SOC wrote it")
             del kept[name]
-        elif not has_used_them:
-            unclear.append(path)
-    if unclear:  # it may be left over, or be written only if it is absent; building again tells
-        _remove(unclear)
-        name = os.path.relpath(min(unclear), job.operator.folder)
-        raise SafeRebuild(f"it packed {name}, which a build for another SOC had left", [])
+        elif not has_used_stamp:
+            # It may be left over, or be written only if it is absent. Building again tells.
+            _remove(theirs)
+            raise SafeRebuild(f"it packed {name}, which a build for another SOC had left", [])
     return kept
 
 
@@ -87,8 +80,8 @@ def _copies_of(rows: Collection[str], shipped: Mapping[str, Path], build: Build)
     return copies
 
 
-def _names_only_their_soc(name: str, row: Generated, ours: Collection[str]) -> bool:
-    return any(word in name for word in set(row.soc_names).difference(ours))
+def _has_any(name: str, words: Collection[str]) -> bool:
+    return any(word and word in name for word in words)
 
 
 def _remove(paths: Collection[str]) -> None:

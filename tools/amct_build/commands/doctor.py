@@ -11,10 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from ..builder.build_requirements import check_requirements
 from ..errors import Error
 from ..model import Python, Toolchain, Toolkit, Tree
 from ..pipeline import read_only_cache
 from ..settings import Settings
+from ..settings.toml import read_toml
 from ..socs import Soc, soc_of_chip
 from ..system import process
 from ..system.versions import version_order
@@ -93,6 +95,8 @@ def _examine_for(python: Python, tree: Tree, settings: Settings) -> Diagnosis:
     checks.append(_check_tracer())
     checks += _check_python(python, needs, for_npu=for_npu)
     checks += _check_autoload(python, needs)
+    if tree.has_back_end:
+        checks.append(_check_build_requirements(tree, python, settings))
     if toolkit:
         checks.append(_check_chip(ask_chip(toolkit), socs, settings.socs))
     return Diagnosis([soc.name for soc in socs], checks)
@@ -110,6 +114,17 @@ def _needs(tree: Tree, socs: Sequence[Soc]) -> set[str]:
     )
     text = _CMAKE_COMMENT.sub("", text)
     return {name for name, pattern in _NEEDS.items() if re.search(pattern, text)}
+
+
+def _check_build_requirements(tree: Tree, python: Python, settings: Settings) -> Check:
+    """Check those in pyproject.toml. The back end may ask for more when it runs."""
+    system = read_toml(tree.root / "pyproject.toml").get("build-system")
+    lines = system.get("requires", ()) if isinstance(system, dict) else ["setuptools"]
+    try:
+        check_requirements(map(str, lines), tree.operators[0], python, settings.allow)
+    except Error as error:
+        return Check("build requirements", "problem", error.message, error.fix)
+    return Check("build requirements", "ok", ", ".join(map(str, lines)) or "none")
 
 
 def _lack(name: str, detail: str, fix: str, *, needed: bool) -> Check:

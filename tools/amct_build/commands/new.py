@@ -64,7 +64,7 @@ def create(start: Path, name: str, package: str | None = None) -> list[Path]:
 def _package_of(root: Path, asked: str | None) -> str:
     settings = load_settings(root, {})
     where = root / "pyproject.toml"
-    if settings.project:
+    if settings.project or settings.backend:
         fix = "add the operator to its CMake files, or run this in another folder"
         raise TreeError("this tree is one project, with no operator folders", where=where, fix=fix)
     package = settings.package or DEFAULT_PACKAGE
