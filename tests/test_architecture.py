@@ -30,7 +30,13 @@ LAYERS = [
     {"cli", "backend"},
     {"__main__"},
 ]
-SOLE_USERS = {"subprocess": "system", "rich": "console", "click": "cli", "elftools": "system"}
+SOLE_USERS = {
+    "subprocess": "system",
+    "rich": "console",
+    "click": "cli",
+    "elftools": "system",
+    "obstore": "cache",
+}
 MODULES = sorted(path for path in PACKAGE.rglob("*.py") if "templates" not in path.parts)
 
 

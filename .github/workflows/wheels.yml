@@ -6,6 +6,7 @@ on:
     tags: ["v*"]
     # A tag cannot read another tag's cache, but it can read the default branch's.
     branches: [main]
+  pull_request:
   workflow_dispatch:
 
 permissions:
@@ -34,7 +35,7 @@ jobs:
 
       - name: Install the tool, and make the environments to build against
         run: |
-          python3 -m pip install . twine
+          python3 -m pip install . obstore twine
           pythons=
           while read -r tag torch torch_npu && [[ $tag ]]; do
             folder=$RUNNER_TEMP/$tag-$torch
@@ -54,7 +55,15 @@ jobs:
           restore-keys: ops-${{ matrix.host }}-
 
       - name: Build
+        env:
+          # A team's cache, if the repository names one. Whoever can write to it can change a wheel.
+          OPS_BUILD_CACHE_URL: ${{ vars.OPS_BUILD_CACHE_URL }}
+          OPS_BUILD_CACHE_UPLOAD: ${{ github.event_name != 'pull_request' }}
+          AWS_ENDPOINT_URL: ${{ vars.AWS_ENDPOINT_URL }}
+          AWS_ACCESS_KEY_ID: ${{ secrets[github.event_name == 'pull_request' && 'AWS_READ_ACCESS_KEY_ID' || 'AWS_ACCESS_KEY_ID'] }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets[github.event_name == 'pull_request' && 'AWS_READ_SECRET_ACCESS_KEY' || 'AWS_SECRET_ACCESS_KEY'] }}
         run: |
+          [[ $AWS_ENDPOINT_URL ]] || unset AWS_ENDPOINT_URL
           if [[ $GITHUB_REF_TYPE == tag ]]; then
             export OPS_BUILD_WHEEL_VERSION=$GITHUB_REF_NAME
           fi

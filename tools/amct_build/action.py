@@ -41,6 +41,7 @@ class Kind(str, enum.Enum):
     VARIABLE = "variable"  # its value, hashed because it may be secret
     VARIABLES_AMONG = "variables among"  # as VARIABLES_IN, for the hashed words of generated files
     PROGRAM = "program"  # what PATH leads to for this name
+    LIBRARY = "library"  # what the loader's cache has for this name
     CMAKE_PREFIXES = "cmake prefixes"  # the folders above those of PATH that hold CMake packages
     PROCESSOR = "processor"  # its model and features; the subject "features" leaves the model out
     DAY = "day"  # today's date, here and in UTC
@@ -101,6 +102,7 @@ class Owner(NamedTuple):
 class Keep(enum.Enum):
     """Where an action's result is kept."""
 
+    TEAM = enum.auto()  # as SHARED, and in the team's cache for other machines
     SHARED = enum.auto()  # in its folder, and in the store for other checkouts
     LOCAL = enum.auto()  # in its folder only
     STORE_ONLY = enum.auto()  # it is too large to copy, so it is used where it lies in the store

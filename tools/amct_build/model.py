@@ -262,6 +262,7 @@ class Job(NamedTuple):
     defines: Mapping[str, str] = {}
     key: Mapping[str, str] = {}  # of its action
     result: ActionResult | None = None
+    cache: Literal["local", "team"] | None = None  # that has its result, if its status is cached
     seconds: float = 0.0  # that it took in this run
     last_seconds: float = 0.0  # that its last clean build took
     error: Error | None = None

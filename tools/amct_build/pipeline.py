@@ -9,6 +9,7 @@ from typing import NamedTuple
 from .action import Actions
 from .cache.action_cache import ActionCache
 from .cache.store import Store
+from .cache.team import TeamStore
 from .errors import ToolchainError, file_errors
 from .model import (
     Contents,
@@ -88,6 +89,7 @@ def open_cache(request: Request, report: Report) -> Iterator[ActionCache]:
                 tree.workspace,
                 store,
                 lambda text: report(Note(text)),
+                team_store=team_store(settings, report),
                 launcher=launcher,
                 started_ns=started_ns,
                 clean=request.clean,
@@ -99,10 +101,21 @@ def open_cache(request: Request, report: Report) -> Iterator[ActionCache]:
         report(Note(f"the cache in {store.folder} cannot be written: {store.problem.strerror}"))
 
 
-def read_only_cache(tree: Tree, settings: Settings | None = None) -> ActionCache:
+def read_only_cache(
+    tree: Tree, settings: Settings | None = None, report: Report = lambda event: None
+) -> ActionCache:
     """Return a cache that runs no command and saves nothing, so it needs no lock."""
+    team = team_store(settings, report) if settings else None
     store = Store(settings.cache_dir, settings.cache_size) if settings else Store(None, 0)
-    return ActionCache(tree.workspace, store, lambda text: None)
+    return ActionCache(tree.workspace, store, lambda text: None, team_store=team)
+
+
+def team_store(settings: Settings, report: Report) -> TeamStore | None:
+    if not settings.cache_url:
+        return None
+    return TeamStore(
+        settings.cache_url, lambda text: report(Note(text)), uploads=settings.cache_upload
+    )
 
 
 def lock_tree(tree: Tree, report: Report) -> contextlib.AbstractContextManager[int]:
@@ -125,7 +138,7 @@ def make_wheel(request: Request, cache: ActionCache, report: Report) -> Outcome:
 
 def preview(request: Request, report: Report) -> Outcome:
     """Tell what `make_wheel` would do. Write nothing."""
-    cache = read_only_cache(request.tree, request.settings)
+    cache = read_only_cache(request.tree, request.settings, report)
     environments = find_toolchains(request, cache)
     selection = _select(request, environments[0])
     jobs: list[Job] = []

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from .action import Input, Kind
+from .action import Input, Keep, Kind
 from .builder.definitions import config_settings_for, defines_for, filled, variables_for
 from .cache.action_cache import ActionCache, Lookup
 from .errors import SettingsError, TreeError
@@ -80,12 +80,12 @@ def _decide(job: Job, cache: ActionCache, is_wanted: bool) -> Job:
     """Give a job its status. One that is not wanted ships only if it needs no new build."""
     if not job.operator.has_build:
         return job._replace(status="current", reason="pure Python")
-    found = cache.look_up(job.key, job.folder, job.own_toolchain.environment)
+    found = cache.look_up(job.key, job.folder, job.own_toolchain.environment, Keep.TEAM)
     is_new = found.status != "current" and not found.reason
     reason = f"it has not been built for {job.soc.name}" if is_new else found.reason
     if not is_wanted and not _is_as_last_built(found):
         return job._replace(status="skipped", reason=f"not named, and {reason}")
-    job = job._replace(status=found.status, result=found.result, reason=reason)
+    job = job._replace(status=found.status, result=found.result, reason=reason, cache=found.cache)
     return job._replace(last_seconds=found.last.seconds if found.last else 0.0)
 
 

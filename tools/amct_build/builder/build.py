@@ -66,7 +66,7 @@ class Builder:
             run=run,
             folder=job.folder,
             environment=environment,
-            keep=Keep.SHARED,
+            keep=Keep.TEAM,
             owner=job.owner,
             uncacheable_reason="" if operator.settings.cache else is_off,
             arguments=[

@@ -15,7 +15,7 @@ from ..system.digests import Digests
 from ..system.jobserver import Launcher
 from ..tracing.fingerprints import Fingerprints
 from ..tracing.tracer import Tracer
-from . import results
+from . import results, team
 from .attempt import Attempt, Mode
 from .restore import repeat_tree_changes
 from .store import Store
@@ -32,6 +32,13 @@ class Lookup(NamedTuple):
     reason: str = ""  # why the folder's last result does not fit; "" if there is none
     last: ActionResult | None = None  # that result
 
+    @property
+    def cache(self) -> Literal["local", "team"] | None:
+        """Name the cache that has the result, unless it is the folder's last."""
+        if not self.result or self.status != "cached":
+            return None
+        return "team" if self.result.folder == team.FOLDER else "local"
+
 
 class ActionCache:
     """The cache for one run in one tree. With `clean`, it uses no result of an earlier run."""
@@ -42,6 +49,7 @@ class ActionCache:
         store: Store,
         say: Callable[[str], None],
         *,
+        team_store: team.TeamStore | None = None,
         launcher: Launcher | None = None,
         started_ns: int = 0,
         clean: bool = False,
@@ -49,6 +57,7 @@ class ActionCache:
         """Open the cache. `started_ns` is when the run began, by the file system's clock."""
         self.workspace = workspace
         self.store = store
+        self._team = team_store
         self.launcher = launcher
         self.started_ns = started_ns
         self.clean = clean
@@ -104,11 +113,13 @@ class ActionCache:
             return None
         if action.keep is Keep.STORE_ONLY:
             return self.store.lend(self.full_key(action.key), fingerprints)
-        found = self.look_up(action.key, action.folder, action.environment).result
+        found = self.look_up(action.key, action.folder, action.environment, action.keep).result
         return found and self.restore(found, action.folder, action.environment, action.owner)
 
-    def look_up(self, key: Mapping[str, str], folder: Path, environment: Environment) -> Lookup:
-        """Check the folder's last result, and then the store. Change nothing."""
+    def look_up(
+        self, key: Mapping[str, str], folder: Path, environment: Environment, keep: Keep
+    ) -> Lookup:
+        """Check the folder's last result, then the store, then the team's. Change nothing."""
         key = self.full_key(key)
         fingerprints = self.fingerprints(environment)
         last = results.load(folder / RESULT_FOLDER, key)
@@ -118,7 +129,9 @@ class ActionCache:
             reason = "ops_build changed" if results.is_saved_in(folder / RESULT_FOLDER) else ""
         if last and not reason:
             return Lookup("current", last, "", last)
-        stored = self.store.find(key, fingerprints)
+        stored = self.store.find(key, fingerprints) if keep is not Keep.LOCAL else None
+        if not stored and keep is Keep.TEAM and self._team and not self.clean:
+            stored = self._team.find(key, fingerprints)
         return Lookup("cached" if stored else "to build", stored, reason, last)
 
     def restore(
@@ -126,7 +139,11 @@ class ActionCache:
     ) -> ActionResult | None:
         """Copy a result into the folder, and repeat its changes to the tree. None if damaged."""
         is_current = result.folder == folder / RESULT_FOLDER
-        copy = result if is_current else self.store.restore(result, folder, self.digests)
+        if self._team and result.folder == team.FOLDER:
+            if copy := self._team.download(result, folder):
+                self.store.add(copy)
+        else:
+            copy = result if is_current else self.store.restore(result, folder, self.digests)
         if copy and owner and copy.tree_changes:
             fingerprints = self.fingerprints(environment)
             if repeat_tree_changes(copy, owner, fingerprints, is_current=is_current):
@@ -150,6 +167,9 @@ class ActionCache:
             self._values.save()
             if self.store.has_grown:
                 self.digests.save_installed(self.store.digests_file, self.workspace.home)
+        if self._team:
+            with contextlib.suppress(OSError):
+                self._team.upload()
 
     def full_key(self, key: Mapping[str, str]) -> dict[str, str]:
         return {results.TOOL: self._tool, **key}
@@ -200,8 +220,10 @@ class ActionCache:
         attempt.save_state()
         if result:
             results.save(result)
-        if result and attempt.action.keep is Keep.SHARED:
+        if result and attempt.action.keep in (Keep.SHARED, Keep.TEAM):
             self.store.add(result)
+        if result and attempt.action.keep is Keep.TEAM and self._team:
+            self._team.add(result)
 
     def _say_untraceable(self, problem: str) -> None:
         self._say(f"builds cannot be traced here, so none is cached or incremental: {problem}")

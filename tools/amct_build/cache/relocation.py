@@ -45,6 +45,8 @@ def relocate(
             others[input] = fingerprint
         elif is_installed(path, roots):
             others[Input(kind, roots.shorten(path))] = fingerprint
+        elif kind is not Kind.CHANGE and (name := _from_home(path, mentions, environment)):
+            users[Input(kind, name)] = fingerprint
         elif roots.name_of(path) or _is_mentioned(path, tree, mentions, environment):
             users[Input(kind, roots.shorten(path))] = fingerprint
         else:
@@ -112,6 +114,20 @@ def _find_mentions(inputs: Inputs, arguments: Iterable[str], environment: Enviro
     values += arguments
     values += (value for value in inputs.values() if value.startswith(f"{LINK_TO}/"))
     return _Mentions("\n".join(texts), "\n".join(values))
+
+
+def _from_home(path: str, mentions: _Mentions, environment: Environment) -> str:
+    """Return `~/.gitconfig` for a user's setting that a program found through HOME, else ""."""
+    home = environment.variables.get("HOME", "")
+    if (
+        not home
+        or environment.roots.name_of(path)
+        or not (path == home or path.startswith(f"{home}/."))
+    ):
+        return ""
+    folder = f"{home}/{path[len(home) + 1 :].partition('/')[0]}"
+    is_given = path != home and (folder in mentions.values or folder in mentions.scripts)
+    return "" if is_given else f"~{path.removeprefix(home)}"
 
 
 def _is_mentioned(path: str, tree: str, mentions: _Mentions, environment: Environment) -> bool:

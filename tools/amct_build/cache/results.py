@@ -9,7 +9,7 @@ import logging
 import os
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -62,14 +62,28 @@ def create(attempt: "Attempt", outputs: Outputs, inputs: Inputs) -> ActionResult
     ):  # its paths stay, so that builds with and without CANN share it
         return _with_inputs(result, {}, inputs, fingerprints.digests)
     users, installed = relocate(inputs, attempt.arguments, fingerprints)
-    if action.keep is Keep.SHARED:
+    if action.keep in (Keep.SHARED, Keep.TEAM):
         users |= locations_held(map(result.path, result.digests), users, fingerprints)
     return _with_inputs(result, users, installed, fingerprints.digests)
 
 
 def save(result: ActionResult) -> None:
-    record = [result.key, inputs_to_json(result.inputs), *result[3:]]
-    files.write_record(result.folder / _RECORD, record)
+    files.write_atomically(result.folder / _RECORD, to_bytes(result))
+
+
+def to_bytes(result: ActionResult) -> bytes:
+    return files.pack_record([result.key, inputs_to_json(result.inputs), *result[3:]])
+
+
+def may_be_shared(result: ActionResult) -> bool:
+    is_unfit = result.uncacheable_reason or MODIFIED_DURING_BUILD in result.inputs.values()
+    return not (is_unfit or result.is_local)
+
+
+def name_in_store(result: ActionResult) -> str:
+    """Return KEY/INPUTS, which are two hashes."""
+    inputs = [inputs_to_json(result.inputs), result.digests.get(COMMON_INPUTS)]
+    return f"{files.hash_value(result.key)}/{files.hash_value(inputs)}"
 
 
 def is_saved_in(folder: Path) -> bool:
@@ -78,7 +92,14 @@ def is_saved_in(folder: Path) -> bool:
 
 def load(folder: Path, key: Mapping[str, str]) -> ActionResult | None:
     """Return the result in a folder, unless it is damaged or another release made it."""
-    record = files.read_record(folder / _RECORD)
+    try:
+        return from_bytes((folder / _RECORD).read_bytes(), folder, key)
+    except OSError:
+        return None
+
+
+def from_bytes(data: bytes, folder: Path, key: Mapping[str, str]) -> ActionResult | None:
+    record = files.unpack_record(data)
     if not is_by_same_tool(record, key):
         return None
     result = ActionResult(folder, record[0], inputs_from_json(record[1]), *record[2:])
@@ -104,7 +125,10 @@ def why_unusable(result: ActionResult, key: Mapping[str, str], fingerprints: Fin
 
 
 def changes_since(
-    result: ActionResult, key: Mapping[str, str], fingerprints: Fingerprints
+    result: ActionResult,
+    key: Mapping[str, str],
+    fingerprints: Fingerprints,
+    read_common_inputs: Callable[[], bytes] | None = None,
 ) -> list[str]:
     """Name the inputs that have changed. Check first those that cost least."""
     names = [] if result.key == key else differences(result.key, key)
@@ -112,7 +136,7 @@ def changes_since(
     if not names and not changed:
         changed = other_readings(result.inputs, result.tree, fingerprints)
         try:
-            changed = changed or _changed_common_inputs(result, fingerprints)
+            changed = changed or _changed_common_inputs(result, fingerprints, read_common_inputs)
         except (OSError, zlib.error):  # zlib has a checksum of its own
             return ["its last result"]
     return list(dict.fromkeys([*names, *map(describe_input, changed)]))
@@ -202,15 +226,18 @@ def _with_inputs(
     return result._replace(inputs=own, executables=executables, is_local=is_local)
 
 
-def _common_inputs(result: ActionResult) -> Inputs:
+def _common_inputs(result: ActionResult, read: Callable[[], bytes] | None = None) -> Inputs:
     if COMMON_INPUTS not in result.digests:
         return {}
-    return inputs_from_json(json.loads(zlib.decompress(result.path(COMMON_INPUTS).read_bytes())))
+    packed = read() if read else result.path(COMMON_INPUTS).read_bytes()
+    return inputs_from_json(json.loads(zlib.decompress(packed)))
 
 
-def _changed_common_inputs(result: ActionResult, fingerprints: Fingerprints) -> list[Input]:
+def _changed_common_inputs(
+    result: ActionResult, fingerprints: Fingerprints, read: Callable[[], bytes] | None
+) -> list[Input]:
     known = fingerprints.changed_by_group
     digest = result.digests.get(COMMON_INPUTS, "")
     if digest not in known:
-        known[digest] = fingerprints.changed(_common_inputs(result))
+        known[digest] = fingerprints.changed(_common_inputs(result, read))
     return known[digest]

@@ -15,7 +15,7 @@ from pathlib import Path
 from ..action import RESULT_FOLDER, ActionResult
 from ..system import files
 from ..system.digests import Digests
-from ..tracing.fingerprints import MODIFIED_DURING_BUILD, Fingerprints
+from ..tracing.fingerprints import Fingerprints
 from . import results
 
 _log = logging.getLogger(__name__)
@@ -73,11 +73,9 @@ class Store:
 
         `link` is for a result whose files nobody will change: they need not be copied.
         """
-        is_unfit = result.uncacheable_reason or MODIFIED_DURING_BUILD in result.inputs.values()
-        if is_unfit or result.is_local or _size(result.folder) > self._limit:
+        if not results.may_be_shared(result) or _size(result.folder) > self._limit:
             return None
-        inputs = [results.inputs_to_json(result.inputs), result.digests.get(results.COMMON_INPUTS)]
-        home = self._results / files.hash_value(result.key) / files.hash_value(inputs)
+        home = self._results / results.name_in_store(result)
         temporary = self._new_temporary()
         try:
             if self.folder == files.default_cache_folder():

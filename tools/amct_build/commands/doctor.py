@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 from ..builder.build_requirements import check_requirements
 from ..errors import Error
 from ..model import Python, Toolchain, Toolkit, Tree
-from ..pipeline import read_only_cache
+from ..pipeline import read_only_cache, team_store
 from ..settings import Settings
 from ..settings.toml import read_toml
 from ..socs import Soc, soc_of_chip
@@ -72,7 +72,19 @@ class Diagnosis(NamedTuple):
 def examine(tree: Tree, settings: Settings) -> Diagnosis:
     found = [_examine_for(python, tree, settings) for python in find_pythons(settings.python)]
     checks = dict.fromkeys(check for diagnosis in found for check in diagnosis.checks)
-    return Diagnosis(found[0].socs, list(checks))
+    return Diagnosis(found[0].socs, [*checks, *_check_team_cache(settings)])
+
+
+def _check_team_cache(settings: Settings) -> Iterator[Check]:
+    """Check the team's cache. No build needs it, so the worst is a warning."""
+    if not (store := team_store(settings, lambda event: None)):
+        return
+    if problem := store.check():
+        fix = "check cache_url and the AWS_ variables; to only read it, set cache_upload = false"
+        yield Check("team cache", "warning", f"{settings.cache_url}: {problem}", fix)
+    else:
+        use = "read and written" if settings.cache_upload else "read"
+        yield Check("team cache", "ok", f"{settings.cache_url} can be {use}")
 
 
 def _examine_for(python: Python, tree: Tree, settings: Settings) -> Diagnosis:

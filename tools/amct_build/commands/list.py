@@ -11,7 +11,7 @@ def plan_all(request: Request, report: Report) -> tuple[Job, ...]:
         report(Note(f"there is no usable toolkit for {soc.name}; see `ops_build doctor`"))
 
     tree, settings = request.tree, request.settings
-    cache = read_only_cache(tree, settings)
+    cache = read_only_cache(tree, settings, report)
     everything = Selection({op.name: "" for op in tree.operators}, frozenset(), frozenset())
     jobs: list[Job] = []
     for toolchains in find_toolchains(request, cache, say_no_toolkit):

@@ -141,6 +141,8 @@ class Console:
         if self.verbosity < 0:
             return
         detail = f"({job.reason})" if job.status == "skipped" else ""
+        if job.status == "cached" and job.cache == "team":
+            detail = "(from the team's cache)"
         if label in self._started:
             detail = detail or f"in {job.seconds:.1f} s"
         if label in self._started and job.log.is_file():

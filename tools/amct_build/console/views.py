@@ -50,6 +50,7 @@ def build_data(outcome: Outcome) -> dict[str, Any]:
                 "environment": job.toolchain.python.environment or None,
                 "status": "built" if job.status == "to build" else job.status,  # under --dry-run
                 "reason": job.reason or None,
+                "cache": job.cache if job.status == "cached" else None,
                 "seconds": round(job.seconds, 3),
             }
             for job in outcome.jobs

@@ -44,7 +44,7 @@ def read_metadata(query: Query, actions: Actions) -> Metadata:
         run=lambda sandbox: _read_sources(query, folder, staged, sandbox),
         folder=query.folder,
         environment=query.toolchain.environment,
-        keep=Keep.SHARED,
+        keep=Keep.TEAM,
         own_folders=[tree.root / "staging"],
     )
     return _parse(actions.require(action), folder)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ..errors import SettingsError, nearest, suggestion
 from ..socs import SOCS, Soc
 from .values import (
+    CACHE_URL,
     COMMANDS,
     CONFIG_SETTINGS,
     DEFINES,
@@ -74,6 +75,8 @@ class Settings(NamedTuple):
     keep_going: bool = False
     cache_dir: Path | None = None
     cache_size: int = 5 << 30
+    cache_url: str = ""
+    cache_upload: bool = True
     ccache: bool = True
     precompile: bool = True
     allow: tuple[str, ...] = ()
@@ -139,6 +142,8 @@ TABLE = {
     "keep_going": Key(SWITCH, "Go on after a failure, and report every failing operator."),
     "cache_dir": Key(PATH, "Folder of cached results. Default: `$XDG_CACHE_HOME/ops_build`."),
     "cache_size": Key(SIZE, "Bound on the cache. Default: `5G`."),
+    "cache_url": Key(CACHE_URL, "A team's cache, behind the local one."),
+    "cache_upload": Key(SWITCH, "False: only read the team's cache. Default: true."),
     "ccache": Key(SWITCH, "Use ccache for C and C++ if it is installed. Default: true."),
     "precompile": Key(SWITCH, "Precompile torch's headers where that saves time. Default: true."),
     "allow": Key(TEXTS, "Findings to accept: a code, or `code:file`."),

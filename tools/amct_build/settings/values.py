@@ -22,6 +22,7 @@ _QUOTED = re.compile(r""""[^"]*"|'[^']*'""")  # "1,B=2"
 _JOINED_PAIR = re.compile(r"[,;]([A-Za-z_]\w*)(:[A-Z]+)?=")  # the ,B= of A=1,B=2
 _AFTER_A_TAG = re.compile(r"v?(.+)-(\d+)-g[0-9a-f]+")  # v1.2.0-3-g1a2b3c4, from git describe
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")  # BUILD_MODE
+_BUCKET_URL = re.compile(r"s3://[\w.-]+(/[^?#@\s]*)?")  # s3://bucket/prefix
 _NAME_SEPARATORS = re.compile(r"[-_.]+")  # the - of amct-ops
 
 
@@ -87,6 +88,15 @@ def _variables(value: object) -> tuple[str, ...]:
 
 def _path(value: object) -> Path:
     return Path(os.path.expanduser(_text(value)))
+
+
+def _cache_url(value: object) -> str:
+    url = _text(value).strip()
+    if url.startswith("file:///") or _BUCKET_URL.fullmatch(url):
+        return url
+    # The value is not shown, as it may hold a key.
+    fix = "write s3://bucket/prefix or file:///folder; keys and the endpoint go in AWS_ variables"
+    raise SettingsError("cache_url is no URL of a bucket or a folder", fix=fix)
 
 
 def _generator(value: object) -> str:
@@ -234,6 +244,7 @@ COMMANDS = Kind("a list of shell lines", _texts)
 IMPORT_NAME = Kind("a Python identifier", _import_name)
 WHEEL_FOLDER = Kind("a folder inside the wheel", _wheel_folder)
 INNER_TABLE = Kind("a table", _table)
+CACHE_URL = Kind("`s3://bucket/prefix` or `file:///folder`", _cache_url)
 JOBS = Kind(f"a whole number from 1 to {_MOST_JOBS}", _count)
 SIZE = Kind("a size such as 500M", _size)
 VERSION = Kind("a version such as 1.2.0", _version)

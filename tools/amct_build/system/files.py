@@ -131,17 +131,25 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 def write_record(path: Path, value: object) -> None:
-    """Keep `value` as JSON behind its checksum, so that damage is never taken for data."""
-    body = json.dumps(value, separators=(",", ":")).encode()
-    write_atomically(path, hashlib.sha256(body).hexdigest().encode() + b"\n" + body)
+    write_atomically(path, pack_record(value))
 
 
 def read_record(path: Path) -> Any:
     """Return what `write_record` kept, or None if it is missing or damaged."""
     try:
-        checksum, _, body = path.read_bytes().partition(b"\n")
+        return unpack_record(path.read_bytes())
     except OSError:
         return None
+
+
+def pack_record(value: object) -> bytes:
+    """Put `value` as JSON behind its checksum, so that damage is never taken for data."""
+    body = json.dumps(value, separators=(",", ":")).encode()
+    return hashlib.sha256(body).hexdigest().encode() + b"\n" + body
+
+
+def unpack_record(data: bytes) -> Any:
+    checksum, _, body = data.partition(b"\n")
     return json.loads(body) if hashlib.sha256(body).hexdigest().encode() == checksum else None
 
 

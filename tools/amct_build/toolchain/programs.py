@@ -8,6 +8,7 @@ import os
 import shlex
 import shutil
 import sys
+import sysconfig
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -90,6 +91,7 @@ def _roots(tree: Tree, python: Python, toolkit: Toolkit | None) -> Roots:
     known = [str(folder) for folder in (python.site, python.base_prefix, python.prefix)]
     others = [site for site in sites if not any(files.is_inside(site, top) for top in known)]
     roots |= {f"site{number}": folder for number, folder in enumerate(others, 1)}
+    roots["tool_site"] = sysconfig.get_path("purelib")  # with our CMake, if the target is elsewhere
     if toolkit:
         roots["cann"] = toolkit.home
         roots |= {f"cann{n}": folder for n, folder in enumerate(_releases_behind(toolkit.home), 1)}

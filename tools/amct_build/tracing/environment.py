@@ -30,6 +30,10 @@ def environment_inputs(
     yield from (Input(Kind.PROGRAM, name) for name in trace.programs if name not in shims.NAMES)
     if trace.has_searched_prefixes:
         yield Input(Kind.CMAKE_PREFIXES)
+    if trace.has_asked_loader_cache:
+        # The loader then opens what it found there, or looks for that name in the usual folders.
+        names = {os.path.basename(path) for path in trace.first_states if ".so" in path}
+        yield from (Input(Kind.LIBRARY, name) for name in sorted(names) if ".so" in name)
     yield from trace.machine_inputs
     if "SOURCE_DATE_EPOCH" not in os.environ and any(map(_READS_CLOCK.search, scripts.values())):
         yield Input(Kind.DAY)

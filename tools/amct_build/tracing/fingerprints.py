@@ -1,5 +1,6 @@
 """Take the present fingerprint of any input, and find the inputs of a result that have changed."""
 
+import functools
 import glob
 import itertools
 import json
@@ -7,7 +8,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from ..action import (
@@ -23,13 +24,15 @@ from ..action import (
     cached_call,
 )
 from ..generated import GeneratedFiles
-from ..system import files, process
+from ..system import files, loader_cache, process
 from ..system.digests import ABSENT, FOLDER, LINK_TO, Digests, signature_of
+from ..system.scripts import read_text
 from . import changes, variables
 
 MODIFIED_DURING_BUILD = "modified during the build"  # no input ever has this fingerprint again
 
 _CMAKE_PACKAGE_FOLDERS = ("lib/cmake", "lib64/cmake", "share/cmake", "cmake")
+_HOW_IT_WAS_MADE = re.compile(r"^(command|prompt) = .*", re.MULTILINE)  # in pyvenv.cfg
 _FEATURE_FIELDS = ("flags", "Features")  # of /proc/cpuinfo
 _MODEL_FIELDS = ("model name", "CPU part")
 # How messages name an input. For any other kind, they give its subject.
@@ -39,6 +42,7 @@ _DESCRIPTIONS = {
     Kind.GLOB: "what matches {}",
     Kind.VARIABLE: "${}",
     Kind.PROGRAM: "the {} on PATH",
+    Kind.LIBRARY: "the system's {}",
     Kind.CMAKE_PREFIXES: "the set of CMake packages beside PATH",
     Kind.PROCESSOR: "the processor",
     Kind.DAY: "the date",
@@ -79,6 +83,8 @@ class Fingerprints:
         self.actions = actions
         self.changed_by_group: dict[str, list[Input]] = {}  # see cache/results.py
         self._env = environment.variables
+        venv = self.roots.folders.get("venv")
+        self._environment_folders = (venv, f"{venv}/bin") if venv else ()
         self._known: dict[Input, str] = {}
         self._ours = {*map(str, workspace.outputs), str(workspace.root / "staging")}
         self._ours |= {str(folder / "build") for folder in workspace.operators}
@@ -104,6 +110,7 @@ class Fingerprints:
             Kind.VARIABLE: self._variable,
             Kind.VARIABLES_AMONG: self._variables_among,
             Kind.PROGRAM: self._program,
+            Kind.LIBRARY: self._library,
             Kind.CMAKE_PREFIXES: self._cmake_prefixes,
             Kind.PROCESSOR: _processor,
             Kind.DAY: _day,
@@ -125,7 +132,9 @@ class Fingerprints:
         return input.kind in self._of_path
 
     def path_of(self, input: Input) -> str:
-        """Return the absolute path for a subject such as `{tree}/../x.h`."""
+        """Return the absolute path for a subject such as `{tree}/../x.h` or `~/.gitconfig`."""
+        if input.subject.startswith("~"):
+            return self._env.get("HOME", "/nonexistent") + input.subject[1:]
         path = self.roots.expand(input.subject)
         return os.path.normpath(path) if "/.." in path else path
 
@@ -219,6 +228,13 @@ class Fingerprints:
 
     def _file(self, path: str) -> str:
         found = self.digests.fingerprint(path)
+        if os.path.dirname(path) in self._environment_folders and not found.startswith(LINK_TO):
+            # pyvenv.cfg and the first line of each script hold the environment's own path.
+            text = read_text(path)
+            if text and path.endswith("/pyvenv.cfg"):
+                return self.environment.hash_text(_HOW_IT_WAS_MADE.sub("", text))
+            if text.startswith("#!"):
+                return f"{found.startswith('x')} {self.environment.hash_text(text)}"
         return self.roots.shorten_text(found) if found.startswith(LINK_TO) else found
 
     def _exists(self, path: str) -> str:
@@ -299,6 +315,15 @@ class Fingerprints:
             if os.access(f"{folder}/{name}", os.X_OK):
                 return self.roots.shorten(f"{os.path.realpath(folder)}/{name}")
         return ABSENT
+
+    @functools.cached_property
+    def _system_libraries(self) -> Mapping[str, list[str]] | None:
+        return loader_cache.read_entries()
+
+    def _library(self, name: str) -> str:
+        if self._system_libraries is None:
+            return self._file(loader_cache.PATH)
+        return ", ".join(self._system_libraries.get(name, [ABSENT]))
 
     def _cmake_prefixes(self, _: str) -> str:
         prefixes = [folder.removesuffix("/bin") for folder in os.get_exec_path(self._env)]

@@ -11,7 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from ..action import Input, Kind
-from ..system import elf
+from ..system import elf, loader_cache
 from ..system.compilers import NATIVE_FLAG
 from . import log
 from .areas import Area, Areas
@@ -71,6 +71,7 @@ class Trace:
         self._byte_code: list[str] = []  # written for the user's scripts
         self.programs: set[str] = set()  # looked for on PATH, whether they ran or not
         self.has_searched_prefixes = False  # those above the folders of PATH
+        self.has_asked_loader_cache = False
         self.machine_inputs: set[Input] = set()  # on its processor, its devices and /sys
         self.abandoned: dict[str, str] = {}  # a program that was killed, by the file that it wrote
         self.cached_compiles: list[CachedCompile] = []
@@ -167,6 +168,9 @@ class Trace:
         if area is Area.KERNEL:
             return self._add_kernel_access(process, kind, state, path)
         if area is Area.IGNORED or area is Area.BYTE_CODE:
+            return None
+        if path == loader_cache.PATH and state != log.NOTHING and _looks_up_libraries(process):
+            self.has_asked_loader_cache = True
             return None
         is_seeking_untracked = process.program == "git" and not path.endswith("/.git")
         if area is Area.OUTPUT and is_seeking_untracked:
@@ -276,6 +280,12 @@ def _tells_the_time(process: Process) -> bool:
     if not process.arguments or os.path.basename(process.arguments[0]) != "date":
         return False
     return not any("@" in word for word in process.arguments[1:] if not word.startswith("+"))
+
+
+def _looks_up_libraries(process: Process) -> bool:
+    """Tell whether only its loader reads the loader's cache, unlike `ldconfig -p` or `grep`."""
+    is_named = any(loader_cache.PATH in word for word in process.arguments)
+    return not is_named and not process.program.startswith("ldconfig")
 
 
 def _opens(process: Process, kind: str, path: str) -> bool:

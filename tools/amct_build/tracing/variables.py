@@ -33,7 +33,7 @@ _COMPUTES_NAME = re.compile(
 _USES_PATH = re.compile(r"""ENV\{PATH\}|\$[{(]?PATH\b|["']PATH["']""")
 _USES_HOME = re.compile(r"~/|expanduser|Path\.home")  # ~/.config
 _PACKAGE_HINT = re.compile(r"(\w+)_(ROOT|DIR)")  # find_package(Foo) reads Foo_ROOT and FOO_ROOT
-# These differ between two terminals, two logins, or two runs of CI or of pip.
+# These differ between two terminals, two logins, two runs of CI or of pip, or two users of a cache.
 _OF_THE_SESSION = re.compile(
     r"""TERM\w* | COLORTERM | COLUMNS | LINES | LS_COLORS | NO_COLOR | SHELL | TMUX\w* | STY
       | WINDOW(ID)? | (WAYLAND_)?DISPLAY | (DBUS|VSCODE|VTE|GNOME|KITTY|ITERM|WT|XDG_SESSION)_\w+
@@ -41,6 +41,7 @@ _OF_THE_SESSION = re.compile(
       | CI | (CI|GITHUB|RUNNER|ACTIONS|GITLAB|JENKINS|HUDSON|BUILDKITE|CIRCLE|TRAVIS)_\w+
       | BUILD_(ID|NUMBER|TAG|URL|DISPLAY_NAME) | JOB_(NAME|URL|BASE_NAME) | EXECUTOR_NUMBER
       | NODE_(NAME|LABELS) | INVOCATION_ID | JOURNAL_STREAM | SYSTEMD_EXEC_PID | PIP_BUILD_TRACKER
+      | (AWS|OPS_BUILD)_\w+
     """,
     re.VERBOSE,
 )
