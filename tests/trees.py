@@ -95,6 +95,7 @@ def index_environment(env):
     """`env`, with what pip needs to reach its index and its cache."""
     prefixes = ("PIP_", "SSL_", "REQUESTS_", "HTTP", "NO_PROXY")
     own = {name: value for name, value in os.environ.items() if name.upper().startswith(prefixes)}
+    own["PIP_COMPILE"] = "false"  # byte code for all of torch takes longer than any test's imports
     return env | {"HOME": str(Path.home()), "PIP_CACHE_DIR": str(Path.home() / ".cache/pip")} | own
 
 

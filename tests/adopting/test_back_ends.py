@@ -338,7 +338,7 @@ def test_failure_shows_the_first_error_and_the_log_and_keeps_the_last_wheel(empt
         ("", ["-DA=1"], "defines cannot be set"),
         ("", ["--debug"], "debug cannot be set"),
         ("[tool.ops_build.backend]\ntargets = ['a']", [], "the back end decides that"),
-        ("[tool.ops_build]\nenvironment = {}", [], "belongs in [tool.ops_build.backend]"),
+        ("[tool.ops_build]\nenvironment = {}", [], "or in [tool.ops_build.backend]"),
         ("\ufeff[tool.other]", [], "byte order mark"),
         (
             '[build-system]\nrequires = []\nbuild-backend = "absent"',

@@ -235,8 +235,8 @@ def _fix_for_unknown(name: str, raw: object, table: Mapping[str, Key]) -> str:
     if name == "packages":
         return "packages belongs in [tool.ops_build.project]; or did you mean package?"
     if name == "config_settings" or (table is TABLE and name in BACKEND_TABLE):
-        also = ", or in an operator's op.toml" if name in OPERATOR_TABLE else ""
-        return f"{name} belongs in [tool.ops_build.backend]{also}"
+        first = "an operator's op.toml, or in " if name in OPERATOR_TABLE else ""
+        return f"{name} belongs in {first}[tool.ops_build.backend]"
     if table is BACKEND_TABLE and name in PROJECT_TABLE:
         return "the back end decides that; use `config_settings` or `environment` to tell it"
     if name in TABLE or name in OPERATOR_TABLE:
