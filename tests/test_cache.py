@@ -168,3 +168,10 @@ def test_distcc_compiles_elsewhere_and_is_not_missed(tree, tmp_path):
     alone = on_another_machine(tree, tmp_path, "alone")
     alone.build()
     assert alone.last["sha256"] == tree.last["sha256"]
+
+
+def test_operators_that_use_the_same_tools_share_one_list_of_installed_inputs(tree):
+    tree.build()
+    lists = list(tree.root.glob("build/*/*/.result/files/common-inputs"))
+    assert len(lists) > 1
+    assert len({path.read_bytes() for path in lists}) == 1

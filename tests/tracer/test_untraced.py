@@ -83,7 +83,8 @@ def test_odd_log_is_taken_for_uncacheable_or_read_but_never_raises(solo, tmp_pat
     line = "cat a/a.c; ls a; ln -s a.c a/link; mv a/link a/moved; rm a/moved"
     run([cache.tracer.program(), log, "sh", "-c", line], cwd=solo.root)
     whole = log.read_bytes().split(b"\0")
-    odd = [b"", b"0", b"-", b"f", b"f1 2 x 4", b"l", b"/", b"x/..", b"\xff", b"R", b"X", b".", b"F"]
+    odd = [b"", b"0", b"-", b"f", b"f1 2 x 4", b"l", b"/x", b"x/..", b"\xff", b"."]
+    odd += [b"R", b"X", b"F"]
     chance = random.Random(0)
     refused = 0
     for _ in range(300):

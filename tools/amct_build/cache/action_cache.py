@@ -218,6 +218,7 @@ class ActionCache:
 
     def _save(self, attempt: Attempt, result: ActionResult | None) -> None:
         attempt.save_state()
+        attempt.forget_inputs()
         if result:
             results.save(result)
         if result and attempt.action.keep in (Keep.SHARED, Keep.TEAM):

@@ -211,6 +211,11 @@ class Attempt:
             )
             incremental.save_state(folder, state, self.action.environment)
 
+    def forget_inputs(self) -> None:
+        """Free all but what can show a conflict. An attempt lives until the run ends."""
+        self.summary = self.summary._replace(observed=Observed(self.written), steps={})
+        self._declared, self._reuse, self.arguments = {}, None, []
+
     def _steps(self) -> Steps:
         steps = self.summary.steps
         declared = Step(self._declared, probes=self._probes)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..action import RESULT_FOLDER, ActionResult, Input, Inputs, Keep, Kind, Outputs
 from ..system import files
-from ..system.digests import Digests
+from ..system.digests import ABSENT, Digests
 from ..tracing.changes import has_changed_users_files
 from ..tracing.fingerprints import MODIFIED_DURING_BUILD, Fingerprints
 from ..tracing.fingerprints import describe as describe_input
@@ -216,6 +216,7 @@ def _with_inputs(
             fingerprint == MODIFIED_DURING_BUILD
             or input.kind is Kind.VARIABLES_AMONG
             or input.subject.endswith(_NAMED_AFTER_PROJECT)
+            or (input.kind is Kind.LIBRARY and fingerprint == ABSENT)  # such as its own library
         )
         (own if is_particular else common)[input] = fingerprint
     if common:
