@@ -79,10 +79,10 @@ def test_generator_that_starts_to_write_a_header_is_noticed(solo, folder):
 
 
 def test_current_operator_is_built_again_when_another_writes_its_input(tree):
-    tree.write("shared.txt", "old")
-    tree.write("b/op.toml", 'commands = ["cp ../shared.txt build/copy && rm build/copy"]')
+    tree.write("both.txt", "old")
+    tree.write("b/op.toml", 'commands = ["cp ../both.txt build/copy && rm build/copy"]')
     tree.build()
-    tree.write("a/op.toml", 'commands = ["echo new > ../shared.txt"]')
+    tree.write("a/op.toml", 'commands = ["echo new > ../both.txt"]')
     said = tree.run().stderr
     assert "building a, b in turn" in said
     assert (tree / FIRST_LOG).exists()

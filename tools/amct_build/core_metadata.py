@@ -1,6 +1,7 @@
 """Parse and write the METADATA file of a wheel, which is PKG-INFO in an sdist."""
 
 from collections.abc import Iterable, Sequence
+from email.parser import HeaderParser
 from typing import NamedTuple
 
 Field = Sequence[str]  # a name and a value
@@ -12,8 +13,6 @@ class CoreMetadata(NamedTuple):
 
     @classmethod
     def parse(cls, data: bytes) -> "CoreMetadata":
-        from email.parser import HeaderParser  # slow to import, and an idle build needs none
-
         message = HeaderParser().parsestr(data.decode())
         return cls(message.items(), str(message.get_payload()))
 

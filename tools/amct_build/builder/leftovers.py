@@ -32,7 +32,7 @@ def empty_build_folders(build: Build) -> None:
     paths = {
         path for path in rows if files.is_inside(path, root) and _BUILD_FOLDER.search(names[path])
     }
-    _remove(paths - git.tracked(paths))
+    files.remove_outputs(paths - git.tracked(paths))
 
 
 def without_other_socs_files(shipped: Mapping[str, Path], build: Build) -> dict[str, Path]:
@@ -59,7 +59,7 @@ def without_other_socs_files(shipped: Mapping[str, Path], build: Build) -> dict[
             del kept[name]
         elif not has_used_stamp:
             # It may be left over, or be written only if it is absent. Building again tells.
-            _remove(theirs)
+            files.remove_outputs(theirs)
             raise SafeRebuild(f"it packed {name}, which a build for another SOC had left", [])
     return kept
 
@@ -82,8 +82,3 @@ def _copies_of(rows: Collection[str], shipped: Mapping[str, Path], build: Build)
 
 def _has_any(name: str, words: Collection[str]) -> bool:
     return any(word and word in name for word in words)
-
-
-def _remove(paths: Collection[str]) -> None:
-    for path in sorted(paths, reverse=True):
-        files.remove_output(path)

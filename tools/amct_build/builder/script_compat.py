@@ -135,8 +135,7 @@ def _empty_old_build_folders(build: Build) -> None:
     for paths in by_folder.values():
         present = set(filter(os.path.lexists, paths))
         if all(map(generated.get, present)) and not git.tracked(present):
-            for path in sorted(present, reverse=True):
-                files.remove_output(path)
+            files.remove_outputs(present)
 
 
 def _was_built_in_its_folder(job: Job) -> bool:

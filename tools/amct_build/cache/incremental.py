@@ -121,8 +121,7 @@ def prepare(
         return None, frozenset() if _CONFIGURE in changed else state.workarounds
 
     _log.debug(f"{action.name}: the build is incremental; stale steps: {', '.join(sorted(stale))}")
-    for path in sorted(in_folder, reverse=True):
-        files.remove_output(path)
+    files.remove_outputs(in_folder)
     changes = steps[CHANGES].inputs
     standing = {input: changes[input] for input in changes if input.subject not in outputs}
     kept = {name: steps[name] for name in steps if name not in stale}

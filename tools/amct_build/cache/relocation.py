@@ -28,6 +28,9 @@ class _Mentions(NamedTuple):
     scripts: str
     values: str  # of variables, definitions and links
 
+    def include(self, folder: str) -> bool:
+        return folder in self.values or folder in self.scripts
+
 
 def relocate(
     inputs: Inputs, arguments: Iterable[str], fingerprints: Fingerprints
@@ -126,7 +129,7 @@ def _from_home(path: str, mentions: _Mentions, environment: Environment) -> str:
     ):
         return ""
     folder = f"{home}/{path[len(home) + 1 :].partition('/')[0]}"
-    is_given = path != home and (folder in mentions.values or folder in mentions.scripts)
+    is_given = path != home and mentions.include(folder)
     return "" if is_given else f"~{path.removeprefix(home)}"
 
 
@@ -138,4 +141,4 @@ def _is_mentioned(path: str, tree: str, mentions: _Mentions, environment: Enviro
         return False
     is_users_setting = common == environment.variables.get("HOME") and first.startswith(".")
     folder = f"{common}/{first}"
-    return is_users_setting or folder in mentions.values or folder in mentions.scripts
+    return is_users_setting or mentions.include(folder)

@@ -9,8 +9,6 @@ from ..system import files
 from ..tracing.fingerprints import Fingerprints
 from .results import inputs_from_json, inputs_to_json
 
-_SPARE_ROWS = 5000
-
 
 class Values:
     """A table of the inputs and the value for each key, in one file."""
@@ -42,7 +40,5 @@ class Values:
 
     def save(self) -> None:
         if self._has_changed:
-            rows = dict(self._rows)
-            if len(rows) > 2 * len(self._used) + _SPARE_ROWS:
-                rows = {name: rows[name] for name in self._used & rows.keys()}
+            rows = files.without_surplus(self._rows, self._used)
             files.write_record(self._record, [self._tool, rows])

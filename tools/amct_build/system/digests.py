@@ -17,7 +17,6 @@ _FORMAT = 2
 _DIGEST_LENGTH = 64
 _TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2_000_000_000
-_SPARE_ENTRIES = 5000
 
 
 def signature(status: os.stat_result) -> str:
@@ -90,9 +89,7 @@ class Digests:
 
     def save(self, record: Path) -> None:
         if self._has_changed:
-            known = dict(self._known)
-            if len(known) > 2 * len(self._used) + _SPARE_ENTRIES:
-                known = {name: known[name] for name in self._used & known.keys()}
+            known = files.without_surplus(self._known, self._used)
             files.write_record(record, [_FORMAT, known])
 
     def save_installed(self, record: Path, tree: Path) -> None:

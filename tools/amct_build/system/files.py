@@ -6,12 +6,13 @@ import json
 import os
 import shutil
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from pathlib import Path
 from typing import IO, Any
 
 CHUNK = 1 << 20
 
+_SPARE_ROWS = 5000
 _LEFTOVER_NAMES = {
     *("__pycache__", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache"),
     *(".DS_Store", "Thumbs.db", "desktop.ini"),
@@ -142,6 +143,14 @@ def read_record(path: Path) -> Any:
         return None
 
 
+def without_surplus(rows: Mapping[str, Any], used: Set[str]) -> dict[str, Any]:
+    """Copy a table that is kept between runs. Drop the unused rows once they are far too many."""
+    copy = dict(rows)
+    if len(copy) > 2 * len(used) + _SPARE_ROWS:
+        return {name: copy[name] for name in used & copy.keys()}
+    return copy
+
+
 def pack_record(value: object) -> bytes:
     """Put `value` as JSON behind its checksum, so that damage is never taken for data."""
     body = json.dumps(value, separators=(",", ":")).encode()
@@ -200,6 +209,12 @@ def remove_output(path: str) -> None:
             os.rmdir(path)
     else:
         Path(path).unlink(missing_ok=True)
+
+
+def remove_outputs(paths: Iterable[str]) -> None:
+    """Call `remove_output` for each path, and for a folder after all that is in it."""
+    for path in sorted(paths, reverse=True):
+        remove_output(path)
 
 
 def fresh_folder(path: Path) -> Path:
