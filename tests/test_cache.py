@@ -60,7 +60,8 @@ def test_cache_keeps_to_its_bound_by_dropping_the_least_used(tree, tmp_path, cac
     (cache / "notes").mkdir(parents=True)
 
     def build(number):
-        tree.write("a/a.c", f"char weight[100000] = {{{number}}};")
+        # Two fit beside the tracer, the compiler detection and the digests; three do not.
+        tree.write("a/a.c", f"char weight[85000] = {{{number}}};")
         return tree.build("a")["a"]
 
     assert [build(n) for n in (1, 2, 1, 3, 1, 2)] == [
@@ -73,6 +74,19 @@ def test_cache_keeps_to_its_bound_by_dropping_the_least_used(tree, tmp_path, cac
     ]
     assert sum(path.stat().st_size for path in cache.rglob("*") if path.is_file()) <= 320 * 1024
     assert (cache / "notes").exists()
+
+
+def test_digests_in_the_cache_count_towards_its_bound(tree, cache):
+    def size():
+        return sum(path.stat().st_size for path in cache.rglob("*") if path.is_file())
+
+    tree.build()
+    limit = (size() - (cache / "digests").stat().st_size // 2) // 1024  # the results alone fit
+    shutil.rmtree(cache)
+    shutil.rmtree(tree.root / "build")
+    tree.env["OPS_BUILD_CACHE_SIZE"] = f"{limit}K"
+    tree.build()
+    assert 0 < size() <= limit * 1024
 
 
 def test_cache_that_cannot_be_written_fails_nothing(tree, tmp_path):

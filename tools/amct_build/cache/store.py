@@ -115,6 +115,8 @@ class Store:
             with contextlib.suppress(OSError):
                 by_use.append((folder.stat().st_mtime_ns, _size(folder), folder))
         total = 0
+        with contextlib.suppress(OSError):
+            total = self.digests_file.stat().st_size  # it lies in the store too
         for _, size, folder in sorted(by_use, reverse=True):
             total += size
             if total > self._limit:
