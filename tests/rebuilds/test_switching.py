@@ -48,7 +48,7 @@ def test_debug_log_explains_each_decision(two_files):
     said = told()
     assert "a/a.c changed" in said
     assert "a/other.c changed" in said
-    assert re.search(r"incremental; stale steps: .*a\.c\.o", said)
+    assert re.search(r"incremental; stale tasks: .*a\.c\.o", said)
     two_files.append("a/CMakeLists.txt", "# edited")
     assert "the build is clean, as CMake read what has changed" in told()
     assert "is clean, as the definition of CMAKE_BUILD_TYPE changed" in told("--debug")

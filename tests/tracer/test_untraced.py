@@ -95,6 +95,6 @@ def test_odd_log_is_taken_for_uncacheable_or_read_but_never_raises(solo, tmp_pat
         log.write_bytes(b"\0".join(fields))
         trace = Trace(Areas(cache.workspace, toolchain.environment, [], cache.store.folder))
         trace.add_log(log, "")
-        assert Inference(trace, cache.fingerprints(toolchain.environment), 0).steps()
+        assert Inference(trace, cache.fingerprints(toolchain.environment), 0).tasks()
         refused += bool(trace.uncacheable_reason)
     assert 100 < refused < 300

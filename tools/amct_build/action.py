@@ -144,7 +144,7 @@ class ActionResult(NamedTuple):
     seconds: float = 0.0
     is_local: bool = False  # it holds for this checkout only, and stays out of the store
     executables: Sequence[str] = ()  # of its files, whose modes a copied store may lose
-    tree_changes: Mapping[str, str] = {}  # by each path from the tree, the step that changed it
+    tree_changes: Mapping[str, str] = {}  # by each path from the tree, the task that changed it
     has_tree_files: bool = False  # whether it can repeat those changes
 
     def path(self, name: str) -> Path:
@@ -159,7 +159,7 @@ class Phase(enum.Enum):
     """What a command does, which tells an incremental build when it must run again."""
 
     CONFIGURE = "configure"  # if what it read has changed, the next build is clean
-    BUILD = "build"  # Make or Ninja; each command that it starts is a step of its own
+    BUILD = "build"  # Make or Ninja; each command that it starts is a task of its own
     INSTALL = "install"  # it runs every time
 
 

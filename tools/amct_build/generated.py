@@ -27,7 +27,7 @@ class Generated(NamedTuple):
     operator: str
     soc_names: Sequence[str]
     build: str  # the same for all the files that one build wrote or took over
-    step: str
+    task: str
 
 
 def new_build_id() -> str:
@@ -93,10 +93,10 @@ class GeneratedFiles:
 
         # A rule may write more than it declares, as when it unpacks or patches behind a stamp.
         undeclared = rows.keys() - set().union(*rules)
-        unsafe_steps = {rows[path].step for path in undeclared if is_users(path)}
+        unsafe_tasks = {rows[path].task for path in undeclared if is_users(path)}
         for outputs in built_before:
-            steps = {rows[path].step for path in outputs if path in rows}
-            if any(map(is_users, outputs)) or steps & unsafe_steps:
+            tasks = {rows[path].task for path in outputs if path in rows}
+            if any(map(is_users, outputs)) or tasks & unsafe_tasks:
                 _log.debug(f"{operator}: {min(outputs)} stays, as its rule wrote a user's file")
                 continue
             for path in outputs.difference(keep):

@@ -27,7 +27,7 @@ from ..system.process import Command, Logged
 from ..system.safe_paths import cmake_safe
 from ..system.shims import path_with_shims
 from ..tracing.fingerprints import variables_of
-from ..tracing.steps import SYSTEM, Step, Steps, merge_inputs
+from ..tracing.tasks import SYSTEM, Task, Tasks, merge_inputs
 from . import incremental, results
 from .recording import NO_CCACHE_HITS, Recording, Summary, TracedRecording, UntracedRecording
 
@@ -180,7 +180,7 @@ class Attempt:
 
     def inputs(self) -> Inputs:
         """Return the inputs that the trace shows, with those that were declared or inherited."""
-        return merge_inputs(step.inputs for step in self._steps().values())
+        return merge_inputs(task.inputs for task in self._tasks().values())
 
     @property
     def written(self) -> Collection[str]:
@@ -203,7 +203,7 @@ class Attempt:
         is_sound = isinstance(self.outcome, Outputs | CommandError)
         if is_sound and self._has_built and not self.uncacheable_reason:
             seconds = self.seconds_of_a_clean_build
-            state = incremental.State(self.key, self.workarounds, self._steps(), seconds)
+            state = incremental.State(self.key, self.workarounds, self._tasks(), seconds)
             incremental.save_state(folder, state, self.action.environment)
         elif NO_CCACHE_HITS in self.workarounds:  # under a key that fits no build
             state = incremental.State(
@@ -213,16 +213,16 @@ class Attempt:
 
     def forget_inputs(self) -> None:
         """Free all but what can show a conflict. An attempt lives until the run ends."""
-        self.summary = self.summary._replace(observed=Observed(self.written), steps={})
+        self.summary = self.summary._replace(observed=Observed(self.written), tasks={})
         self._declared, self._reuse, self.arguments = {}, None, []
 
-    def _steps(self) -> Steps:
-        steps = self.summary.steps
-        declared = Step(self._declared, probes=self._probes)
-        return {**steps, SYSTEM: steps.get(SYSTEM, Step({})).merged(declared)}
+    def _tasks(self) -> Tasks:
+        tasks = self.summary.tasks
+        declared = Task(self._declared, probes=self._probes)
+        return {**tasks, SYSTEM: tasks.get(SYSTEM, Task({})).merged(declared)}
 
     def _prepare_folder(self, folder: Path) -> None:
-        """Leave the folder empty, or with the outputs of the steps that still stand."""
+        """Leave the folder empty, or with the outputs of the tasks that still stand."""
         folder.mkdir(parents=True, exist_ok=True)
         state = incremental.take_state(folder, self.key)
         files.remove(folder / RESULT_FOLDER)

@@ -15,7 +15,7 @@ from ..tracing.changes import changes_in
 from ..tracing.infer import History, Inference
 from ..tracing.log import NOTHING
 from ..tracing.processes import SCHEDULER
-from ..tracing.steps import CHANGES, Step, Steps, merge_inputs
+from ..tracing.tasks import CHANGES, Task, Tasks, merge_inputs
 from ..tracing.trace import Trace
 from . import incremental
 from .tree_changes import TreeChanges, still_running
@@ -30,7 +30,7 @@ class Summary(NamedTuple):
     """What a recording shows."""
 
     observed: Observed = Observed()
-    steps: Mapping[str, Step] = {}
+    tasks: Mapping[str, Task] = {}
     used: Collection[str] = ()  # the user's paths that another build must not write meanwhile
     uncacheable_reason: str = ""
     untraceable_reason: str = ""  # why it must run again without the tracer
@@ -42,7 +42,7 @@ class Recording(abc.ABC):
     def __init__(self, action: Action, cache: "ActionCache") -> None:
         self.has_failed = False  # the last command
         self.rule_outputs: Collection[str] = ()
-        self.kept_outputs: Collection[str] = ()  # of the steps of an earlier build that still stand
+        self.kept_outputs: Collection[str] = ()  # of the tasks of an earlier build that still stand
         self._action = action
         self._fingerprints = cache.fingerprints(action.environment)
         self._changes = action.owner and TreeChanges(action, self._fingerprints, cache.store.folder)
@@ -59,12 +59,12 @@ class Recording(abc.ABC):
         """Only add to that list, as the next build must know what this one has written."""
         self.finish()
 
-    def _written(self, steps: Steps) -> set[str]:
+    def _written(self, tasks: Tasks) -> set[str]:
         action = self._action
         own = [os.path.realpath(folder) for folder in (action.folder or "", *action.own_folders)]
-        outputs = {path for step in steps.values() for path in step.outputs}
+        outputs = {path for task in tasks.values() for path in task.outputs}
         outside = {path for path in outputs if not any(files.is_inside(path, top) for top in own)}
-        return {*filter(os.path.lexists, outside), *changes_in(steps[CHANGES].inputs)}
+        return {*filter(os.path.lexists, outside), *changes_in(tasks[CHANGES].inputs)}
 
 
 class UntracedRecording(Recording):
@@ -84,9 +84,9 @@ class UntracedRecording(Recording):
         changes.record(inputs, {})
         # Nothing shows which older files it used.
         builds = {row.build for row in changes.before.values()}
-        steps = {CHANGES: Step(changes.take_over(builds, inputs))}
-        observed = Observed(self._written(steps))
-        return Summary(observed, steps, changes_in(inputs), self._reason, error=error)
+        tasks = {CHANGES: Task(changes.take_over(builds, inputs))}
+        observed = Observed(self._written(tasks))
+        return Summary(observed, tasks, changes_in(inputs), self._reason, error=error)
 
 
 class TracedRecording(Recording):
@@ -105,7 +105,7 @@ class TracedRecording(Recording):
         self._cache = cache
         self._reuse = reuse
         self._kept = reuse.kept if reuse else {}
-        self.kept_outputs = {path for step in self._kept.values() for path in step.outputs}
+        self.kept_outputs = {path for task in self._kept.values() for path in task.outputs}
         self._may_hit_ccache = may_hit_ccache
         self._trace = Trace(Areas(cache.workspace, action.environment, own, cache.store.folder))
         # Not in the action's folder, which a script may empty.
@@ -126,13 +126,13 @@ class TracedRecording(Recording):
     def finish(self) -> Summary:
         trace = self._trace
         inference = self._infer()
-        ran = inference.steps()
-        steps = self._with_kept_steps(ran, inference)
-        inputs = merge_inputs(step.inputs for step in steps.values())
+        ran = inference.tasks()
+        tasks = self._with_kept_tasks(ran, inference)
+        inputs = merge_inputs(task.inputs for task in tasks.values())
         paths = (input.subject for input in inputs if input.subject.startswith("/"))
         users = {path for path in paths if not is_installed(path, self._fingerprints.roots)}
         observed = Observed(
-            written=self._written(steps),
+            written=self._written(tasks),
             read=trace.read,
             queried=trace.queried,
             absent={path for path, state in trace.first_states.items() if state == NOTHING},
@@ -142,7 +142,7 @@ class TracedRecording(Recording):
         )
         return Summary(
             observed,
-            steps,
+            tasks,
             used=users | inference.used,
             uncacheable_reason=trace.uncacheable_reason,
             untraceable_reason=trace.untraceable_reason,
@@ -161,22 +161,22 @@ class TracedRecording(Recording):
             changes.record(inference.changes, inference.writers())
         return inference
 
-    def _with_kept_steps(self, ran: Steps, inference: Inference) -> Steps:
-        steps = {Phase.CONFIGURE.value: Step({}), CHANGES: Step({}), **self._kept}
-        all_changes = {**steps[CHANGES].inputs, **inference.changes}
-        for name, step in ran.items():
-            steps[name] = steps[name].merged(step) if name in steps else step
+    def _with_kept_tasks(self, ran: Tasks, inference: Inference) -> Tasks:
+        tasks = {Phase.CONFIGURE.value: Task({}), CHANGES: Task({}), **self._kept}
+        all_changes = {**tasks[CHANGES].inputs, **inference.changes}
+        for name, task in ran.items():
+            tasks[name] = tasks[name].merged(task) if name in tasks else task
         if self._changes:
-            inputs = merge_inputs(step.inputs for step in ran.values())
+            inputs = merge_inputs(task.inputs for task in ran.values())
             builds = self._changes.builds_used(inference, inputs)
-            steps[CHANGES] = Step(self._changes.take_over(builds, all_changes))
+            tasks[CHANGES] = Task(self._changes.take_over(builds, all_changes))
         else:
             # With no owner, its changes are not repeated. A _version.py, say, must still be there.
             written = [Input(Kind.FILE, path) for path in inference.outputs.in_tree()]
-            steps[CHANGES] = Step({input: self._fingerprints.take(input) for input in written})
-        return steps
+            tasks[CHANGES] = Task({input: self._fingerprints.take(input) for input in written})
+        return tasks
 
-    def _needs_safe_rebuild(self, ran: Steps, inference: Inference) -> Iterator[SafeRebuild]:
+    def _needs_safe_rebuild(self, ran: Tasks, inference: Inference) -> Iterator[SafeRebuild]:
         if self._reuse:
             yield from incremental.check(self._reuse, ran, self._trace, inference, self.has_failed)
         if self._may_hit_ccache and inference.has_unsafe_ccache_hit():

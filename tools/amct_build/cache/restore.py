@@ -30,8 +30,8 @@ def with_tree_changes(
     }
     names = {path: os.path.relpath(path, root) for path in in_tree}
     rows = {names[path]: fingerprints.generated.get(path) for path in names}
-    steps = {name: row.step if row else "" for name, row in rows.items()}
-    result = result._replace(tree_changes=steps)
+    tasks = {name: row.task if row else "" for name, row in rows.items()}
+    result = result._replace(tree_changes=tasks)
 
     is_file = (path for path in in_tree if os.path.isfile(path) and not os.path.islink(path))
     needed = [path for path in is_file if in_tree[path].before not in (USERS, in_tree[path].after)]
@@ -82,8 +82,8 @@ def repeat_tree_changes(
     rows = {}
     for path in filter(is_done, changes):
         content = fingerprints.digests.fingerprint(path)
-        step = result.tree_changes[names[path]]
-        rows[path] = Generated(content, owner.operator, owner.soc_names, build, step)
+        task = result.tree_changes[names[path]]
+        rows[path] = Generated(content, owner.operator, owner.soc_names, build, task)
     generated.add(rows)
     return True
 

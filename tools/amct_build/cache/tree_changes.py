@@ -33,16 +33,16 @@ class TreeChanges:
         self._build = new_build_id()
         self.before = self._generated.unedited(self._owner.operator)
 
-    def record(self, inputs: Inputs, steps: Mapping[str, str]) -> None:
-        """Add the changes among the inputs to the list. `steps` gives each path's writer."""
+    def record(self, inputs: Inputs, tasks: Mapping[str, str]) -> None:
+        """Add the changes among the inputs to the list. `tasks` gives each path's writer."""
         owner = self._owner
         rows = {}
         for path, change in changes_in(inputs).items():
             if change.after != ABSENT and "/.git/" not in path:
                 is_users = change.before == USERS
                 content = PATCHED if is_users else self._fingerprints.digests.fingerprint(path)
-                step = steps.get(path, "")
-                rows[path] = Generated(content, owner.operator, owner.soc_names, self._build, step)
+                task = tasks.get(path, "")
+                rows[path] = Generated(content, owner.operator, owner.soc_names, self._build, task)
         self._generated.add(rows)
 
     def builds_used(self, inference: Inference, inputs: Inputs) -> set[str]:

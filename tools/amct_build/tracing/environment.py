@@ -11,7 +11,7 @@ from ..system.scripts import may_be_script, read_text
 from . import variables
 from .areas import Area
 from .fingerprints import Fingerprints
-from .steps import SYSTEM
+from .tasks import SYSTEM
 from .trace import CONTENT, Trace
 
 # string(TIMESTAMP year "%Y")

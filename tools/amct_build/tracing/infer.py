@@ -1,4 +1,4 @@
-"""Infer from a trace the inputs of each step of a build.
+"""Infer from a trace the inputs of each task of a build.
 
 A path that the build changed is an output. Any other path that it accessed is an input, whoever
 wrote it. An input that is no longer as the build saw it is MODIFIED_DURING_BUILD, and the result
@@ -23,7 +23,7 @@ from .fingerprints import MODIFIED_DURING_BUILD, Fingerprints
 from .log import NOTHING
 from .outputs import GIT_INDEX, ChangedPaths, state_now
 from .processes import SCHEDULER
-from .steps import CHANGES, SYSTEM, TIMES, Step, merge_inputs
+from .tasks import CHANGES, SYSTEM, TIMES, Task, merge_inputs
 from .trace import CONTENT, STATUS, Activity, Trace
 
 # file(TIMESTAMP a.c when)
@@ -37,7 +37,7 @@ class History(NamedTuple):
     """What is known of an operator's build apart from its log."""
 
     operator: str = ""
-    earlier: Collection[str] = ()  # the outputs of steps that ran before, and still stand
+    earlier: Collection[str] = ()  # the outputs of tasks that ran before, and still stand
     generated: Mapping[str, Generated] = {}  # what its earlier builds had left in the tree
     declared: Collection[str] = ()  # the outputs of its rules
 
@@ -58,7 +58,7 @@ class Inference:
         self._history = history
         self.outputs = outputs = ChangedPaths(trace)
         self.used = {path for activity in trace.activities.values() for path in activity.uses}
-        # Ignore outputs outside the tree that no step reads, such as a log in /tmp.
+        # Ignore outputs outside the tree that no task reads, such as a log in /tmp.
         self._relevant_outputs = {
             path
             for path in outputs.paths
@@ -95,32 +95,32 @@ class Inference:
         }
         self._content_depth = STATUS if uses_status else CONTENT
 
-    def steps(self) -> dict[str, Step]:
+    def tasks(self) -> dict[str, Task]:
         activities = self._trace.activities
-        steps = {name: self._step(activity) for name, activity in activities.items()}
-        for name in steps.keys() - {SCHEDULER}:
-            steps[name] = steps[name].merged(self._early_accesses(activities[name]))
+        tasks = {name: self._task(activity) for name, activity in activities.items()}
+        for name in tasks.keys() - {SCHEDULER}:
+            tasks[name] = tasks[name].merged(self._early_accesses(activities[name]))
 
-        # Make checks many files that a step reads too, and the step says more of them.
-        of_make = steps.pop(SCHEDULER, Step({})).inputs
-        in_steps = {path for name in steps for path in activities[name].accesses}
+        # Make checks many files that a task reads too, and the task says more of them.
+        of_make = tasks.pop(SCHEDULER, Task({})).inputs
+        in_tasks = {path for name in tasks for path in activities[name].accesses}
         probed = {
             input: fingerprint
             for input, fingerprint in of_make.items()
-            if input.kind is Kind.EXISTS and input.subject not in in_steps
+            if input.kind is Kind.EXISTS and input.subject not in in_tasks
         }
         compared = {input: of_make[input] for input in of_make if input.kind is Kind.FILE}
 
-        installed = steps.pop(SYSTEM, Step({})).inputs
+        installed = tasks.pop(SYSTEM, Task({})).inputs
         others = environment_inputs(self._trace, self.scripts, self._fingerprints)
         environment = {input: self._fingerprints.take(input) for input in others}
-        steps[SYSTEM] = Step(merge_inputs([installed, probed, environment]))
-        steps[TIMES] = Step(compared)
-        steps[CHANGES] = Step(self.changes)
-        return steps
+        tasks[SYSTEM] = Task(merge_inputs([installed, probed, environment]))
+        tasks[TIMES] = Task(compared)
+        tasks[CHANGES] = Task(self.changes)
+        return tasks
 
     def writers(self) -> dict[str, str]:
-        """Return the step that changed each output."""
+        """Return the task that changed each output."""
         activities = self._trace.activities.items()
         return {
             path: name for name, done in activities for path in self.outputs.among(done.changes)
@@ -150,7 +150,7 @@ class Inference:
             return True
         read: set[str] = set()
         for run in spared:
-            activity = self._trace.activities[run.step]
+            activity = self._trace.activities[run.task]
             read.update(self._trace.read.intersection(activity.accesses), activity.uses)
         return any(_ASSEMBLER_READ.search(read_text(path)) for path in read)
 
@@ -159,7 +159,7 @@ class Inference:
             return True
         return path in self._history.earlier or self.outputs.is_in_new_folder(path)
 
-    def _step(self, activity: Activity) -> Step:
+    def _task(self, activity: Activity) -> Task:
         trace = self._trace
         inputs: dict[Input, str] = {}
         uses: set[str] = set()
@@ -190,10 +190,10 @@ class Inference:
 
         outputs = self.outputs.among(activity.changes) & self._relevant_outputs
         uses.update(filter(self._is_output, {os.path.dirname(path) for path in outputs}))
-        return Step(inputs, outputs, uses, probes, listed, activity.has_failed)
+        return Task(inputs, outputs, uses, probes, listed, activity.has_failed)
 
-    def _early_accesses(self, activity: Activity) -> Step:
-        """Return the inputs for what a step saw before another step changed it.
+    def _early_accesses(self, activity: Activity) -> Task:
+        """Return the inputs for what a task saw before another task changed it.
 
         The result is then not that of the tree as the build left it, so the next build runs again.
         """
@@ -210,7 +210,7 @@ class Inference:
                 inputs[Input(Kind.EXISTS, path)] = self._fingerprints.of_state(first)
             elif path in self._unpatched and activity.accesses[path] == CONTENT:
                 inputs[Input(Kind.FILE, path)] = self._unpatched[path]
-        return Step(inputs, has_failed=activity.has_failed)
+        return Task(inputs, has_failed=activity.has_failed)
 
     @functools.cached_property
     def _globbed_too_early(self) -> set[str]:

@@ -53,7 +53,7 @@ class ChangedPaths:
         self.rewritten = set(filter(self._is_rewritten, self.paths & (trace.read | trace.updated)))
 
     def among(self, changes: Collection[str]) -> set[str]:
-        """Return the outputs that one step's attempts at these paths gave."""
+        """Return the outputs that one task's attempts at these paths gave."""
         moved = (self._moved.get(path, ()) for path in changes)
         return self.paths.intersection(changes).union(*moved)
 

@@ -1,6 +1,6 @@
-"""Tell which step of a build each traced process belongs to.
+"""Tell which task of a build each traced process belongs to.
 
-A *step* is the least that Make or Ninja runs again, whole, once all that it wrote is removed:
+A *task* is the least that Make or Ninja runs again, whole, once all that it wrote is removed:
 
 - configuring;
 - compiling one object;
@@ -8,7 +8,7 @@ A *step* is the least that Make or Ninja runs again, whole, once all that it wro
   sources, or those that link it and run after that;
 - under Ninja, any other one rule.
 
-A nested project is all in one step. Make, Ninja and CMake's bookkeeping are in none.
+A nested project is all in one task. Make, Ninja and CMake's bookkeeping are in none.
 """
 
 import os
@@ -18,7 +18,7 @@ from ..system import files
 from ..system.compilers import COMPILER_NAME
 from .log import ARGUMENT_END, Record
 
-SCHEDULER = ""  # the step of the processes that are in none
+SCHEDULER = ""  # the task of the processes that are in none
 
 # cmake -E cmake_echo_color --green "Building C object ..."
 _BOOKKEEPING = re.compile(r" -E cmake_(echo_color|depends|progress_start) | --check-build-system ")
@@ -31,26 +31,26 @@ _CACHES = ("ccache", "distcc")
 class Process:
     """One process or thread, as far as the log has told."""
 
-    def __init__(self, parent: "Process | None", step: str | None, *, schedules: bool) -> None:
+    def __init__(self, parent: "Process | None", task: str | None, *, schedules: bool) -> None:
         self.parent = parent
         self.program: str = parent.program if parent else ""  # the name of its file
         self.arguments: list[str] = parent.arguments if parent else []
-        self.step = step  # None until its command line is known
+        self.task = task  # None until its command line is known
         self.early_records: list[Record] = []  # from that time
-        self.schedules = schedules  # whether its children start steps
+        self.schedules = schedules  # whether its children start tasks
         self.target: str = parent.target if parent else ""  # that its Make was asked for
         self.last_written = ""  # the path
         # The ccache that it is, or works for.
         self.cached_compile: CachedCompile | None = parent.cached_compile if parent else None
 
     def fork(self) -> "Process":
-        return Process(self, None if self.schedules else self.step, schedules=False)
+        return Process(self, None if self.schedules else self.task, schedules=False)
 
     def become(self, program: str, arguments: str) -> None:
         self.program = os.path.basename(program)
         self.arguments = arguments.split(ARGUMENT_END)[:-1]
-        if self.step is None:
-            self._choose_step()
+        if self.task is None:
+            self._choose_task()
         if self.cached_compile:
             self.cached_compile.note(self)
         elif self.is_cache:
@@ -60,27 +60,27 @@ class Process:
     def is_cache(self) -> bool:
         return self.program in _CACHES
 
-    def _choose_step(self) -> None:
+    def _choose_task(self) -> None:
         line = " ".join(self.arguments)
         sub_make = _SUB_MAKE.search(line)
         # A shell that starts a Make for a target has that target already.
         if sub_make and self.target in ("", sub_make["target"]):
-            self.step = SCHEDULER
+            self.task = SCHEDULER
             self.schedules = True
             self.target = sub_make["target"] or ""
         elif _BOOKKEEPING.search(line):
-            self.step = SCHEDULER
+            self.task = SCHEDULER
         elif compiling := _COMPILE.search(line):
-            self.step = f"compile {compiling[1]} {self.target}"
+            self.task = f"compile {compiling[1]} {self.target}"
         else:
-            self.step = self.target or files.hash_value(line)
+            self.task = self.target or files.hash_value(line)
 
 
 class CachedCompile:
     """One run of ccache or distcc. Unless it compiled here, the log lacks the assembler's reads."""
 
     def __init__(self, process: Process) -> None:
-        self.step = process.step or SCHEDULER
+        self.task = process.task or SCHEDULER
         self.was_spared = "-c" in process.arguments  # until a compiler is seen to run
         self.has_preprocessed = False
         # A wrapper's own reads are seen, but ccache's key does not hold them.

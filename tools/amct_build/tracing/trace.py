@@ -1,6 +1,6 @@
-"""Gather, from the tracer's logs, each file access of one build, step by step.
+"""Gather, from the tracer's logs, each file access of one build, task by task.
 
-Whether a path is an input is known only at the end: a step may write what another probed for.
+Whether a path is an input is known only at the end: a task may write what another probed for.
 So this module only records, and `infer.py` infers the inputs.
 """
 
@@ -16,7 +16,7 @@ from ..system.compilers import NATIVE_FLAG
 from . import log
 from .areas import Area, Areas
 from .processes import SCHEDULER, CachedCompile, Process
-from .steps import SYSTEM
+from .tasks import SYSTEM
 
 # How much of a path a process learnt.
 PRESENCE = 0
@@ -41,7 +41,7 @@ _PROFILES = (".gcda", ".profdata")  # ccache reads these for the compiler
 
 
 class Activity:
-    """What one step did."""
+    """What one task did."""
 
     def __init__(self) -> None:
         self.accesses: dict[str, int] = {}  # to paths that this build had not changed
@@ -79,14 +79,14 @@ class Trace:
         self.untraceable_reason = ""  # why the build must be run again without the tracer
         self._bound: set[str] = set()
 
-    def add_log(self, path: Path, step: str) -> None:
-        """Take in one command. It is the one `step`, or with SCHEDULER a Make or a Ninja."""
+    def add_log(self, path: Path, task: str) -> None:
+        """Take in one command. It is the one `task`, or with SCHEDULER a Make or a Ninja."""
         processes: dict[str, Process] = {}
         try:
             for record in log.read_log(path):
                 kind, pid, detail, _ = record
                 if kind == log.STARTED and detail == "0":
-                    processes[pid] = Process(None, step, schedules=step == SCHEDULER)
+                    processes[pid] = Process(None, task, schedules=task == SCHEDULER)
                 elif kind == log.STARTED and detail in processes:
                     processes[pid] = processes[detail].fork()
                 elif pid in processes:
@@ -110,12 +110,12 @@ class Trace:
             self._add_end(process, detail)
         elif kind == log.ABANDONED:
             self.abandoned[subject] = process.program
-        elif process.step is None:
+        elif process.task is None:
             process.early_records.append(record)
         elif kind in log.ACCESSES:
-            self._add_access(process, process.step, kind, detail, subject)
+            self._add_access(process, process.task, kind, detail, subject)
         elif kind in log.CHANGES:
-            self._add_change(process, process.step, kind, detail, subject)
+            self._add_change(process, process.task, kind, detail, subject)
         elif kind == log.BIND:
             self._bound.add(subject)
         elif kind == log.CONNECT:
@@ -140,13 +140,13 @@ class Trace:
         self._add_early_records(process)
 
     def _add_end(self, process: Process, status: str) -> None:
-        if process.step is None:  # a thread, or a command that could not start
-            process.step = process.target
+        if process.task is None:  # a thread, or a command that could not start
+            process.task = process.target
             self._add_early_records(process)
         # Only the commands that Make or CMake ran count, not all that those tried.
         parent = process.parent
         if status != "0" and parent and (parent.schedules or not parent.parent):
-            self.activities[process.step].has_failed = True
+            self.activities[process.task].has_failed = True
 
     def _add_early_records(self, process: Process) -> None:
         records, process.early_records = process.early_records, []
@@ -161,7 +161,7 @@ class Trace:
                 f"{process.program} connects to {address}, which cannot be traced"
             )
 
-    def _add_access(self, process: Process, step: str, kind: str, state: str, path: str) -> None:
+    def _add_access(self, process: Process, task: str, kind: str, state: str, path: str) -> None:
         area = self.areas[path]
         if area is Area.SHIMS:
             return self._add_search(path)
@@ -182,18 +182,18 @@ class Trace:
 
         if area is Area.USER and kind == log.READ and _compares_before_writing(process, path):
             self.confirmed.add(path)
-            return self._add_change(process, step, log.REPLACE, state, path)
+            return self._add_change(process, task, log.REPLACE, state, path)
         if _runs(process, kind, state, path):
             self.run_code.add(path)
 
-        activity = self.activities[SYSTEM if area is Area.INSTALLED else step]
+        activity = self.activities[SYSTEM if area is Area.INSTALLED else task]
         if kind == log.LIST:
             # Make and Python list the folder of each file that they run, a temporary one too.
             if path not in self.areas.temporary or process.program == "cmake":
                 activity.listings.setdefault(path, state)
         elif path in self.old_states:
             activity.uses.add(path)
-            if _opens(process, kind, path) and process.step != SCHEDULER:
+            if _opens(process, kind, path) and process.task != SCHEDULER:
                 self.read_outputs.add(path)
         else:
             self._add_state(f"l{state}" if kind == log.LINK else state, path)
@@ -245,7 +245,7 @@ class Trace:
         elif name not in ("prefix", "bin"):
             self.has_searched_prefixes = True
 
-    def _add_change(self, process: Process, step: str, kind: str, state: str, path: str) -> None:
+    def _add_change(self, process: Process, task: str, kind: str, state: str, path: str) -> None:
         area = self.areas[path]
         if area is Area.BYTE_CODE and kind != log.DELETE and state == log.NOTHING:
             if self.areas.is_users_byte_code(path):
@@ -272,7 +272,7 @@ class Trace:
         if (process.is_cache and not is_object) or path in self.private:
             self.private.add(path)
         else:
-            self.activities[step].changes.add(path)
+            self.activities[task].changes.add(path)
 
 
 def _tells_the_time(process: Process) -> bool:
@@ -329,10 +329,10 @@ def _concerns_compiler(process: Process, kind: str, path: str) -> bool:
 
 def _depth(process: Process, kind: str, area: Area, path: str) -> int:
     if kind in (log.READ, log.EXECUTE):
-        return PRESENCE if process.step == SCHEDULER else CONTENT
+        return PRESENCE if process.task == SCHEDULER else CONTENT
     if kind != log.STAT:
         return PRESENCE
-    if process.step == SCHEDULER:  # by a file's time, Make chooses whether a rule runs
+    if process.task == SCHEDULER:  # by a file's time, Make chooses whether a rule runs
         return CONTENT if area is Area.USER and process.program != "cmake" else PRESENCE
     if process.program == "cmake":
         return PRESENCE if area is Area.INSTALLED else STATUS

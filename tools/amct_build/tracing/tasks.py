@@ -1,4 +1,4 @@
-"""Tell which steps of a build depend on which. processes.py says what a step is."""
+"""Tell which tasks of a build depend on which. processes.py says what a task is."""
 
 import os
 from collections.abc import Collection, Iterable, Mapping
@@ -7,25 +7,25 @@ from typing import NamedTuple
 from ..action import Input, Inputs
 from .fingerprints import MODIFIED_DURING_BUILD
 
-# Three further steps, which hold only inputs.
-SYSTEM = "system"  # installed files, variables, and all else that is of no step in particular
+# Three further tasks, which hold only inputs.
+SYSTEM = "system"  # installed files, variables, and all else that is of no task in particular
 TIMES = "times"  # the files whose times Make compared
 CHANGES = "changes"  # what the build changed outside its folder
 
 
-class Step(NamedTuple):
-    """What one step depends on, and what it made. All paths are absolute."""
+class Task(NamedTuple):
+    """What one task depends on, and what it made. All paths are absolute."""
 
     inputs: Inputs  # on the user's files
     outputs: Collection[str] = ()
-    uses: Collection[str] = ()  # other steps' outputs
+    uses: Collection[str] = ()  # other tasks' outputs
     probes: Collection[str] = ()  # outputs, or paths in the build folder, that were not there yet
     listed: Collection[str] = ()  # folders in the build folder
     has_failed: bool = False
 
-    def merged(self, later: "Step") -> "Step":
-        """Return this step, after it has run once more."""
-        return Step(
+    def merged(self, later: "Task") -> "Task":
+        """Return this task, after it has run once more."""
+        return Task(
             merge_inputs([self.inputs, later.inputs]),
             {*self.outputs, *later.outputs},
             {*self.uses, *later.uses},
@@ -35,7 +35,7 @@ class Step(NamedTuple):
         )
 
 
-Steps = Mapping[str, Step]  # by name
+Tasks = Mapping[str, Task]  # by name
 
 
 def merge_inputs(groups: Iterable[Inputs]) -> dict[Input, str]:
@@ -47,22 +47,22 @@ def merge_inputs(groups: Iterable[Inputs]) -> dict[Input, str]:
     return merged
 
 
-def affected_steps(steps: Steps, first: Iterable[str]) -> set[str]:
-    """Return these steps, and all that must run again for each to see what it saw before."""
+def affected_tasks(tasks: Tasks, first: Iterable[str]) -> set[str]:
+    """Return these tasks, and all that must run again for each to see what it saw before."""
     affected = set(first)
     queue = list(affected)
     for name in queue:
-        step = steps[name]
-        outputs, probes, listed = set(step.outputs), set(step.probes), set(step.listed)
-        for other_name, other in steps.items():
+        task = tasks[name]
+        outputs, probes, listed = set(task.outputs), set(task.probes), set(task.listed)
+        for other_name, other in tasks.items():
             if other_name in affected:
                 continue
             is_downstream = not (
                 outputs.isdisjoint(other.uses) and outputs.isdisjoint(other.outputs)
             )
-            # What a later step made was not there in a clean build.
+            # What a later task made was not there in a clean build.
             is_in_sight = any(
-                path in probes or (os.path.dirname(path) in listed and path not in step.uses)
+                path in probes or (os.path.dirname(path) in listed and path not in task.uses)
                 for path in other.outputs
             )
             if is_downstream or is_in_sight:
