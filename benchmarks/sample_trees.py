@@ -70,6 +70,25 @@ project(part CXX)
 add_library(${PART} STATIC part.cpp)
 install(TARGETS ${PART} DESTINATION .)
 """
+KERNELS = """\
+cmake_minimum_required(VERSION 3.18)
+project(op0 CXX)
+file(GLOB kernels RELATIVE ${CMAKE_SOURCE_DIR} *.kernel)
+foreach(kernel IN LISTS kernels)
+  set(source ${CMAKE_SOURCE_DIR}/${kernel})
+  add_custom_command(OUTPUT ${kernel}.o DEPENDS ${source}
+    COMMAND ${CMAKE_SOURCE_DIR}/kernelc ${source} ${kernel}.o)
+  list(APPEND objects ${kernel}.o)
+endforeach()
+add_library(op0 SHARED op.cpp ${objects})
+"""
+# A compiler that ccache does not know. It works for as long as a real one might.
+KERNEL_COMPILER = """\
+#!/bin/bash
+end=$((${EPOCHREALTIME/./} + MICROSECONDS))
+while ((${EPOCHREALTIME/./} < end)); do :; done
+cc -x c -fPIC -c "$1" -o "$2"
+"""
 
 
 class Sample(NamedTuple):
@@ -149,6 +168,17 @@ def write_extension(root: Path) -> Path:
     _write(root / "setup.py", EXTENSION_SETUP)
     _write(root / "op.cpp", ATEN.replace("NAME", "twice"))
     _write(root / "acme/__init__.py", "")
+    return root
+
+
+def write_kernels(root: Path, count: int = 40, seconds: float = 1.0) -> Path:
+    """One operator with many kernels, each of which takes so long to compile."""
+    Sample("", 1).write(root)
+    _write(root / "op0/CMakeLists.txt", KERNELS)
+    _write(root / "op0/kernelc", KERNEL_COMPILER.replace("MICROSECONDS", str(int(seconds * 1e6))))
+    (root / "op0/kernelc").chmod(0o755)
+    for number in range(count):
+        _write(root / f"op0/k{number}.kernel", f"#include <math.h>\nint k{number} = 1;\n")
     return root
 
 

@@ -259,3 +259,42 @@ def test_other_urls_are_refused_and_not_shown(solo, url):
     said = solo.fails(env={"OPS_BUILD_CACHE_URL": url})
     assert "s3://bucket/prefix or file:///folder" in said
     assert "hunter2" not in said
+
+
+OPTIONAL_IMPORT = "try:\n import optional\nexcept ImportError:\n print(1)\nelse:\n print(2)"
+
+
+@pytest.mark.parametrize(
+    ("code", "added", "status"),
+    [
+        (OPTIONAL_IMPORT, "unrelated/__init__.py", "current"),
+        (OPTIONAL_IMPORT, "unrelated-1.dist-info/METADATA", "current"),
+        (OPTIONAL_IMPORT, "optional.py", "built"),
+        (OPTIONAL_IMPORT, "unrelated.pth", "built"),
+        ("import installed", "optional.py", "built"),
+        ("import pkgutil; print(len(list(pkgutil.iter_modules())))", "unrelated.py", "built"),
+        (
+            "import importlib.util as u; print(bool(u.find_spec('opt' + 'ional')))",
+            "optional.py",
+            "built",
+        ),
+        (
+            "from importlib.metadata import *; print(len(entry_points(group='k.x')))",
+            "x-1.dist-info/entry_points.txt",
+            "built",
+        ),
+    ],
+)
+def test_of_site_packages_only_what_the_build_may_import_counts(
+    solo, tmp_path, code, added, status
+):
+    python = empty_environment(tmp_path / "venv")
+    (site,) = tmp_path.glob("venv/lib/python*/site-packages")
+    solo.write(site / "installed.py", OPTIONAL_IMPORT)
+    removed = solo.write(site / "removed-1.dist-info/entry_points.txt", "[console_scripts]")
+    solo.write("a/word.py", code)
+    word_operator(solo, printed_by("python3 ${CMAKE_SOURCE_DIR}/word.py"))
+    solo.build("--python", python)
+    shutil.rmtree(removed.parent)
+    solo.write(site / added, "[k.x]\nx = x" if "entry" in added else "")
+    assert solo.build("--python", python) == {"a": status}

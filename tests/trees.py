@@ -179,6 +179,8 @@ def follow_page(file, empty):
 
 
 class Tree:
+    command = OPS_BUILD
+
     def __init__(self, root, env):
         self.root = root
         self.env = dict(env)
@@ -211,7 +213,7 @@ class Tree:
 
     def start(self, *args, env=(), **options):
         return subprocess.Popen(
-            [*OPS_BUILD, *map(str, args)],
+            [*self.command, *map(str, args)],
             cwd=self.root,
             env=self.env | dict(env),
             stdout=subprocess.PIPE,
@@ -222,7 +224,7 @@ class Tree:
 
     def run(self, *args, env=(), check=True, **options):
         options.setdefault("cwd", self.root)
-        done = run([*OPS_BUILD, *args], env=self.env | dict(env), check=check, **options)
+        done = run([*self.command, *args], env=self.env | dict(env), check=check, **options)
         assert "\nTraceback" not in f"\n{done.stderr}", done.stderr
         return done
 

@@ -1,6 +1,7 @@
 """After each random act, the wheel is a fresh clone's, and the user's files are as they were.
 
-The clone has only what the user wrote. It is built with no tracer, no cache and no ccache.
+The clone has only what the user wrote. It is built with no tracer, no cache and no ccache. A second
+machine shares a team's cache with the first, and either may build first. Every command is a step.
 RANDOM_EDITS=2000 makes that many acts in all.
 """
 
@@ -9,6 +10,7 @@ import os
 import random
 import shutil
 import signal
+import sys
 import time
 from collections import Counter
 
@@ -18,6 +20,13 @@ from trees import Tree, backdate, git, link
 
 EDITS = int(os.environ.get("RANDOM_EDITS", "36"))
 EDITS_PER_SEED = min(EDITS // 2, 100)
+
+WITH_ALL_STEPS = """
+from amct_build.tracing import steps
+steps.SHORTEST_SECONDS = 0
+import runpy
+runpy.run_module("amct_build", run_name="__main__")
+"""
 
 CMAKE = """
     cmake_minimum_required(VERSION 3.16)
@@ -115,6 +124,7 @@ OPTIONAL_FILES = {
 PACKED = {"tree/packed/dep.h": "#define DEP 0", "tree/packed/table.txt": "table"}
 DEP = "tree/a/python/a/dep"
 TILING = "tree/a/tiling.h"
+TEAM = "OPS_BUILD_CACHE_URL"
 ARCHS = {"ascend910b": "dav-2201", "ascend950": "dav-3510"}
 IGNORED = ["build", "dist", "staging", "in_sources.h", "tiling.h", "dav-*", "dep", "kernels"]
 
@@ -260,7 +270,9 @@ class Checkout:
         return edit.__name__
 
     def tree(self, top=None):
-        return Tree((top or self.top.root) / "tree", self.top.env | self.variables)
+        tree = Tree((top or self.top.root) / "tree", self.top.env | self.variables)
+        tree.command = [sys.executable, "-c", WITH_ALL_STEPS]
+        return tree
 
     def clone(self, place):
         shutil.rmtree(place, ignore_errors=True)
@@ -270,18 +282,26 @@ class Checkout:
         link(place / "tree/sdk/latest", os.readlink(self.top / "tree/sdk/latest"))
         return place
 
-    def build(self, top=None, *args):
+    def build(self, top=None, *args, env=()):
         """The wheel's hash (None after a failure), and the operator's status."""
-        done = self.tree(top).run("--json", "--soc", self.soc, *args, check=False)
+        done = self.tree(top).run("--json", "--soc", self.soc, *args, check=False, env=env)
         result = json.loads(done.stdout)
         assert result["sha256"] or self.is_broken, result["error"]
+        for source, count in result["operators"][0]["steps"].items():
+            self.tally[f"steps: {source}"] += count
         return result["sha256"], result["operators"][0]["status"]
 
     def build_clone(self, place):
         (self.clone(place) / "tree/a/op.toml").write_text("cache = false")
         started = time.monotonic()
-        wheel, _ = self.build(place, "--cache-dir", place / "cache")
+        wheel, _ = self.build(place, "--cache-dir", place / "cache", env={TEAM: ""})
         self.seconds = time.monotonic() - started
+        return wheel
+
+    def build_on_second_machine(self, home):
+        env = {"HOME": str(home), "XDG_CACHE_HOME": str(home / "cache")}
+        wheel, status = self.build(self.clone(home / "deep/second"), env=env)
+        self.tally[f"second machine {status}"] += 1
         return wheel
 
     def has_continued(self):
@@ -297,6 +317,8 @@ def heed_ctrl_c():
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(EDITS // EDITS_PER_SEED))
 def test_random_acts_end_as_a_fresh_clone_does(tmp_path, env, seed):
+    (tmp_path / "home").mkdir()
+    env[TEAM] = f"file://{tmp_path}/team"
     checkout = Checkout(tmp_path / "first", env, random.Random(seed))
     checkout.build()
     tally = checkout.tally
@@ -305,19 +327,23 @@ def test_random_acts_end_as_a_fresh_clone_does(tmp_path, env, seed):
     for number in range(EDITS_PER_SEED):
         acts.append(checkout.act())
         right = checkout.build_clone(tmp_path / "clean")
+        if number % 4 == 1:
+            second = checkout.build_on_second_machine(tmp_path / "other")
+            assert second == right, f"the second machine's steps are stale after {acts}"
         rebuilt, status = checkout.build()
         assert rebuilt == right, f"stale after {acts}"
         present = {name: (checkout.top / name).read_bytes() for name in checkout.written}
         assert present == checkout.written, f"a file of the user's has changed after {acts}"
-        if number % 2:
-            second, second_status = checkout.build(checkout.clone(tmp_path / "a/second"))
-            assert second == right, f"the cache is stale after {acts}"
-            tally[f"second checkout {second_status}"] += 1
+        if number % 4 == 3:
+            second = checkout.build_on_second_machine(tmp_path / "other")
+            assert second == right, f"the team's cache is stale after {acts}"
 
         wheels.add(right)
         tally["continued" if status == "built" and checkout.has_continued() else status] += 1
     print(f"seed {seed}: {dict(tally)}, {len(wheels)} wheels")
     # It would prove little if all builds were clean, or if the acts changed nothing.
     assert tally["continued"]
-    assert tally["second checkout cached"]
+    assert tally["second machine cached"]
+    assert tally["steps: local"]
+    assert tally["steps: team"]
     assert len(wheels) > 3

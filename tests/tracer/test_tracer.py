@@ -34,11 +34,19 @@ def trace(tracer, tmp_path):
     def traced(*command):
         run([tracer, tmp_path / "log", *command], cwd=tmp_path, timeout=60)
         records = {}
-        for kind, _, detail, subject in trace_log.read_log(tmp_path / "log"):
+        for kind, _, detail, subject in read_log(tmp_path / "log"):
             records.setdefault(subject.removeprefix(f"{tmp_path}/"), []).append((kind, detail))
         return records
 
     return traced
+
+
+def read_log(path):
+    with path.open("rb") as stream:
+        reader = trace_log.Reader(stream)
+        records = [record for piece in reader.new_records() for record in piece]
+    reader.check_whole()
+    return records
 
 
 def compiled(folder, source, *flags):
@@ -54,7 +62,7 @@ def test_self_test_passes_for_a_user_who_is_not_root(tracer):
         for path in (folder, program, empty):
             os.chmod(path, 0o777)
         nobody = {} if os.geteuid() else {"user": 65534, "group": 65534}
-        assert "passed" in run([program, "--self-test", empty], **nobody).stdout
+        assert "passed, with steps" in run([program, "--self-test", empty], **nobody).stdout
 
 
 def test_self_test_notices_a_kind_of_call_that_is_missed(tmp_path):
@@ -64,6 +72,30 @@ def test_self_test_notices_a_kind_of_call_that_is_missed(tmp_path):
     (tmp_path / "empty").mkdir()
     done = run([tmp_path / "tracer", "--self-test", tmp_path / "empty"], check=False)
     assert "missed a use of the file: inner" in done.stderr
+
+
+def test_self_test_turns_steps_off_where_a_command_cannot_be_ended(tmp_path):
+    broken = shutil.copytree(SOURCES, tmp_path / "broken") / "steps.c"
+    broken.write_text(broken.read_text().replace("PTRACE_SYSCALL", "PTRACE_CONT"))
+    run(["cc", *FLAGS, *broken.parent.glob("*.c"), "-o", tmp_path / "tracer"])
+    (tmp_path / "empty").mkdir()
+    assert run([tmp_path / "tracer", "--self-test", tmp_path / "empty"]).stdout.endswith("passed\n")
+
+
+def test_only_the_process_that_asked_waits_and_not_for_a_builder_that_is_gone(tracer, tmp_path):
+    for name in ("questions", "answers"):
+        os.mkfifo(tmp_path / name)
+    questions, answers = (os.open(tmp_path / name, os.O_RDWR) for name in ("questions", "answers"))
+    steps = ["--steps", "questions", "answers", "60000", "/touch/"]
+    line = "touch asked & sleep 0.2; mkdir other; wait"
+    with subprocess.Popen([tracer, *steps, "log", "sh", "-c", line], cwd=tmp_path) as started:
+        os.read(questions, 4)
+        wait_for((tmp_path / "other").exists)
+        assert not (tmp_path / "asked").exists()
+        os.close(answers)
+        assert started.wait(60) == 0
+    os.close(questions)
+    assert (tmp_path / "asked").exists()
 
 
 @pytest.mark.parametrize(
@@ -91,6 +123,7 @@ def test_self_test_passes_on_an_aarch64_kernel(tmp_path):
     console = ["-nographic", "-no-reboot", "-append", "console=ttyAMA0 quiet panic=-1"]
     shown = run(["qemu-system-aarch64", *machine, *boot, *console], input="", timeout=300).stdout
     print(shown)
+    assert shown.count("passed, with steps") == 2
     assert "aarch64, user 0: status 0" in shown
     assert "aarch64, user 1000: status 0" in shown
 
@@ -187,16 +220,16 @@ def test_reader_refuses_a_log_that_is_cut_off_anywhere(trace, tmp_path):
     for length in range(len(whole)):
         (tmp_path / "log").write_bytes(whole[:length])
         with pytest.raises(trace_log.BrokenLogError):
-            list(trace_log.read_log(tmp_path / "log"))
+            read_log(tmp_path / "log")
 
 
 def test_reader_gives_the_same_records_in_pieces_of_any_size(trace, tmp_path, monkeypatch):
     whole = trace("touch", "算子")
     assert "算子" in whole
-    records = list(trace_log.read_log(tmp_path / "log"))
+    records = read_log(tmp_path / "log")
     for size in (1, 2, 7):
         monkeypatch.setattr(files, "CHUNK", size)
-        assert list(trace_log.read_log(tmp_path / "log")) == records
+        assert read_log(tmp_path / "log") == records
 
 
 def test_it_compiles_against_glibc_2_17_and_traces(tmp_path):
@@ -207,4 +240,4 @@ def test_it_compiles_against_glibc_2_17_and_traces(tmp_path):
     old = [f"--sysroot={roots[0]}", f"-B{roots[0]}/usr/lib64", f"-L{roots[0]}/lib64"]
     run(["gcc", *old, *FLAGS, *C_FILES, "-o", tmp_path / "tracer"])
     run([tmp_path / "tracer", tmp_path / "log", "cat", __file__])
-    assert __file__ in {record[3] for record in trace_log.read_log(tmp_path / "log")}
+    assert __file__ in {record[3] for record in read_log(tmp_path / "log")}

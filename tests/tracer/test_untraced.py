@@ -10,6 +10,7 @@ import pytest
 
 from amct_build import pipeline
 from amct_build.tracing.areas import Areas
+from amct_build.tracing.follow import followed
 from amct_build.tracing.infer import Inference
 from amct_build.tracing.trace import Trace
 from habits import log_of
@@ -92,9 +93,9 @@ def test_odd_log_is_taken_for_uncacheable_or_read_but_never_raises(solo, tmp_pat
         for _ in range(chance.randint(1, 20)):
             at = chance.randrange(len(fields))
             fields[at : at + (chance.random() < 0.99)] = [chance.choice(odd)]
-        log.write_bytes(b"\0".join(fields))
         trace = Trace(Areas(cache.workspace, toolchain.environment, [], cache.store.folder))
-        trace.add_log(log, "")
+        with followed(trace, "", None, cache.digests, tmp_path) as (written,):
+            Path(written).write_bytes(b"\0".join(fields))
         assert Inference(trace, cache.fingerprints(toolchain.environment), 0).tasks()
         refused += bool(trace.uncacheable_reason)
     assert 100 < refused < 300

@@ -28,6 +28,7 @@ class Kind(str, enum.Enum):
     FILE = "file"  # its content and whether it is executable, with no link followed
     EXISTS = "exists"  # whether it is absent, a file, a folder, or a link and to where
     LISTING = "listing"  # the names in a folder
+    PACKAGES = "packages"  # the same for site-packages; tracing/packages.py says which names count
     CONTENT = "content"  # a file, or all files below a folder, with links followed
     SIGNATURE = "signature"  # its size, times and inode, for a file that is too large to hash
     CHANGE = "change"  # the action wrote or removed it; see tracing/changes.py
@@ -129,6 +130,7 @@ class Action(NamedTuple):
     uncacheable_reason: str = ""  # if there is one, the action runs untraced
     arguments: Sequence[str] = ()  # texts in which the user may have given it absolute paths
     own_folders: Sequence[Path] = ()  # further folders that hold its work, and no input
+    key_of_steps: Mapping[str, str] | None = None  # if given, its slow commands are kept too
 
 
 class ActionResult(NamedTuple):

@@ -266,6 +266,7 @@ class Job(NamedTuple):
     seconds: float = 0.0  # that it took in this run
     last_seconds: float = 0.0  # that its last clean build took
     error: Error | None = None
+    steps: Mapping[str, int] = {}  # how many "ran", and came from the "local" or the "team" cache
 
     @property
     def variant(self) -> str:

@@ -6,8 +6,10 @@ What is kept says `{tree}/a/a.c` or `{cann}/include`, so that it is as good anyw
 import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
+
+TEMPORARY = "temporary"  # with a number, a file or folder in /tmp that one step is given
 
 _NAME = re.compile(r"\{(\w+)\}")  # {tree}
 _END_OF_FOLDER_NAME = r"(?![\w.-])"  # so that /a/tree is not found in /a/tree2
@@ -26,6 +28,11 @@ class Roots(NamedTuple):
             names.setdefault(folder, name)
             names.setdefault(folders[name], name)
         return cls(folders, tuple(sorted(names.items(), key=lambda pair: -len(pair[0]))))
+
+    def with_more(self, folders: Mapping[str, str]) -> "Roots":
+        more = Roots.of(folders)
+        spellings = sorted((*self.spellings, *more.spellings), key=lambda pair: -len(pair[0]))
+        return Roots({**self.folders, **more.folders}, tuple(spellings))
 
     def name_of(self, path: str) -> str:
         """Name the nearest root that holds an absolute path, or return "" if none does."""
@@ -56,6 +63,16 @@ class Roots(NamedTuple):
     def expand_text(self, text: str) -> str:
         """Undo `shorten_text`."""
         return _NAME.sub(lambda found: self.folders.get(found[1], found[0]), text)
+
+    def moved_text(self, text: str, to: "Roots", spell: Callable[[str], str] = str) -> str:
+        """Replace these roots in a text by those of the same names. `spell` escapes a path."""
+        moves = {
+            spell(folder): spell(folder if (folder, name) in to.spellings else to.folders[name])
+            for folder, name in self.spellings
+            if name in to.folders
+        }
+        pattern = f"({'|'.join(map(re.escape, moves))}){_END_OF_FOLDER_NAME}"
+        return re.sub(pattern, lambda found: moves[found[1]], text) if moves else text
 
     def _nearest(self, path: str) -> tuple[str, str]:
         return _nearest(self.spellings, path)

@@ -14,6 +14,9 @@ from .context import Build, Context
 from .definitions import config_settings_for, placeholder_values
 from .precompiled.choice import Precompiler
 
+# The parts of a job's key that no trace shows: variables, and the setting `inputs`.
+_UNTRACED = ("$", "the input ")
+
 
 def build_operator(build: Build, precompiler: Precompiler) -> Outputs:
     """Run one operator's commands, CMake and Make. Return the files to ship."""
@@ -74,6 +77,7 @@ class Builder:
                 *operator.settings.commands,
                 repr(config_settings_for(job)),
             ],
+            key_of_steps={name: job.key[name] for name in job.key if name.startswith(_UNTRACED)},
         )
 
 

@@ -57,7 +57,7 @@ class ActionCache:
         """Open the cache. `started_ns` is when the run began, by the file system's clock."""
         self.workspace = workspace
         self.store = store
-        self._team = team_store
+        self.team = team_store
         self.launcher = launcher
         self.started_ns = started_ns
         self.clean = clean
@@ -130,8 +130,8 @@ class ActionCache:
         if last and not reason:
             return Lookup("current", last, "", last)
         stored = self.store.find(key, fingerprints) if keep is not Keep.LOCAL else None
-        if not stored and keep is Keep.TEAM and self._team and not self.clean:
-            stored = self._team.find(key, fingerprints)
+        if not stored and keep is Keep.TEAM and self.team and not self.clean:
+            stored = self.team.find(key, fingerprints)
         return Lookup("cached" if stored else "to build", stored, reason, last)
 
     def restore(
@@ -139,8 +139,8 @@ class ActionCache:
     ) -> ActionResult | None:
         """Copy a result into the folder, and repeat its changes to the tree. None if damaged."""
         is_current = result.folder == folder / RESULT_FOLDER
-        if self._team and result.folder == team.FOLDER:
-            if copy := self._team.download(result, folder):
+        if self.team and result.folder == team.FOLDER:
+            if copy := self.team.download(result, folder):
                 self.store.add(copy)
         else:
             copy = result if is_current else self.store.restore(result, folder, self.digests)
@@ -167,9 +167,8 @@ class ActionCache:
             self._values.save()
             if self.store.has_grown:
                 self.digests.save_installed(self.store.digests_file, self.workspace.home)
-        if self._team:
-            with contextlib.suppress(OSError):
-                self._team.upload()
+        if self.team:
+            self.team.finish_uploads()
 
     def full_key(self, key: Mapping[str, str]) -> dict[str, str]:
         return {results.TOOL: self._tool, **key}
@@ -223,8 +222,8 @@ class ActionCache:
             results.save(result)
         if result and attempt.action.keep in (Keep.SHARED, Keep.TEAM):
             self.store.add(result)
-        if result and attempt.action.keep is Keep.TEAM and self._team:
-            self._team.add(result)
+        if result and attempt.action.keep is Keep.TEAM and self.team:
+            self.team.add(result)
 
     def _say_untraceable(self, problem: str) -> None:
         self._say(f"builds cannot be traced here, so none is cached or incremental: {problem}")

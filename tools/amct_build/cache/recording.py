@@ -4,20 +4,22 @@ import abc
 import contextlib
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..action import Action, Input, Kind, Observed, Phase, SafeRebuild
 from ..errors import Error
 from ..system import files
+from ..system.process import Command
 from ..tracing.areas import Area, Areas, is_installed
 from ..tracing.changes import changes_in
+from ..tracing.follow import followed
 from ..tracing.infer import History, Inference
 from ..tracing.log import NOTHING
 from ..tracing.processes import SCHEDULER
 from ..tracing.tasks import CHANGES, Task, Tasks, merge_inputs
 from ..tracing.trace import Trace
 from . import incremental
+from .steps.keeper import Keeper
 from .tree_changes import TreeChanges, still_running
 
 if TYPE_CHECKING:
@@ -36,6 +38,7 @@ class Summary(NamedTuple):
     untraceable_reason: str = ""  # why it must run again without the tracer
     needs_safe_rebuild: Sequence[SafeRebuild] = ()
     error: Error | None = None
+    steps: Mapping[str, int] = {}  # how many ran, and how many came from each cache
 
 
 class Recording(abc.ABC):
@@ -48,7 +51,7 @@ class Recording(abc.ABC):
         self._changes = action.owner and TreeChanges(action, self._fingerprints, cache.store.folder)
 
     @abc.abstractmethod
-    def command(self, phase: Phase) -> contextlib.AbstractContextManager[Sequence[Path]]:
+    def command(self, phase: Phase) -> contextlib.AbstractContextManager[Command]:
         """Surround one command. Yield the words to put before it."""
 
     @abc.abstractmethod
@@ -73,7 +76,7 @@ class UntracedRecording(Recording):
         self._reason = reason
         self._signatures = self._changes.signatures() if self._changes else {}
 
-    def command(self, phase: Phase) -> contextlib.AbstractContextManager[Sequence[Path]]:
+    def command(self, phase: Phase) -> contextlib.AbstractContextManager[Command]:
         return contextlib.nullcontext(())
 
     def finish(self) -> Summary:
@@ -97,6 +100,7 @@ class TracedRecording(Recording):
         reuse: incremental.Reuse | None,
         *,
         may_hit_ccache: bool,
+        may_stand_in: bool,
     ) -> None:
         """Start recording. An incremental build has something to `reuse`."""
         super().__init__(action, cache)
@@ -108,20 +112,24 @@ class TracedRecording(Recording):
         self.kept_outputs = {path for task in self._kept.values() for path in task.outputs}
         self._may_hit_ccache = may_hit_ccache
         self._trace = Trace(Areas(cache.workspace, action.environment, own, cache.store.folder))
-        # Not in the action's folder, which a script may empty.
-        self._log = cache.workspace.scratch / f"trace-{files.hash_value(str(action.folder))[:16]}"
+        self._keeper = None
+        if action.key_of_steps is not None and cache.tracer.can_stand_in:
+            self._keeper = Keeper(action, cache, self._trace, may_stand_in=may_stand_in)
 
     @contextlib.contextmanager
-    def command(self, phase: Phase) -> Iterator[Sequence[Path]]:
-        tracer = self._cache.tracer.program()
+    def command(self, phase: Phase) -> Iterator[Command]:
+        cache = self._cache
+        tracer = cache.tracer.program()
         assert tracer
-        self._log.parent.mkdir(parents=True, exist_ok=True)
-        yield [tracer, self._log]
-        self._trace.add_log(self._log, SCHEDULER if phase is Phase.BUILD else phase.value)
-        files.remove(self._log)
+        task = SCHEDULER if phase is Phase.BUILD else phase.value
+        scratch = cache.workspace.scratch
+        with followed(self._trace, task, self._keeper, cache.digests, scratch) as arguments:
+            yield [tracer, *arguments]
 
     def abort(self) -> None:
         self._infer()
+        if self._keeper:
+            self._keeper.finish()
 
     def finish(self) -> Summary:
         trace = self._trace
@@ -148,6 +156,7 @@ class TracedRecording(Recording):
             untraceable_reason=trace.untraceable_reason,
             needs_safe_rebuild=list(self._needs_safe_rebuild(ran, inference)),
             error=None if self.has_failed else self._abandoned_writer(),
+            steps=self._keeper.finish() if self._keeper else {},
         )
 
     def _infer(self) -> Inference:

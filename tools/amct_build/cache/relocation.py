@@ -95,12 +95,12 @@ def locations_held(
             subjects.setdefault(os.path.normpath(roots.expand(above)), above)
     subjects.pop("/", None)
     needles = {os.fsencode(cmake_safe(folder)): subject for folder, subject in subjects.items()}
-    held = {needles[needle] for path in outputs for needle in _found_in(path, needles)}
+    held = {needles[needle] for path in outputs for needle in found_in(path, needles)}
     locations = [Input(Kind.LOCATION, subject) for subject in sorted(held)]
     return {input: fingerprints[input] for input in locations}
 
 
-def _found_in(path: Path, needles: Mapping[bytes, str]) -> Iterator[bytes]:
+def found_in(path: Path, needles: Mapping[bytes, str]) -> Iterator[bytes]:
     overlap = max(map(len, needles), default=1)
     tail = b""
     with path.open("rb") as stream:

@@ -90,13 +90,8 @@ def repeat_tree_changes(
 
 def _may_be_shared(paths: list[str], fingerprints: Fingerprints) -> bool:
     """Tell whether the files are small, not private, and the same in any checkout."""
-    size = 0
-    for path in paths:
-        status = os.stat(path)
-        size += status.st_size
-        is_hidden = os.path.basename(path).startswith(".") and status.st_size  # .env, not .done
-        if is_hidden or not status.st_mode & 0o044 or size > _MOST_BYTES:
-            return False
+    if any(map(files.is_private, paths)) or sum(map(os.path.getsize, paths)) > _MOST_BYTES:
+        return False
     return not locations_held(map(Path, paths), {}, fingerprints)
 
 

@@ -19,6 +19,7 @@ from ..system.digests import ABSENT, Digests
 from ..tracing.changes import has_changed_users_files
 from ..tracing.fingerprints import MODIFIED_DURING_BUILD, Fingerprints
 from ..tracing.fingerprints import describe as describe_input
+from ..tracing.packages import without_unrelated
 from .relocation import locations_held, other_readings, relocate
 from .restore import with_tree_changes
 
@@ -54,17 +55,16 @@ def create(attempt: "Attempt", outputs: Outputs, inputs: Inputs) -> ActionResult
         return result
 
     result = result._replace(folder=files.fresh_folder(action.folder / RESULT_FOLDER))
-    result = _with_files(result, outputs.files, fingerprints.digests)
+    result = with_files(result, outputs.files, fingerprints.digests)
     if action.owner:
         result = with_tree_changes(result, action.owner, inputs, fingerprints)
-    if (
-        action.keep is Keep.STORE_ONLY
-    ):  # its paths stay, so that builds with and without CANN share it
-        return _with_inputs(result, {}, inputs, fingerprints.digests)
+    if action.keep is Keep.STORE_ONLY:
+        # Its paths stay, so that builds with and without CANN share it.
+        return with_inputs(result, {}, inputs, fingerprints.digests)
     users, installed = relocate(inputs, attempt.arguments, fingerprints)
     if action.keep in (Keep.SHARED, Keep.TEAM):
         users |= locations_held(map(result.path, result.digests), users, fingerprints)
-    return _with_inputs(result, users, installed, fingerprints.digests)
+    return with_inputs(result, users, installed, fingerprints.digests)
 
 
 def save(result: ActionResult) -> None:
@@ -136,7 +136,9 @@ def changes_since(
     if not names and not changed:
         changed = other_readings(result.inputs, result.tree, fingerprints)
         try:
-            changed = changed or _changed_common_inputs(result, fingerprints, read_common_inputs)
+            changed = changed or _changed_common_inputs(
+                result, fingerprints.lasting, read_common_inputs
+            )
         except (OSError, zlib.error):  # zlib has a checksum of its own
             return ["its last result"]
     return list(dict.fromkeys([*names, *map(describe_input, changed)]))
@@ -161,9 +163,13 @@ def is_whole(result: ActionResult, digests: Digests) -> bool:
 def all_inputs(result: ActionResult, fingerprints: Fingerprints) -> Inputs:
     """Return the inputs, with this checkout's paths, for an action that requires this result."""
     try:
-        inputs = {**result.inputs, **_common_inputs(result)}
+        inputs = {**result.inputs, **common_inputs(result)}
     except OSError:  # another process has just trimmed the store
         return {Input(Kind.FILE, str(result.folder)): MODIFIED_DURING_BUILD}
+    return located(inputs, fingerprints)
+
+
+def located(inputs: Inputs, fingerprints: Fingerprints) -> Inputs:
     inherited = {}
     for input, fingerprint in inputs.items():
         if fingerprints.has_path(input):
@@ -188,7 +194,7 @@ def inputs_from_json(by_kind: Mapping[str, Mapping[str, str]]) -> dict[Input, st
     return inputs
 
 
-def _with_files(
+def with_files(
     result: ActionResult, contents: Mapping[str, Path | bytes], digests: Digests
 ) -> ActionResult:
     own = os.path.realpath(result.folder.parent)
@@ -206,7 +212,7 @@ def _with_files(
     return result._replace(digests={**result.digests, **added})
 
 
-def _with_inputs(
+def with_inputs(
     result: ActionResult, users: Inputs, installed: Inputs, digests: Digests
 ) -> ActionResult:
     own = dict(users)
@@ -221,13 +227,13 @@ def _with_inputs(
         (own if is_particular else common)[input] = fingerprint
     if common:
         packed = zlib.compress(json.dumps(inputs_to_json(common)).encode(), 1)
-        result = _with_files(result, {COMMON_INPUTS: packed}, digests)
+        result = with_files(result, {COMMON_INPUTS: packed}, digests)
     executables = [name for name in result.digests if result.path(name).stat().st_mode & 0o100]
     is_local = result.is_local or has_changed_users_files(own)
     return result._replace(inputs=own, executables=executables, is_local=is_local)
 
 
-def _common_inputs(result: ActionResult, read: Callable[[], bytes] | None = None) -> Inputs:
+def common_inputs(result: ActionResult, read: Callable[[], bytes] | None = None) -> Inputs:
     if COMMON_INPUTS not in result.digests:
         return {}
     packed = read() if read else result.path(COMMON_INPUTS).read_bytes()
@@ -240,5 +246,8 @@ def _changed_common_inputs(
     known = fingerprints.changed_by_group
     digest = result.digests.get(COMMON_INPUTS, "")
     if digest not in known:
-        known[digest] = fingerprints.changed(_common_inputs(result, read))
-    return known[digest]
+        known[digest] = fingerprints.changed(common_inputs(result, read))
+    changed = known[digest]
+    if any(input.kind is Kind.PACKAGES for input in changed):
+        return without_unrelated(changed, result.inputs, common_inputs(result, read), fingerprints)
+    return changed

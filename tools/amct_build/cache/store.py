@@ -20,6 +20,7 @@ from . import results
 
 _log = logging.getLogger(__name__)
 
+_FULLEST = 0.95  # of the limit, after a trim; else each build would have to trim again
 _TEMPORARY = "tmp"  # the folder of the results that are being added or removed
 _TEMPORARY_LIFE_SECONDS = 24 * 3600
 _KEY_FOLDER = re.compile("[0-9a-f]{64}")  # a SHA-256
@@ -32,6 +33,8 @@ class Store:
         self.problem: OSError | None = None  # why it cannot be written
         self.has_grown = False
         self._results = self.folder / "results-1"
+        # Each result adds its size as a line, so that `trim` rarely has to measure all of them.
+        self._sizes_file = self._results / "sizes"
         self._limit = limit
 
     def find(self, key: Mapping[str, str], fingerprints: Fingerprints) -> ActionResult | None:
@@ -83,6 +86,10 @@ class Store:
             _copy(result, temporary, link=link)
             self._drop(home)
             self.has_grown = True
+            with contextlib.suppress(OSError):  # without the file, `trim` measures
+                sizes = os.open(self._sizes_file, os.O_WRONLY | os.O_APPEND)
+                with open(sizes, "w") as stream:
+                    print(_size(temporary), file=stream)
             # Losing a race here means that another process kept this result, or is trimming.
             with contextlib.suppress(OSError):
                 home.parent.mkdir(exist_ok=True)
@@ -107,25 +114,38 @@ class Store:
         return stored
 
     def trim(self) -> None:
-        """Drop the results that were used longest ago, down to the size limit."""
+        """Drop the results that were used longest ago, if the store is over its size limit."""
         if not self.has_grown:
             return
-        by_use = []
-        for folder in self._all():
-            with contextlib.suppress(OSError):
-                by_use.append((folder.stat().st_mtime_ns, _size(folder), folder))
-        total = 0
+        digests_size = 0
         with contextlib.suppress(OSError):
-            total = self.digests_file.stat().st_size  # it lies in the store too
-        for _, size, folder in sorted(by_use, reverse=True):
-            total += size
-            if total > self._limit:
-                _log.debug(f"the cached {folder} is dropped: the cache is full")
-                self._drop(folder)
+            digests_size = self.digests_file.stat().st_size  # it lies in the store too
         for temporary in _children(self._results / _TEMPORARY):
             with contextlib.suppress(OSError):
                 if time.time() - temporary.stat().st_mtime > _TEMPORARY_LIFE_SECONDS:
                     files.remove(temporary)
+        with contextlib.suppress(OSError, ValueError):
+            if digests_size + sum(map(int, self._sizes_file.read_text().split())) <= self._limit:
+                return
+        kept = self._drop_down_to(self._limit * _FULLEST - digests_size)
+        with contextlib.suppress(OSError):
+            files.write_atomically(self._sizes_file, f"{kept}\n".encode())
+
+    def _drop_down_to(self, limit: float) -> int:
+        """Keep the results that were used last. Return their size."""
+        by_use = []
+        for folder in self._all():
+            with contextlib.suppress(OSError):
+                by_use.append((folder.stat().st_mtime_ns, _size(folder), folder))
+        total = kept = 0
+        for _, size, folder in sorted(by_use, reverse=True):
+            total += size
+            if total <= limit:
+                kept = total
+            else:
+                _log.debug(f"the cached {folder} is dropped: the cache is full")
+                self._drop(folder)
+        return kept
 
     def _all(self) -> Iterator[Path]:
         for key in _children(self._results):

@@ -8,13 +8,16 @@ read. So whatever goes wrong is a miss.
 """
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import logging
 import os
+import queue
 import re
+import threading
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ..action import RESULT_FOLDER, ActionResult
@@ -33,6 +36,7 @@ _PIECE = 2 << 20  # bytes; only a file's last piece is shorter
 _LARGEST_RECORD = 64 << 20
 _MOST_RECORDS = 20  # that are tried for one key, the newest first
 _DIGEST = re.compile("[0-9a-f]{64}")  # a SHA-256
+_NAME = re.compile(f"{_DIGEST.pattern}/{_DIGEST.pattern}")  # KEY/INPUTS
 
 
 class _DamagedError(Exception):
@@ -46,12 +50,18 @@ class TeamStore:
         self._uploads = uploads
         self._has_given_up = False
         self._has_met_damage = False  # then files are written even if the store has them
-        self._to_upload: list[ActionResult] = []
+        self._to_upload: queue.Queue[ActionResult] = queue.Queue()
+        self._uploaded: set[str] = set()  # digests
+        self._read_common_inputs = functools.lru_cache(8)(lambda d: b"".join(self._read_file(d)))
+        if uploads:  # while the build goes on; a daemon, so that Ctrl-C does not wait for it
+            threading.Thread(target=self._upload_all, daemon=True).start()
 
-    def find(self, key: Mapping[str, str], fingerprints: Fingerprints) -> ActionResult | None:
-        """Return a result that fits, without its files."""
+    def find(
+        self, key: Mapping[str, str], fingerprints: Fingerprints, names: Sequence[str] = ()
+    ) -> ActionResult | None:
+        """Return a result that fits, without its files. Try only the `names`, if any are given."""
         with self._giving_up("is not used"):
-            for result in self._results_for(key) if not self._has_given_up else ():
+            for result in self._results_for(key, names) if not self._has_given_up else ():
                 with contextlib.suppress(_DamagedError):
                     if self._fits(result, key, fingerprints):
                         return result
@@ -65,7 +75,10 @@ class TeamStore:
                 path = copy.path(name)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with path.open("wb") as stream:
-                    stream.writelines(self._read_file(digest))
+                    if name == results.COMMON_INPUTS:
+                        stream.write(self._read_common_inputs(digest))
+                    else:
+                        stream.writelines(self._read_file(digest))
                 path.chmod(0o755 if name in result.executables else 0o644)
             results.save(copy)
             return copy
@@ -73,20 +86,12 @@ class TeamStore:
         return None
 
     def add(self, result: ActionResult) -> None:
-        """Have `upload` send a result, unless it holds for this checkout only."""
+        """Start to send a result, unless it holds for this checkout only."""
         if self._uploads and results.may_be_shared(result):
-            self._to_upload.append(result)
+            self._to_upload.put(result)
 
-    def upload(self) -> None:
-        with self._giving_up("cannot be written"):
-            for result in self._to_upload if not self._has_given_up else ():
-                # A later build in this run may have replaced its files.
-                with contextlib.suppress(_DamagedError, FileNotFoundError):
-                    for name, digest in result.digests.items():
-                        self._write_file(result.path(name), digest)
-                    name = f"v1/results/{results.name_in_store(result)}"
-                    self._remote.put(name, zlib.compress(results.to_bytes(result), 1))
-        self._to_upload.clear()
+    def finish_uploads(self) -> None:
+        self._to_upload.join()
 
     def check(self) -> str:
         """Try the store as a build would use it. Say what is wrong, or return ""."""
@@ -107,10 +112,27 @@ class TeamStore:
                 self._say(f"the cache at {self._remote.url} {consequence}: {error.message}")
             self._has_given_up = True
 
-    def _results_for(self, key: Mapping[str, str]) -> Iterator[ActionResult]:
-        for name in self._remote.newest_first(f"v1/results/{files.hash_value(key)}")[
-            :_MOST_RECORDS
-        ]:
+    def _upload_all(self) -> None:
+        while True:
+            result = self._to_upload.get()
+            # A later build may have replaced its files, or another process trimmed the store.
+            with contextlib.suppress(_DamagedError, OSError), self._giving_up("cannot be written"):
+                if not self._has_given_up:
+                    self._upload(result)
+            self._to_upload.task_done()
+
+    def _upload(self, result: ActionResult) -> None:
+        for name, digest in result.digests.items():
+            if digest not in self._uploaded:
+                self._write_file(result.path(name), digest)
+                self._uploaded.add(digest)
+        name = f"v1/results/{results.name_in_store(result)}"
+        self._remote.put(name, zlib.compress(results.to_bytes(result), 1))
+
+    def _results_for(self, key: Mapping[str, str], given: Sequence[str]) -> Iterator[ActionResult]:
+        names = [f"v1/results/{name}" for name in given if _NAME.fullmatch(name)]
+        names = names or self._remote.newest_first(f"v1/results/{files.hash_value(key)}")
+        for name in names[:_MOST_RECORDS]:
             try:
                 result = results.from_bytes(self._read(name, _LARGEST_RECORD), FOLDER, key)
             except (_DamagedError, ValueError, TypeError, LookupError, AttributeError):
@@ -128,7 +150,7 @@ class TeamStore:
             return False
 
         def read_common_inputs() -> bytes:
-            return b"".join(self._read_file(result.digests[results.COMMON_INPUTS]))
+            return self._read_common_inputs(result.digests[results.COMMON_INPUTS])
 
         changes = results.changes_since(result, key, fingerprints, read_common_inputs)
         if changes:

@@ -144,7 +144,7 @@ class Console:
         if job.status == "cached" and job.cache == "team":
             detail = "(from the team's cache)"
         if label in self._started:
-            detail = detail or f"in {job.seconds:.1f} s"
+            detail = detail or f"in {job.seconds:.1f} s{_steps(job.steps)}"
         if label in self._started and job.log.is_file():
             if warnings := logs.count_warnings(job.log):
                 detail += f", {counted(warnings, 'warning')} in {short(job.log)}"
@@ -161,3 +161,10 @@ class Console:
             )
         else:
             self.err.say(f"{label}: {status} {detail}".rstrip())
+
+
+def _steps(counts: Mapping[str, int]) -> str:
+    """Say, for example, ` (40 steps: 1 ran, 39 from the cache)`."""
+    words = {"ran": "ran", "local": "from the cache", "team": "from the team's cache"}
+    parts = [f"{counts[source]} {words[source]}" for source in words if counts.get(source)]
+    return f" ({counted(sum(counts.values()), 'step')}: {', '.join(parts)})" if parts else ""

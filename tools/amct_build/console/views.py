@@ -51,6 +51,7 @@ def build_data(outcome: Outcome) -> dict[str, Any]:
                 "status": "built" if job.status == "to build" else job.status,  # under --dry-run
                 "reason": job.reason or None,
                 "cache": job.cache if job.status == "cached" else None,
+                "steps": {source: job.steps.get(source, 0) for source in ("ran", "local", "team")},
                 "seconds": round(job.seconds, 3),
             }
             for job in outcome.jobs

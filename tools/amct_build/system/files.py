@@ -31,6 +31,13 @@ def is_hidden_or_leftover(name: str) -> bool:
     return name.startswith(".") or is_leftover(name)
 
 
+def is_private(path: Path | str) -> bool:
+    """Tell whether a file is for its owner alone, or is like .env and unlike an empty .done."""
+    status = os.stat(path)
+    is_hidden = os.path.basename(path).startswith(".") and status.st_size > 0
+    return is_hidden or not status.st_mode & 0o044
+
+
 def is_python_or_text(name: str) -> bool:
     """Tell whether a file's name shows that it is no binary."""
     return name.endswith((".py", ".pyi", ".md", "py.typed"))

@@ -53,6 +53,7 @@ class Launcher:
         self.jobs = jobs
         self._tag = tag
         self._server = JobServer(jobs)
+        self.inherited_pipe = os.readlink(self._server.pipe)  # as /proc names it: pipe:[123]
         self._stopped = threading.Event()
 
     def run(

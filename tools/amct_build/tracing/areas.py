@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..action import Environment, Workspace
-from ..roots import Roots
+from ..roots import TEMPORARY, Roots
 from ..system import files
 from ..system.safe_paths import LINKS
 
@@ -37,7 +37,7 @@ class Area(enum.Enum):
 
 def is_installed(path: str, roots: Roots) -> bool:
     if name := roots.name_of(path):
-        return name not in ("tree", "build")
+        return name not in ("tree", "build") and not name.startswith(TEMPORARY)
     system = _SYSTEM.match(path)
     return bool(system and not files.is_inside(roots.folders["tree"], system[0]))
 
@@ -46,14 +46,20 @@ class Areas(dict[str, Area]):
     """The area of each path, worked out once."""
 
     def __init__(
-        self, workspace: Workspace, environment: Environment, own: Sequence[Path], store: Path
+        self,
+        workspace: Workspace,
+        environment: Environment,
+        own: Sequence[Path],
+        store: Path,
+        own_area: Area = Area.OWN,
     ) -> None:
+        """For a step, `own_area` is USER: what it finds in the build folder is an input."""
         variables = environment.variables
         self._roots = environment.roots
         self._byte_code_prefix = variables.get("PYTHONPYCACHEPREFIX", "").rstrip("/")
         self.temporary = {"/tmp", "/var/tmp", os.path.realpath(variables.get("TMPDIR", "/tmp"))}
         folders = [
-            *((folder, Area.OWN) for folder in own),
+            *((folder, own_area) for folder in own),
             (workspace.shims.parent, Area.SHIMS),
             *((folder, Area.IGNORED) for folder in (workspace.private, Path(LINKS), store)),
             *((folder, Area.OUTPUT) for folder in workspace.outputs),

@@ -59,11 +59,14 @@ def _of_installed_file(path: str, fingerprints: Fingerprints) -> list[Input]:
 
 
 def _of_generated_code(trace: Trace) -> Iterator[Input]:
-    """Cover the scripts and programs that the build unpacked, wrote or compiled, and then used."""
+    """Cover the scripts and programs that the build unpacked, wrote or compiled, and then used.
+
+    Python's command lines are such scripts too, as with `python -c` or `python -m`.
+    """
     used = [p for p in trace.read_outputs if os.path.isfile(p) and not _CMAKES_OWN.search(p)]
     scripts = [path for path in used if may_be_script(path) and _is_script(path)]
     programs = trace.run_code.intersection(used).difference(scripts)
-    if hashes := variables.hash_words(scripts, programs):
+    if hashes := variables.hash_words([*map(read_text, scripts), *trace.python_lines], programs):
         yield Input(Kind.VARIABLES_AMONG, hashes)
     # A program may be gone by now, as after try_run(). Its sources are not.
     if trace.run_code & trace.read_outputs:

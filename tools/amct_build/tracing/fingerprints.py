@@ -38,6 +38,7 @@ _MODEL_FIELDS = ("model name", "CPU part")
 # How messages name an input. For any other kind, they give its subject.
 _DESCRIPTIONS = {
     Kind.LISTING: "the list of files in {}",
+    Kind.PACKAGES: "the list of packages in {}",
     Kind.LOCATION: "the location of {}",
     Kind.GLOB: "what matches {}",
     Kind.VARIABLE: "${}",
@@ -81,6 +82,7 @@ class Fingerprints:
         self.digests = digests
         self.generated = generated
         self.actions = actions
+        self.lasting = self  # for installed files, which no build is expected to change
         self.changed_by_group: dict[str, list[Input]] = {}  # see cache/results.py
         self._env = environment.variables
         venv = self.roots.folders.get("venv")
@@ -97,6 +99,7 @@ class Fingerprints:
             Kind.FILE: self._file,
             Kind.EXISTS: self._exists,
             Kind.LISTING: self._listing,
+            Kind.PACKAGES: self._packages,
             Kind.CONTENT: self._content,
             Kind.SIGNATURE: signature_of,
             Kind.CHANGE: self._file,
@@ -127,6 +130,14 @@ class Fingerprints:
         if input.kind in self._of_path:
             return self._of_path[input.kind](self.path_of(input))
         return self._of_name[input.kind](input.subject)
+
+    def afresh(self, environment: Environment) -> "Fingerprints":
+        """Return fingerprints that have taken none yet, for a look in the middle of a build."""
+        fresh = Fingerprints(
+            self.workspace, environment, self.digests, self.generated, self.actions
+        )
+        fresh.lasting = self.lasting
+        return fresh
 
     def has_path(self, input: Input) -> bool:
         return input.kind in self._of_path
@@ -168,11 +179,15 @@ class Fingerprints:
 
     def of_names(self, folder: str, names: Iterable[str]) -> str:
         """Return the fingerprint of a LISTING input, from the names that were seen."""
+        if folder.endswith("-packages"):
+            return files.hash_value(self.of_packages(names))
         listed = set(itertools.filterfalse(files.is_leftover, names))
-        listed -= self._our_names.get(folder, set())
-        if folder.endswith("-packages"):  # installing the wheel must not make it stale
-            listed = set(itertools.filterfalse(self._own_wheel.fullmatch, listed))
-        return files.hash_value(sorted(listed))
+        return files.hash_value(sorted(listed - self._our_names.get(folder, set())))
+
+    def of_packages(self, names: Iterable[str]) -> str:
+        """Return the fingerprint of a PACKAGES input. Installing our wheel must not change it."""
+        others = itertools.filterfalse(self._own_wheel.fullmatch, names)
+        return "/".join(sorted(itertools.filterfalse(files.is_leftover, others)))
 
     def of_names_in_tree(
         self,
@@ -254,6 +269,12 @@ class Fingerprints:
         except OSError:
             return ABSENT
 
+    def _packages(self, folder: str) -> str:
+        try:
+            return self.of_packages(os.listdir(folder))
+        except OSError:
+            return ABSENT
+
     def _content(self, folder: str) -> str:
         if not os.path.isdir(folder):
             return self.digests.digest(folder)
@@ -321,9 +342,10 @@ class Fingerprints:
         return loader_cache.read_entries()
 
     def _library(self, name: str) -> str:
-        if self._system_libraries is None:
+        libraries = self.lasting._system_libraries
+        if libraries is None:
             return self._file(loader_cache.PATH)
-        return ", ".join(self._system_libraries.get(name, [ABSENT]))
+        return ", ".join(libraries.get(name, [ABSENT]))
 
     def _cmake_prefixes(self, _: str) -> str:
         prefixes = [folder.removesuffix("/bin") for folder in os.get_exec_path(self._env)]

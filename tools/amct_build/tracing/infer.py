@@ -17,6 +17,7 @@ from ..action import Input, Inputs, Kind
 from ..generated import Generated
 from ..system import files
 from ..system.scripts import may_be_script, read_text
+from . import packages
 from .areas import Area
 from .environment import environment_inputs
 from .fingerprints import MODIFIED_DURING_BUILD, Fingerprints
@@ -114,7 +115,7 @@ class Inference:
         installed = tasks.pop(SYSTEM, Task({})).inputs
         others = environment_inputs(self._trace, self.scripts, self._fingerprints)
         environment = {input: self._fingerprints.take(input) for input in others}
-        tasks[SYSTEM] = Task(merge_inputs([installed, probed, environment]))
+        tasks[SYSTEM] = Task(merge_inputs([installed, probed, environment, self._trace.inherited]))
         tasks[TIMES] = Task(compared)
         tasks[CHANGES] = Task(self.changes)
         return tasks
@@ -185,12 +186,24 @@ class Inference:
             uses.update(filter(self._is_output, paths) if self.outputs.paths else ())
             if self._is_output(folder):
                 listed.add(folder)
+            elif self._is_only_imported_from(folder):
+                names = self._fingerprints.of_packages(text.split("/")[:-1])
+                inputs[Input(Kind.PACKAGES, folder)] = names
             else:
                 inputs[Input(Kind.LISTING, folder)] = self._listing(folder, paths)
 
         outputs = self.outputs.among(activity.changes) & self._relevant_outputs
         uses.update(filter(self._is_output, {os.path.dirname(path) for path in outputs}))
         return Task(inputs, outputs, uses, probes, listed, activity.has_failed)
+
+    def _is_only_imported_from(self, folder: str) -> bool:
+        trace = self._trace
+        is_site = folder.endswith("-packages") and trace.areas[folder] is Area.INSTALLED
+        if not is_site or folder in trace.listed_by_others:
+            return False
+        generated = (read_text(path) for path in trace.read_outputs if path.endswith(".py"))
+        written = (text for path, text in self.scripts.items() if _may_be_python(path, text))
+        return not packages.may_enumerate([*written, *generated, *trace.python_lines])
 
     def _early_accesses(self, activity: Activity) -> Task:
         """Return the inputs for what a task saw before another task changed it.
@@ -286,3 +299,8 @@ class Inference:
         fields = state.split()
         changed_ns = int(fields[2]) if len(fields) == 4 else 1
         return changed_ns % _SECOND_NS == 0 and 0 <= changed_ns - self._started_ns < 60 * _SECOND_NS
+
+
+def _may_be_python(path: str, text: str) -> bool:
+    """Tell whether a script is Python, or gives Python some code, as in a here-document."""
+    return path.endswith(".py") or "import " in text

@@ -8,12 +8,12 @@ executable) followed by its signature.
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
+from typing import IO
 
 from ..system import files
 
 # Records about a process.
-STARTED = "F"  # the detail is its parent's id; 0 for the command itself
+STARTED = "F"  # the detail is its parent's id; 0 for the command itself; a thread has a subject
 BECAME = "X"  # the detail is its arguments, and the subject is its program
 ENDED = "Z"  # the detail is its wait status
 
@@ -40,8 +40,18 @@ UNTRACEABLE = "!"  # it would have done otherwise without the tracer; the subjec
 ABANDONED = "A"  # it was killed at the end; the subject is a file that it was writing, or ""
 FINISHED = "."
 
+# Records for steps. Bytes that may hold a zero are in hexadecimal.
+CONTEXT = "C"  # after BECAME: the time, arguments, variables and descriptors; and its folder
+PRINTED = "O"  # the bytes, and where its standard output or error leads
+USED_STREAM = "I"  # any other use of one of its three streams, and where that leads
+NEEDS_ABSENT = "V"  # the REPLACE that follows fails if something is there
+STARTING = "<"  # it waits for an answer after its exec; the detail is the time in milliseconds
+ENDING = ">"  # the same, before it exits with 0
+STOOD_IN = "="  # never in a log: the records that follow come from a kept result
+
 ACCESSES = frozenset((READ, EXECUTE, STAT, PROBE, LINK, LIST))
 CHANGES = frozenset((REPLACE, UPDATE, MAKE_FOLDER, DELETE, TOUCH))
+FOR_STEPS = frozenset((CONTEXT, PRINTED, USED_STREAM, NEEDS_ABSENT))
 ARGUMENT_END = "\x1f"
 NOTHING = "-"
 
@@ -55,32 +65,33 @@ class BrokenLogError(Exception):
     """The log is cut off or damaged, so it may lack some reads."""
 
 
-def read_log(path: Path) -> Iterator[Record]:
-    """Yield each record. Raise BrokenLogError, at the latest at the end, if the log is damaged."""
-    is_finished = False
-    for record in _records(path):
-        if is_finished:
+class Reader:
+    """Reads a log while it grows. Each method raises BrokenLogError if it is damaged."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self._rest = b""
+        self._is_finished = False
+
+    def new_records(self) -> Iterator[list[Record]]:
+        """Yield the records that have been added, a piece at a time."""
+        try:
+            for chunk in files.chunks(self._stream):
+                yield self._records_in(chunk)
+        except OSError as error:
+            raise BrokenLogError from error
+
+    def check_whole(self) -> None:
+        if self._rest or not self._is_finished:
             raise BrokenLogError
-        is_finished = record[0] == FINISHED
-        if not is_finished:
-            yield record
-    if not is_finished:
-        raise BrokenLogError
 
-
-def _records(path: Path) -> Iterator[Record]:
-    rest = b""
-    try:
-        with path.open("rb") as stream:
-            for chunk in files.chunks(stream):
-                fields = os.fsdecode(rest + chunk).split("\0")
-                whole = (len(fields) - 1) // _FIELDS * _FIELDS
-                rest = os.fsencode("\0".join(fields[whole:]))
-                if len(rest) > _LONGEST_RECORD:
-                    raise BrokenLogError
-                each = iter(fields[:whole])
-                yield from zip(each, each, each, each, strict=True)
-    except OSError as error:
-        raise BrokenLogError from error
-    if rest:
-        raise BrokenLogError
+    def _records_in(self, chunk: bytes) -> list[Record]:
+        fields = os.fsdecode(self._rest + chunk).split("\0")
+        whole = (len(fields) - 1) // _FIELDS * _FIELDS
+        self._rest = os.fsencode("\0".join(fields[whole:]))
+        if self._is_finished or len(self._rest) > _LONGEST_RECORD:
+            raise BrokenLogError
+        each = iter(fields[:whole])
+        records = list(zip(each, each, each, each, strict=True))
+        self._is_finished = bool(records) and records[-1][0] == FINISHED
+        return records[:-1] if self._is_finished else records

@@ -56,6 +56,12 @@ class Process:
         elif self.is_cache:
             self.cached_compile = CachedCompile(self)
 
+    def be_stood_in_for(self) -> None:
+        """Take its further records for what they say. They are those of all its programs."""
+        self.program = ""
+        if self.cached_compile:
+            self.cached_compile.was_spared = False
+
     @property
     def is_cache(self) -> bool:
         return self.program in _CACHES

@@ -8,11 +8,10 @@ import contextlib
 import os
 import re
 from collections import defaultdict
-from pathlib import Path
 
 from ..action import Input, Kind
 from ..system import elf, loader_cache
-from ..system.compilers import NATIVE_FLAG
+from ..system.compilers import LINKER_NAME, NATIVE_FLAG
 from . import log
 from .areas import Area, Areas
 from .processes import SCHEDULER, CachedCompile, Process
@@ -36,7 +35,6 @@ _ROUTINE = re.compile(
     """,
     re.VERBOSE,
 )
-_LINKER = re.compile(r"(.+-)?(ld(\.\w+)?|lld|mold)")  # x86_64-linux-gnu-ld.bfd
 _PROFILES = (".gcda", ".profdata")  # ccache reads these for the compiler
 
 
@@ -70,6 +68,8 @@ class Trace:
         self.private: set[str] = set()  # changed by ccache for its own purposes
         self._byte_code: list[str] = []  # written for the user's scripts
         self.programs: set[str] = set()  # looked for on PATH, whether they ran or not
+        self.python_lines: set[str] = set()  # the arguments of each Python, but for paths
+        self.listed_by_others: set[str] = set()  # folders that a program other than Python listed
         self.has_searched_prefixes = False  # those above the folders of PATH
         self.has_asked_loader_cache = False
         self.machine_inputs: set[Input] = set()  # on its processor, its devices and /sys
@@ -77,24 +77,29 @@ class Trace:
         self.cached_compiles: list[CachedCompile] = []
         self.uncacheable_reason = ""  # why the log may lack some of what the result depends on
         self.untraceable_reason = ""  # why the build must be run again without the tracer
+        self.inherited: dict[Input, str] = {}  # from the steps that were stood in for
+        self.has_changed_installed = False
         self._bound: set[str] = set()
+        self._task = SCHEDULER
+        self._processes: dict[str, Process] = {}
 
-    def add_log(self, path: Path, task: str) -> None:
-        """Take in one command. It is the one `task`, or with SCHEDULER a Make or a Ninja."""
-        processes: dict[str, Process] = {}
-        try:
-            for record in log.read_log(path):
-                kind, pid, detail, _ = record
-                if kind == log.STARTED and detail == "0":
-                    processes[pid] = Process(None, task, schedules=task == SCHEDULER)
-                elif kind == log.STARTED and detail in processes:
-                    processes[pid] = processes[detail].fork()
-                elif pid in processes:
-                    self._add_record(processes[pid], record)
-                elif kind != log.ENDED:
-                    raise log.BrokenLogError
-        except log.BrokenLogError:
-            self.uncacheable_reason = "the tracer's log is not whole"
+    def start_command(self, task: str) -> None:
+        """Expect the records of one command. It is one `task`; SCHEDULER means Make or Ninja."""
+        self._task = task
+        self._processes = {}
+
+    def add(self, record: log.Record) -> None:
+        """Take in one record. Raise `BrokenLogError` if it cannot be."""
+        kind, pid, detail, _ = record
+        processes = self._processes
+        if kind == log.STARTED and detail == "0":
+            processes[pid] = Process(None, self._task, schedules=self._task == SCHEDULER)
+        elif kind == log.STARTED and detail in processes:
+            processes[pid] = processes[detail].fork()
+        elif pid in processes and kind not in log.FOR_STEPS:
+            self._add_record(processes[pid], record)
+        elif pid not in processes and kind != log.ENDED:
+            raise log.BrokenLogError
 
     def remove_byte_code(self) -> None:
         """Remove the scripts' byte code, which Python would trust after an edit of equal size."""
@@ -110,6 +115,8 @@ class Trace:
             self._add_end(process, detail)
         elif kind == log.ABANDONED:
             self.abandoned[subject] = process.program
+        elif kind == log.STOOD_IN:
+            process.be_stood_in_for()
         elif process.task is None:
             process.early_records.append(record)
         elif kind in log.ACCESSES:
@@ -135,6 +142,9 @@ class Trace:
         if "=native" in arguments:  # -mtune=native changes the code, but not where it can run
             purpose = "" if NATIVE_FLAG.search(arguments) else "tuning"
             self.machine_inputs.add(Input(Kind.PROCESSOR, purpose))
+        if process.program.startswith("python"):
+            words = (word for word in process.arguments[1:] if not word.startswith("/"))
+            self.python_lines.add(" ".join(words))
         if _tells_the_time(process):
             self.uncacheable_reason = "it runs `date`"
         self._add_early_records(process)
@@ -191,6 +201,8 @@ class Trace:
             # Make and Python list the folder of each file that they run, a temporary one too.
             if path not in self.areas.temporary or process.program == "cmake":
                 activity.listings.setdefault(path, state)
+            if not process.program.startswith("python"):
+                self.listed_by_others.add(path)
         elif path in self.old_states:
             activity.uses.add(path)
             if _opens(process, kind, path) and process.task != SCHEDULER:
@@ -273,6 +285,7 @@ class Trace:
             self.private.add(path)
         else:
             self.activities[task].changes.add(path)
+            self.has_changed_installed |= area is Area.INSTALLED
 
 
 def _tells_the_time(process: Process) -> bool:
@@ -300,7 +313,7 @@ def _runs(process: Process, kind: str, state: str, path: str) -> bool:
     if kind != log.READ or not elf.is_library_name(path):
         return kind == log.EXECUTE
     is_copied = process.program in ("cmake", "cp", "install", "git")
-    return not is_copied and not _LINKER.fullmatch(process.program)
+    return not is_copied and not LINKER_NAME.fullmatch(process.program)
 
 
 def _compares_before_writing(process: Process, path: str) -> bool:
@@ -315,7 +328,7 @@ def _only_prepares_to_write(process: Process, kind: str, state: str) -> bool:
         return kind == log.STAT
     if kind not in (log.STAT, log.PROBE):
         return False
-    writes_files = program in ("cp", "install", "ln") or bool(_LINKER.fullmatch(program))
+    writes_files = program in ("cp", "install", "ln") or bool(LINKER_NAME.fullmatch(program))
     return program in ("rm", "mkdir") or (writes_files and state != "d")
 
 

@@ -56,8 +56,10 @@ _ALL = "*"  # among hashed words: a name is computed
 def named_in_script(path: Path, variables: Iterable[str], is_toolkits: bool) -> list[str] | None:
     """Return those of the `variables` that a script may read, or None if it is no script."""
     text = read_text(str(path))
-    if not text:
-        return None
+    return named_in_text(text, variables, is_toolkits=is_toolkits) if text else None
+
+
+def named_in_text(text: str, variables: Iterable[str], *, is_toolkits: bool = False) -> list[str]:
     candidates = for_programs(variables) if is_toolkits else set(variables) - VOLATILE
     words = _words_of_script(text)
     computes = not is_toolkits and _ALL in words
@@ -103,9 +105,9 @@ def is_in_program(path: Path, name: str) -> bool:
         return False
 
 
-def hash_words(scripts: Iterable[str], programs: Iterable[str]) -> str:
-    """Sum up files that another checkout will not have. Their words may be secret."""
-    words = {word for path in scripts for word in _words_of_script(read_text(path))}
+def hash_words(texts: Iterable[str], programs: Iterable[str]) -> str:
+    """Sum up scripts and programs that another checkout will not have. Words may be secret."""
+    words = {word for text in texts for word in _words_of_script(text)}
     for path in programs:
         with open(path, "rb") as stream:
             words |= for_programs(map(bytes.decode, _WORD_IN_PROGRAM.findall(stream.read())))
@@ -121,6 +123,12 @@ def among_hashed(hashes: str, variables: Iterable[str]) -> list[str]:
         for name in sorted(set(variables) - VOLATILE)
         if _hash(name) in known or (computes and not _OF_THE_SESSION.fullmatch(name))
     ]
+
+
+def has_hashed(hashes: str, names: Iterable[str]) -> bool:
+    """Tell whether the texts behind `hash_words` have the first word of any of the names."""
+    words = (word for name in names for word in _WORD.findall(name)[:1])
+    return not set(hashes.split(",")).isdisjoint(map(_hash, words))
 
 
 def _hash(word: str) -> str:

@@ -165,8 +165,11 @@ class Precompiler:
 
 def _may_precompile(build: Build) -> bool:
     is_wanted = build.context.settings.precompile and WITHOUT_PCH not in build.workarounds
-    # Other machines cannot use a header that was made here.
-    return is_wanted and not compiles_elsewhere(build.ccache, build.job.toolchain)
+    # Other machines cannot use a header that was made here, nor a step that used it.
+    is_for_team = bool(build.context.settings.cache_url) and not build.sandbox.is_incremental
+    return (
+        is_wanted and not is_for_team and not compiles_elsewhere(build.ccache, build.job.toolchain)
+    )
 
 
 def _compiler(build: Build) -> str:

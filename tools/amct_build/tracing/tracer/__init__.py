@@ -29,6 +29,7 @@ class Tracer:
         self._preparing = threading.Lock()
         self._program: Path | None = None
         self._is_prepared = False
+        self.can_stand_in = False  # for a command; it is known once `program` has returned
 
     def program(self) -> Path | None:
         """Return the tracer, or None if it cannot run here. Tell `on_problem` why, once."""
@@ -74,6 +75,7 @@ class Tracer:
         done = process.capture([program, "--self-test", scratch])
         files.remove(scratch)
         if not done.code:
+            self.can_stand_in = "with steps" in done.text
             return ""
         first_line = done.text.partition("\n")[0]
         if "ptrace" in first_line:  # Docker before 19.03 forbids it

@@ -25,10 +25,10 @@
 // Calls that are newer than some hosts' headers.
 enum { IO_URING_SETUP = 425, OPENAT2 = 437, FACCESSAT2 = 439, FCHMODAT2 = 452 };
 #if defined(__x86_64__)
-enum { RENAMEAT2 = 316, EXECVEAT = 322, STATX = 332 };
+enum { RENAMEAT2 = 316, EXECVEAT = 322, COPY_FILE_RANGE = 326, PREADV2, PWRITEV2, STATX = 332 };
 #define NATIVE_ARCH AUDIT_ARCH_X86_64
 #elif defined(__aarch64__)
-enum { RENAMEAT2 = 276, EXECVEAT = 281, STATX = 291 };
+enum { RENAMEAT2 = 276, EXECVEAT = 281, COPY_FILE_RANGE = 285, PREADV2, PWRITEV2, STATX = 291 };
 #define NATIVE_ARCH AUDIT_ARCH_AARCH64
 #else
 #error "the tracer knows x86_64 and aarch64 only"
@@ -107,7 +107,30 @@ static const struct Call {
 
 enum { CALL_COUNT = sizeof CALLS / sizeof CALLS[0] };
 
-static struct sock_filter filter[16 + 5 * CALL_COUNT];
+enum Use { PRINTS, PRINTS_PIECES, READS, COPIES, DUPLICATES, CONTROLS, EXITS };
+
+// With steps, these stop a process too, if that argument is 0, 1 or 2. A call may have two rows.
+static const struct StreamCall {
+  int number;
+  enum Use use;
+  int argument;
+} STREAM_CALLS[] = {
+    {SYS_write, PRINTS, 0},       {SYS_writev, PRINTS_PIECES, 0}, {SYS_read, READS, 0},
+    {SYS_readv, READS, 0},        {SYS_pread64, READS, 0},        {SYS_preadv, READS, 0},
+    {PREADV2, READS, 0},          {SYS_mmap, READS, 4},           {SYS_pwrite64, COPIES, 0},
+    {SYS_pwritev, COPIES, 0},     {PWRITEV2, COPIES, 0},          {SYS_vmsplice, COPIES, 0},
+    {SYS_sendfile, COPIES, 0},    {SYS_sendfile, COPIES, 1},      {SYS_tee, COPIES, 0},
+    {SYS_tee, COPIES, 1},         {SYS_splice, COPIES, 0},        {SYS_splice, COPIES, 2},
+    {COPY_FILE_RANGE, COPIES, 0}, {COPY_FILE_RANGE, COPIES, 2},   {SYS_dup, DUPLICATES, 0},
+    {SYS_dup3, DUPLICATES, 0},    {SYS_fcntl, CONTROLS, 0},       {SYS_exit_group, EXITS, 0},
+#ifdef __x86_64__
+    {SYS_dup2, DUPLICATES, 0},
+#endif
+};
+
+enum { STREAM_CALL_COUNT = sizeof STREAM_CALLS / sizeof STREAM_CALLS[0] };
+
+static struct sock_filter filter[16 + 5 * CALL_COUNT + 5 * STREAM_CALL_COUNT];
 static unsigned short filter_length;
 
 static void emit(unsigned short code, unsigned value, unsigned char if_true,
@@ -138,6 +161,15 @@ static void emit_call(unsigned index) {
   emit_return(is_clone ? SECCOMP_RET_ALLOW : stop);
 }
 
+static void emit_stream_call(unsigned index) {
+  const struct StreamCall* call = &STREAM_CALLS[index];
+  emit(BPF_JMP | BPF_JEQ | BPF_K, (unsigned)call->number, 0, 4);
+  emit_load(offsetof(struct seccomp_data, args) + 8 * (size_t)call->argument);
+  emit(BPF_JMP | BPF_JGT | BPF_K, STDERR_FILENO, 1, 0);
+  emit_return(SECCOMP_RET_TRACE | (CALL_COUNT + index));
+  emit_load(offsetof(struct seccomp_data, nr));
+}
+
 bool install_filter(void) {
   emit_load(offsetof(struct seccomp_data, arch));
   emit(BPF_JMP | BPF_JEQ | BPF_K, NATIVE_ARCH, 1, 0);
@@ -149,6 +181,9 @@ bool install_filter(void) {
   emit(BPF_JMP | BPF_JEQ | BPF_K, IO_URING_SETUP, 0, 1);
   emit_return(SECCOMP_RET_ERRNO | ENOSYS);
   for (unsigned index = 0; index < CALL_COUNT; ++index) emit_call(index);
+  for (unsigned index = 0; has_steps() && index < STREAM_CALL_COUNT; ++index) {
+    emit_stream_call(index);
+  }
   emit_return(SECCOMP_RET_ALLOW);
 
   const struct sock_fprog program = {filter_length, filter};
@@ -173,60 +208,6 @@ static bool read_call_arguments(pid_t pid, unsigned long arguments[5]) {
   return true;
 }
 
-// Copies at most `size` bytes, and gives how many. It stops early at the end of a page.
-static size_t read_memory(pid_t pid, unsigned long address, void* out, size_t size) {
-  const size_t left_in_page = 4096 - address % 4096;
-  if (size > left_in_page) size = left_in_page;
-  const struct iovec ours = {out, size};
-  const struct iovec theirs = {(void*)address, size};
-  if (process_vm_readv(pid, &ours, 1, &theirs, 1, 0) == (ssize_t)size) return size;
-
-  // gVisor, and Docker on old kernels, refuse that call.
-  const size_t skipped = address % sizeof(long);
-  errno = 0;
-  const long word = ptrace(PTRACE_PEEKDATA, pid, address - skipped, 0);
-  if (errno) return 0;
-  if (size > sizeof word - skipped) size = sizeof word - skipped;
-  memcpy(out, (const char*)&word + skipped, size);
-  return size;
-}
-
-static bool read_bytes(pid_t pid, unsigned long address, void* out, size_t size) {
-  for (size_t done = 0, count; done < size; done += count) {
-    count = read_memory(pid, address + done, (char*)out + done, size - done);
-    if (!count) return false;
-  }
-  return true;
-}
-
-static bool read_text(pid_t pid, unsigned long address, char text[PATH_MAX]) {
-  for (size_t done = 0, count; done < PATH_MAX; done += count) {
-    const size_t room = PATH_MAX - done;
-    count = read_memory(pid, address + done, text + done, room < 256 ? room : 256);
-    if (!count) {
-      if (errno != ESRCH) log_record(UNCACHEABLE, pid, "", "its memory cannot be read");
-      return false;
-    }
-    if (memchr(text + done, '\0', count)) return true;
-  }
-  return false;  // too long, so the call fails too
-}
-
-// Where a descriptor of the process leads, or its current folder.
-static bool read_descriptor(pid_t pid, int descriptor, char path[PATH_MAX]) {
-  char link[64];
-  if (descriptor == AT_FDCWD) {
-    snprintf(link, sizeof link, "/proc/%d/cwd", pid);
-  } else {
-    snprintf(link, sizeof link, "/proc/%d/fd/%d", pid, descriptor);
-  }
-  const ssize_t length = readlink(link, path, PATH_MAX - 1);
-  if (length < 0 && errno == EACCES) log_record(UNCACHEABLE, pid, "", "its folder cannot be read");
-  if (length <= 0) return false;
-  path[length] = '\0';
-  return path[0] == '/';
-}
-
 // Logs the call's first path (0) or its second (1).
 static void log_argument(pid_t pid, const struct Call* call, const unsigned long* arguments,
                          int which, enum Kind kind, bool follow) {
@@ -242,7 +223,7 @@ static void log_argument(pid_t pid, const struct Call* call, const unsigned long
   char folder[PATH_MAX];
   char path[2 * PATH_MAX];
   if (!name[0] && descriptor == AT_FDCWD) return;
-  if (!read_descriptor(pid, descriptor, folder)) return;
+  if (!read_descriptor(pid, descriptor, folder) || folder[0] != '/') return;
   snprintf(path, sizeof path, "%s/%s", folder, name);
   log_path(pid, kind, name[0] ? path : folder, follow);
 }
@@ -255,6 +236,7 @@ static void log_open(pid_t pid, const struct Call* call, const unsigned long* ar
   if (flags & (O_PATH | O_DIRECTORY)) {
     log_argument(pid, call, arguments, 0, PROBE, follow);
   } else if (writes && (flags & (O_TRUNC | O_EXCL))) {
+    if (flags & O_EXCL) log_argument(pid, call, arguments, 0, NEEDS_ABSENT, false);
     log_argument(pid, call, arguments, 0, REPLACE, follow);
   } else {
     if (reads) log_argument(pid, call, arguments, 0, READ, follow);
@@ -291,21 +273,7 @@ static void log_address(pid_t pid, enum Kind kind, unsigned long address, sockle
   }
 }
 
-void log_call(pid_t pid) {
-  unsigned long index;
-  unsigned long arguments[5];
-  if (ptrace(PTRACE_GETEVENTMSG, pid, 0, &index) != 0) return;  // it was killed meanwhile
-  if (index >= CALL_COUNT) {
-    static unsigned last_foreign_program;
-    if (last_foreign_program != program_number(pid)) {
-      log_record(UNCACHEABLE, pid, "", "it is a 32-bit program");
-    }
-    last_foreign_program = program_number(pid);
-    return;
-  }
-  if (!read_call_arguments(pid, arguments)) return;
-
-  const struct Call* call = &CALLS[index];
+static void log_path_call(pid_t pid, const struct Call* call, const unsigned long* arguments) {
   unsigned long flags = call->flags == NONE ? 0 : arguments[call->flags];
   char folder[PATH_MAX];
   switch (call->meaning) {
@@ -324,9 +292,11 @@ void log_call(pid_t pid) {
     case HARD_LINK:
       log_argument(pid, call, arguments, 0, READ, false);
       log_argument(pid, call, arguments, 0, TOUCH, false);
+      log_argument(pid, call, arguments, 1, NEEDS_ABSENT, false);
       log_argument(pid, call, arguments, 1, REPLACE, false);
       break;
     case SOFT_LINK:
+      log_argument(pid, call, arguments, 0, NEEDS_ABSENT, false);
       log_argument(pid, call, arguments, 0, REPLACE, false);
       forget_paths();
       break;
@@ -348,4 +318,65 @@ void log_call(pid_t pid) {
       log_argument(pid, call, arguments, 0, (enum Kind)call->meaning, follow);
     }
   }
+}
+
+static void log_stream_call(pid_t pid, const struct StreamCall* call,
+                            const unsigned long* arguments) {
+  const int descriptor = (int)arguments[call->argument];
+  const int second = (int)arguments[1];
+  switch (call->use) {
+    case PRINTS:
+      log_printing(pid, descriptor, arguments[1], arguments[2]);
+      break;
+    case PRINTS_PIECES:
+      log_printing_of_pieces(pid, descriptor, arguments[1], arguments[2]);
+      break;
+    case READS:
+      if (descriptor == STDIN_FILENO) log_stream_use(pid, descriptor, "");
+      break;
+    case COPIES:  // the filter stopped at the first of two descriptors, and the other may be one
+                  // too
+      for (int index = 0; index < STREAM_CALL_COUNT; ++index) {
+        const unsigned other = (unsigned)arguments[STREAM_CALLS[index].argument];
+        const bool is_stream = STREAM_CALLS[index].number == call->number && other <= STDERR_FILENO;
+        if (is_stream) log_stream_use(pid, (int)other, "");
+      }
+      break;
+    case DUPLICATES:
+      if (call->number == SYS_dup) {
+        log_stream_use(pid, descriptor, "dup");
+      } else if (second > STDERR_FILENO) {
+        log_stream_use(pid, descriptor, "");
+      }
+      break;
+    case CONTROLS:  // a shell keeps a stream at 10 or above, only to put it back later
+      if ((second == F_DUPFD || second == F_DUPFD_CLOEXEC) && (int)arguments[2] < 10) {
+        log_stream_use(pid, descriptor, "");
+      }
+      break;
+    case EXITS:
+      break;
+  }
+}
+
+bool log_call(pid_t pid) {
+  unsigned long index;
+  unsigned long arguments[5];
+  if (ptrace(PTRACE_GETEVENTMSG, pid, 0, &index) != 0) return false;  // it was killed meanwhile
+  if (index >= CALL_COUNT + STREAM_CALL_COUNT) {
+    static unsigned last_foreign_program;
+    if (last_foreign_program != program_number(pid)) {
+      log_record(UNCACHEABLE, pid, "", "it is a 32-bit program");
+    }
+    last_foreign_program = program_number(pid);
+    return false;
+  }
+  if (!read_call_arguments(pid, arguments)) return false;
+  if (index < CALL_COUNT) {
+    log_path_call(pid, &CALLS[index], arguments);
+    return false;
+  }
+  const struct StreamCall* call = &STREAM_CALLS[index - CALL_COUNT];
+  log_stream_call(pid, call, arguments);
+  return call->use == EXITS && (int)arguments[0] == 0 && ask_at_exit(pid);
 }

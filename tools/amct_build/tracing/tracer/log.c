@@ -21,7 +21,22 @@ void log_record(enum Kind kind, pid_t pid, const char* detail, const char* subje
     first_error = errno;
   }
   // Even if the tracer is killed, the next build must know what this one has written.
-  if (kind == REPLACE && fflush(log_file) != 0) first_error = errno;
+  if (kind == REPLACE) flush_log();
+}
+
+bool flush_log(void) {
+  if (!first_error && fflush(log_file) != 0) first_error = errno;
+  return !first_error;
+}
+
+// For bytes that may hold a zero.
+const char* to_hexadecimal(const char* bytes, size_t size, char* text) {
+  for (size_t index = 0; index < size; ++index) {
+    text[2 * index] = "0123456789abcdef"[(unsigned char)bytes[index] >> 4];
+    text[2 * index + 1] = "0123456789abcdef"[bytes[index] & 15];
+  }
+  text[2 * size] = '\0';
+  return text;
 }
 
 // A log that lost a record gets no last record, so its reader knows. The command is not disturbed.

@@ -24,5 +24,12 @@ int main(int count, char** words) {
   }
   if (strcmp(words[1], "--self-test") == 0) return self_test(words[2]);
   if (strcmp(words[1], "--act") == 0) return act_for_self_test(words[2]);
+  if (strcmp(words[1], "--steps") == 0 && count >= 8) {
+    if (!start_steps(words + 2)) {
+      perror("tracer: cannot reach the builder");
+      return CANNOT_TRACE;
+    }
+    words += 5;
+  }
   return end_like(trace(words[1], words + 2));
 }

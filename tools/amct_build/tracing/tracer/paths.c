@@ -32,7 +32,7 @@ static uint64_t hash(uint64_t subject, const char* path) {
 
 static uint64_t* slot_of(uint64_t key) { return &remembered[(key >> 32) % SLOTS]; }
 
-static bool is_repetition(pid_t pid, int what, const char* path) {
+bool is_repetition(pid_t pid, int what, const char* path) {
   const uint64_t key = hash((uint64_t)program_number(pid) << 16 | (uint64_t)what, path);
   const bool seen = *slot_of(key) == key;
   *slot_of(key) = key;

@@ -15,7 +15,6 @@
 #include "tracer.h"
 
 enum {
-  MOST_PIDS = 1 << 22,  // the kernel's own limit
   MOST_HELD = 4096,
   GRACE_MICROSECONDS = 500000,
 };
@@ -26,7 +25,8 @@ enum { EVENT_SECCOMP = 7, EVENT_STOP = 128, O_EXITKILL = 1 << 20 };
 // EXITKILL: when the tracer ends in any way, the kernel kills all that it traced. A process that
 // lived on would keep the filter, and get ENOSYS from every open.
 static const long OPTIONS = PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE |
-                            PTRACE_O_TRACEEXEC | PTRACE_O_TRACESECCOMP | O_EXITKILL;
+                            PTRACE_O_TRACEEXEC | PTRACE_O_TRACESECCOMP | PTRACE_O_TRACESYSGOOD |
+                            O_EXITKILL;
 
 static unsigned program_numbers[MOST_PIDS];  // 0 for a process that has not been logged
 static unsigned last_program_number;
@@ -46,18 +46,17 @@ static void give_up(const char* doing) {
   _exit(CANNOT_TRACE);
 }
 
-static void resume(pid_t pid, long signal) { ptrace(PTRACE_CONT, pid, 0, signal); }
-
-static void log_number(enum Kind kind, pid_t pid, int number) {
+static void log_number(enum Kind kind, pid_t pid, int number, const char* subject) {
   char text[16];
   snprintf(text, sizeof text, "%d", number);
-  log_record(kind, pid, text, "");
+  log_record(kind, pid, text, subject);
 }
 
-static void on_start(pid_t child, pid_t parent) {
+static void on_start(pid_t child, pid_t parent, bool is_thread) {
   program_numbers[child] = ++last_program_number;
   note_process(child, true);
-  log_number(STARTED, child, parent);
+  note_start(child, parent, is_thread);
+  log_number(STARTED, child, parent, is_thread ? "thread" : "");
   for (int index = 0; index < held_count; ++index) {
     if (held[index] == child) {
       held[index] = held[--held_count];
@@ -85,43 +84,56 @@ static const char* read_arguments(pid_t pid) {
   return text;
 }
 
-static void on_exec(pid_t pid) {
+// Gives whether the process must wait.
+static bool on_exec(pid_t pid) {
   program_numbers[pid] = ++last_program_number;
   char link[64];
   char program[PATH_MAX] = "";
   snprintf(link, sizeof link, "/proc/%d/exe", pid);
   if (readlink(link, program, sizeof program - 1) < 0) program[0] = '\0';
   log_record(BECAME, pid, read_arguments(pid), program);
+  return ask_at_exec(pid, program);
 }
 
 static void on_end(pid_t pid, int status) {
   program_numbers[pid] = 0;
   note_process(pid, false);
-  log_number(ENDED, pid, status);
+  stop_waiting(pid);
+  log_number(ENDED, pid, status, "");
   // A parent that is killed as it forks never reports its child.
   if (WIFSIGNALED(status)) {
-    while (held_count) on_start(held[0], pid);
+    while (held_count) on_start(held[0], pid, false);
   }
+}
+
+static bool is_thread_of(pid_t pid, unsigned long child) {
+  char path[64];
+  snprintf(path, sizeof path, "/proc/%d/task/%lu", pid, child);
+  return access(path, F_OK) == 0;
 }
 
 static void on_stop(pid_t pid, int status) {
   const int signal = WSTOPSIG(status);
   unsigned long child = 0;
   switch (status >> 16) {
-    case 0:  // a signal on its way to the process
-      resume(pid, signal);
+    case 0:
+      if (signal == (SIGTRAP | 0x80)) {  // at a system call, as only a process to be ended stops
+        turn_call_into_exit(pid);
+        break;
+      }
+      resume(pid, signal);  // it is on its way to the process
       return;
     case EVENT_SECCOMP:
-      log_call(pid);
+      if (log_call(pid)) return;
       break;
     case PTRACE_EVENT_EXEC:
-      on_exec(pid);
+      if (on_exec(pid)) return;
       break;
     case PTRACE_EVENT_FORK:
     case PTRACE_EVENT_VFORK:
     case PTRACE_EVENT_CLONE:
       if (ptrace(PTRACE_GETEVENTMSG, pid, 0, &child) != 0) break;
-      on_start((pid_t)child, pid);
+      on_start((pid_t)child, pid, status >> 16 == PTRACE_EVENT_CLONE && is_thread_of(pid, child));
       break;
     case EVENT_STOP:
       if (signal != SIGTRAP) {  // as by Ctrl-Z: it stays stopped until it gets SIGCONT
@@ -153,7 +165,7 @@ static pid_t start(char** command) {
     _exit(127);
   }
   if (ptrace(PTRACE_SEIZE, child, 0, OPTIONS) != 0) give_up("use ptrace");
-  on_start(child, 0);
+  on_start(child, 0, false);
   if (write(gate[1], "", 1) != 1) give_up("release the command");
   close(gate[0]);
   close(gate[1]);
@@ -174,7 +186,7 @@ int trace(const char* log, char** command) {
   if (!open_log(log)) give_up("write its log");
   const pid_t root = start(command);
   // These reach the command too, which may want to tidy up. The tracer ends when the command has.
-  const int left_to_the_command[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXFSZ};
+  const int left_to_the_command[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXFSZ, SIGPIPE};
   for (size_t index = 0; index < sizeof left_to_the_command / sizeof(int); ++index) {
     signal(left_to_the_command[index], SIG_IGN);
   }
@@ -192,8 +204,8 @@ int trace(const char* log, char** command) {
       has_stopped = false;
     }
     int status;
-    const pid_t pid = waitpid(-1, &status, __WALL);
-    if (pid < 0 && errno == EINTR) continue;
+    const pid_t pid = wait_for_process(&status);
+    if (pid == 0 || (pid < 0 && errno == EINTR)) continue;
     if (pid < 0) break;
     if (WIFSTOPPED(status)) {
       has_stopped = true;
