@@ -321,7 +321,9 @@ def test_random_acts_end_as_a_fresh_clone_does(tmp_path, env, seed):
     env[TEAM] = f"file://{tmp_path}/team"
     checkout = Checkout(tmp_path / "first", env, random.Random(seed))
     checkout.build()
+    checkout.write("tree/a/part.c", "int part(void) {{ return 9; }}")
     tally = checkout.tally
+    tally["continued"] = checkout.build()[1] == "built" and checkout.has_continued()
     acts = []
     wheels = set()
     for number in range(EDITS_PER_SEED):
