@@ -1,7 +1,6 @@
 """Time ops_build beside the shell script, scikit-build-core and the bare compiler."""
 
 import argparse
-import itertools
 import os
 import shutil
 import statistics
@@ -9,135 +8,78 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
-from sample_trees import Sample, write_extension, write_nested_project
+import builder_steps
+from builder_bench import JOBS, OPS_BUILD, Bench
+from sample_trees import (
+    ATEN_SAMPLE,
+    Sample,
+    write_extension,
+    write_large_library,
+    write_nested_project,
+)
 from timing import print_table
 
 SCENARIOS = ("Cold", "No change", "One .py edited", "One .cpp edited", "Fresh checkout, warm cache")
 TINY = Sample("20 tiny C++ operators", 20)
-ATEN = Sample("8 ATen operators", 8, aten=True)
-BIN = Path(sys.executable).parent
-OPS_BUILD = [str(BIN / "ops_build")]
 SKBUILD = [sys.executable, "-c", "import scikit_build_core.build as b; b.build_wheel('dist')"]
-JOBS = len(os.sched_getaffinity(0))
-# Linux counts the memory of whoever starts a program into that program's peak. So this small
-# program starts each command.
-MEASURE = """
-import os, sys, time
-start = time.perf_counter()
-output_to_log = [(os.POSIX_SPAWN_DUP2, 2, 1)]
-child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=output_to_log)
-_, status, usage = os.wait4(child, 0)
-print(time.perf_counter() - start, usage.ru_maxrss / 1024)
-sys.exit(status != 0)
-"""
 
 Times = dict[str, float]
 
 
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float  # the peak of the largest process
+def scenarios(
+    bench: Bench, write: Callable[[Path], Path], build: Callable[[Path, str], object]
+) -> Times:
+    """One contender's time in each scenario. Short ones are repeated, for a median."""
+    bench.forget()
+    tree = write(bench.folder())
+    preparations: dict[str, Callable[[], Path | None]] = {
+        SCENARIOS[0]: lambda: None,
+        SCENARIOS[1]: lambda: None,
+        SCENARIOS[2]: lambda: bench.edit(tree / "op0/python/op0/__init__.py"),
+        SCENARIOS[3]: lambda: bench.edit(tree / "op0/op.cpp"),
+        SCENARIOS[4]: lambda: write(bench.folder()),
+    }
+    times = {}
+    for name, prepare in preparations.items():
+        samples: list[float] = []
+        while not samples or (name != SCENARIOS[0] and len(samples) < 9 and sum(samples) < 2):
+            folder = prepare() or tree
+            start = time.perf_counter()
+            build(folder, name)
+            samples.append(time.perf_counter() - start)
+        times[name] = statistics.median(samples)
+    return times
 
 
-class Bench:
-    def __init__(self, folder: Path, script: Path | None, repeats: int) -> None:
-        self.script = script
-        self.repeats = repeats
-        self._folders = (folder / str(number) for number in itertools.count())
-        self._edits = itertools.count()
-        toolkit = self.folder()
-        toolkit.mkdir()
-        (toolkit / "set_env.sh").touch()
-        # The script gets a native CMake too, not pip's launcher.
-        cmake = next(BIN.parent.glob("lib/*/site-packages/cmake/data/bin"))
-        self.env = {
-            "PATH": f"{cmake}:{BIN}:{os.defpath}",
-            "HOME": str(self.folder()),
-            "PYTHONPYCACHEPREFIX": sys.pycache_prefix or "",
-            "ASCEND_HOME_PATH": str(toolkit),
-            "CMAKE_BUILD_PARALLEL_LEVEL": str(JOBS),  # as the script has; Ninja would take more
-            "PIP_NO_INDEX": "1",
-            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-        }
+def contenders(bench: Bench, sample: Sample) -> dict[str, Times]:
+    def bare(tree: Path, scenario: str) -> None:
+        changed = {SCENARIOS[1]: 0, SCENARIOS[2]: 0, SCENARIOS[3]: 1}.get(
+            scenario, sample.operators
+        )
+        sample.build_bare(tree, sample.names[:changed], JOBS)
 
-    def folder(self) -> Path:
-        return next(self._folders)
-
-    def forget(self) -> None:
-        """Start on empty caches, ours and ccache's."""
-        self.env["XDG_CACHE_HOME"] = str(self.folder())
-
-    def run(self, command: Sequence[str], tree: Path) -> Cost:
-        measured = [sys.executable, "-Sc", MEASURE, *command]
-        with tempfile.TemporaryFile() as log:
-            done = subprocess.run(
-                measured, cwd=tree, env=self.env, stdout=subprocess.PIPE, stderr=log, check=False
-            )
-            if done.returncode:
-                log.seek(0)
-                sys.exit(f"{command[-1]} failed:\n{log.read().decode()}")
-        return Cost(*map(float, done.stdout.split()))
-
-    def edit(self, path: Path) -> None:
-        """Make an edit that changes the compiled code, and that no cache has seen."""
-        declaration = "int " if path.suffix == ".cpp" else ""
-        with path.open("a") as stream:
-            stream.write(f"{declaration}edit{next(self._edits)} = 1;\n")
-
-    def scenarios(
-        self, write: Callable[[Path], Path], build: Callable[[Path, str], object]
-    ) -> Times:
-        """One contender's time in each scenario. Short ones are repeated, for a median."""
-        self.forget()
-        tree = write(self.folder())
-        preparations: dict[str, Callable[[], Path | None]] = {
-            SCENARIOS[0]: lambda: None,
-            SCENARIOS[1]: lambda: None,
-            SCENARIOS[2]: lambda: self.edit(tree / "op0/python/op0/__init__.py"),
-            SCENARIOS[3]: lambda: self.edit(tree / "op0/op.cpp"),
-            SCENARIOS[4]: lambda: write(self.folder()),
-        }
-        times = {}
-        for name, prepare in preparations.items():
-            samples: list[float] = []
-            while not samples or (name != SCENARIOS[0] and len(samples) < 9 and sum(samples) < 2):
-                folder = prepare() or tree
-                start = time.perf_counter()
-                build(folder, name)
-                samples.append(time.perf_counter() - start)
-            times[name] = statistics.median(samples)
-        return times
-
-    def contenders(self, sample: Sample) -> dict[str, Times]:
-        def bare(tree: Path, scenario: str) -> None:
-            changed = {SCENARIOS[1]: 0, SCENARIOS[2]: 0, SCENARIOS[3]: 1}.get(
-                scenario, sample.operators
-            )
-            sample.build_bare(tree, sample.names[:changed], JOBS)
-
-        found = {
-            "ops_build": self.scenarios(sample.write, lambda tree, _: self.run(OPS_BUILD, tree)),
-            "scikit-build-core": self.scenarios(
-                sample.write_as_one_project, lambda tree, _: self.run(SKBUILD, tree)
-            ),
-            "floor": self.scenarios(sample.write, bare),
-        }
-        if self.script:
-            # It empties every build folder first, so one time stands for all the scenarios.
-            tree = sample.write(self.folder())
-            shutil.copy(self.script, tree / "ops_build.sh")
-            found["script"] = dict.fromkeys(
-                SCENARIOS, self.run(["bash", "ops_build.sh"], tree).seconds
-            )
-        return found
+    found = {
+        "ops_build": scenarios(bench, sample.write, lambda tree, _: bench.run(OPS_BUILD, tree)),
+        "scikit-build-core": scenarios(
+            bench, sample.write_as_one_project, lambda tree, _: bench.run(SKBUILD, tree)
+        ),
+        "floor": scenarios(bench, sample.write, bare),
+    }
+    if bench.script:
+        # It empties every build folder first, so one time stands for all the scenarios.
+        tree = sample.write(bench.folder())
+        shutil.copy(bench.script, tree / "ops_build.sh")
+        found["script"] = dict.fromkeys(
+            SCENARIOS, bench.run(["bash", "ops_build.sh"], tree).seconds
+        )
+    return found
 
 
 def compare(bench: Bench, sample: Sample) -> None:
-    rounds = [bench.contenders(sample) for _ in range(bench.repeats)]
+    rounds = [contenders(bench, sample) for _ in range(bench.repeats)]
     times = {
         who: [statistics.median(r[who][s] for r in rounds) for s in SCENARIOS] for who in rounds[0]
     }
@@ -153,7 +95,7 @@ def compare(bench: Bench, sample: Sample) -> None:
 def one_operator(bench: Bench) -> None:
     """Alone, an operator gets no precompiled header until it is edited."""
     bench.forget()
-    tree = ATEN._replace(operators=1).write(bench.folder())
+    tree = ATEN_SAMPLE._replace(operators=1).write(bench.folder())
     rows = [["Cold", f"{bench.run(OPS_BUILD, tree).seconds:.1f}"]]
     for name in ("First edit, which makes the header", "Second edit"):
         bench.edit(tree / "op0/op.cpp")
@@ -233,17 +175,7 @@ def generated_files(bench: Bench) -> None:
 
 def large_library(bench: Bench) -> None:
     bench.forget()
-    tree = Sample("", 1).write(bench.folder())
-    # Grown after linking, as the linker's own memory would hide ours. The filling is real code.
-    with (tree / "op0/CMakeLists.txt").open("a") as stream:
-        stream.write(
-            "add_custom_command(TARGET op0 POST_BUILD COMMAND cat $ENV{FILLING} >>libop0.so)\n"
-        )
-    code = Path(shutil.which("cmake", path=bench.env["PATH"]) or "").read_bytes()[: 10**7]
-    bench.env["FILLING"] = str(bench.folder())
-    with open(bench.env["FILLING"], "wb") as filling:
-        filling.writelines([code] * (10**9 // len(code)))
-    del code
+    tree = write_large_library(bench.folder(), bench.filling())
     rows = []
     for name in SCENARIOS[:3]:
         if name == SCENARIOS[2]:
@@ -254,27 +186,51 @@ def large_library(bench: Bench) -> None:
 
 
 def import_checks(bench: Bench) -> None:
+    """Time imports in new interpreters. The machine has CANN's version, but not its library."""
+    toolkits = []
+    for version in ("8.5.0", "9.0.0"):
+        home = bench.folder()
+        (home / f"{os.uname().machine}-linux").mkdir(parents=True)
+        (home / "set_env.sh").touch()
+        (home / f"{os.uname().machine}-linux/ascend_toolkit_install.info").write_text(
+            f"version={version}"
+        )
+        toolkits.append(str(home))
     tree = TINY._replace(operators=1).write(bench.folder())
-    bench.run([*OPS_BUILD, "--soc", "all,cpu"], tree)
-    code = "import time; t = time.perf_counter(); import amct_ops; print(time.perf_counter() - t)"
-    command = [sys.executable, "-c", code]
-    samples = [
-        float(subprocess.check_output(command, cwd=tree / "staging", env=bench.env))
-        for _ in range(21)
-    ]
-    spent = 1000 * statistics.median(samples)
-    print_table(
-        ["Import", "ms"],
-        [["`import amct_ops`, with its checks", f"{spent:.1f}"]],
-    )
+    (tree / "pyproject.toml").touch()
+    bench.env |= {"ASCEND_HOME_PATH": toolkits[-1], "AMCT_OPS_SOC": "ascend910b"}
+    bench.run([*OPS_BUILD, "--soc", "all,cpu", "--cann", ",".join(toolkits)], tree)
+    site = shutil.copytree(tree / "staging", bench.folder())
+    (site / "bare").mkdir()
+    (site / "bare/__init__.py").touch()
+
+    def milliseconds(package: str, folder: Path) -> str:
+        code = f"import site, time; site.addsitedir('.'); t = time.perf_counter(); import {package}"
+        command = [sys.executable, "-Sc", f"{code}; print(time.perf_counter() - t)"]
+        samples = [subprocess.check_output(command, cwd=folder, env=bench.env) for _ in range(21)]
+        return f"{1000 * statistics.median(map(float, samples)):.1f}"
+
+    rows = [["A bare package", milliseconds("bare", site)]]
+    rows.append(["A wheel for four SOCs and two toolkits", milliseconds("amct_ops", site)])
+    editable = bench.folder()
+    install = f"import amct_build.backend as b; b.build_editable({str(editable)!r})"
+    bench.run([sys.executable, "-c", install], tree)
+    shutil.unpack_archive(next(editable.glob("*.whl")), editable, "zip")
+    rows.append(["An editable install, with no change", milliseconds("amct_ops", editable)])
+    idle = statistics.median(bench.run(OPS_BUILD, tree).seconds for _ in range(21))
+    print_table(["Import", "ms"], [*rows, ["An idle build of that tree", f"{1000 * idle:.1f}"]])
 
 
 def main() -> None:
     parts: dict[str, Callable[[Bench], None]] = {
         "tiny": lambda bench: compare(bench, TINY),
-        "aten": lambda bench: compare(bench, ATEN),
+        "aten": lambda bench: compare(bench, ATEN_SAMPLE),
         "one": one_operator,
         "backend": back_end,
+        "kernels": builder_steps.kernels,
+        "threads": builder_steps.busiest_thread,
+        "pays": builder_steps.what_pays,
+        "memory": builder_steps.memory,
         "nested": nested,
         "scale": scale,
         "generated": generated_files,

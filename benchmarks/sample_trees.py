@@ -163,6 +163,19 @@ class Sample(NamedTuple):
         return cmake
 
 
+ATEN_SAMPLE = Sample("8 ATen operators", 8, aten=True)
+
+
+def write_large_library(root: Path, filling: Path) -> Path:
+    """A library that is grown after linking, as the linker's own memory would hide ours."""
+    Sample("", 1).write(root)
+    with (root / "op0/CMakeLists.txt").open("a") as stream:
+        stream.write(
+            f"add_custom_command(TARGET op0 POST_BUILD COMMAND cat {filling} >>libop0.so)\n"
+        )
+    return root
+
+
 def write_extension(root: Path) -> Path:
     """A project as torch's tutorial has it: setuptools, and one `CppExtension`."""
     _write(root / "setup.py", EXTENSION_SETUP)
