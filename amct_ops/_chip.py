@@ -30,7 +30,7 @@ os._exit(0)  # without CANN's own tidying, which is slow
 
 def chip_name() -> str:
     """Return the chip's name, or "" if there is no device, no CANN, or no answer."""
-    libraries = _find_libraries()
+    libraries = find_libraries()
     python = _find_python() if libraries else None
     if not python:
         return ""
@@ -47,7 +47,7 @@ def has_device_files() -> bool:
     return any(name.startswith("davinci") and name[7:].isdigit() for name in names)
 
 
-def _find_libraries() -> list[str]:
+def find_libraries() -> list[str]:
     """List the copies of the library to try. Without CANN there is none, and no child starts."""
     folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
     if home := os.environ.get("ASCEND_HOME_PATH"):

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from . import _runtime, _versions
+from . import _cann, _runtime, _versions
 
 
 def report(manifest: dict[str, Any]) -> int:
@@ -23,6 +23,7 @@ def report(manifest: dict[str, Any]) -> int:
         for name in ("torch", "torch_npu")
     }
     try:
+        seen["cann"] = _cann.installed_version() or "not found"
         chip, soc = _runtime.detect(manifest)
         seen["chip"] = f"{chip} ({soc['name'] if soc else 'unknown'})" if chip else "none found"
         seen["uses"] = _name_of(_runtime.prepare(manifest))

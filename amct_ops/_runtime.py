@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import _chip, _versions
+from . import _cann, _chip, _versions
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def start_project(manifest: Record, first_package: str) -> None:
 
 def prepare(manifest: Record) -> Record:
     """Return the wheel's SOC for this machine. Raise ImportError if there is none."""
-    socs = _versions.best_builds(manifest["socs"])
+    socs = _versions.best_builds(_cann.best_builds(manifest["socs"]))
     checked = os.environ.get(SKIP_VARIABLE, "").lower() in ("", "0", "false", "no", "off")
     soc: Record = socs[0] if len(socs) == 1 else _choose(manifest, socs)
     if checked and len(socs) == 1:
@@ -66,6 +66,7 @@ def prepare(manifest: Record) -> Record:
     if checked:
         _versions.check_glibc(manifest)
         _versions.check_packages(manifest, soc)
+        _cann.check(manifest, soc)
     return soc
 
 

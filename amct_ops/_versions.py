@@ -75,7 +75,7 @@ def check_glibc(manifest: Record) -> None:
         found = (os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2]
     except (OSError, ValueError):  # another C library
         return
-    if found and _minor(found) < _minor(manifest["glibc"] or ""):
+    if found and minor_of(found) < minor_of(manifest["glibc"] or ""):
         raise ImportError(
             f"{this_wheel(manifest)} needs glibc {manifest['glibc']}, but this machine has "
             f"{found}. Use a newer system, or ask its maker for a wheel that was built on an older "
@@ -83,7 +83,7 @@ def check_glibc(manifest: Record) -> None:
         )
 
 
-def _minor(version: str) -> list[int]:
+def minor_of(version: str) -> list[int]:
     return [int(part) for part in version.split(".")[:2] if part.isdigit()]
 
 
@@ -92,15 +92,15 @@ def _unmet(soc: Record) -> list[str]:
     floors = soc.get("at_least", {})
     unmet = []
     for package, wanted in {**soc["links"], **floors}.items():
-        found = _minor(installed_version(package))
-        fits = found >= _minor(wanted) if package in floors else found == _minor(wanted)
+        found = minor_of(installed_version(package))
+        fits = found >= minor_of(wanted) if package in floors else found == minor_of(wanted)
         if found and not fits:
             unmet.append(package)
     return unmet
 
 
 def _built_for(manifest: Record, soc: Record, package: str) -> str:
-    if "environment" not in soc:
+    if "environment" not in soc or soc["environment"].startswith("cann"):
         return f"{package} {manifest[package]}"
     builds = (other["links"].items() for other in manifest["socs"] if other["name"] == soc["name"])
     texts = (" with ".join(f"{name} {minor}" for name, minor in links) for links in builds)

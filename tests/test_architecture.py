@@ -27,7 +27,7 @@ LAYERS = [
     {"pipeline"},
     {"commands"},
     {"console"},
-    {"cli", "backend"},
+    {"cli", "backend", "rebuild"},
     {"__main__"},
 ]
 SOLE_USERS = {
@@ -58,9 +58,9 @@ def test_module_keeps_to_its_layer(path):
     if parts[0] in {"model", "staged", *SUBJECTS}:
         below -= CACHING
     for name, internal in imports(path, parts):
-        if not internal:
+        if not internal and parts[0] != "resources":  # whose scripts cannot import the tool
             assert SOLE_USERS.get(name[0], parts[0]) == parts[0], name
-        else:
+        elif internal:
             assert name[0] in {parts[0], *below}, name
 
 

@@ -55,7 +55,7 @@ def test_soc_version_names_the_chip_when_nothing_else_does(told):
 
 
 def test_unknown_soc_version_is_refused_only_where_it_would_decide(solo):
-    solo.env["SOC_VERSION"] = "Ascend310P3"
+    solo.env["SOC_VERSION"] = "Ascend310B4"
     assert "in: $SOC_VERSION" in solo.fails()
     assert solo.json("build", "--dry-run", env={"OPS_BUILD_SOC": "cpu"})["socs"] == ["cpu"]
     solo.run("clean")

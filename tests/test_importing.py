@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from trees import REPOSITORY, requirements, run
+from trees import REPOSITORY, device_code, embedding, requirements, returning, run
 
 OUR_INIT = (REPOSITORY / "ops/ops_init.py").read_text()
 
@@ -33,7 +33,7 @@ def test_wheel_for_one_soc_refuses_only_another_arch(tree, on):
     tree.build("a")
     for chip in ("Ascend910B3", "Ascend910_9382", "Ascend9000X", None):
         assert tree.value("a", env=on(chip)) == "dav-2201"
-    for chip in ("Ascend910B", "Ascend910ProB", "Ascend310P3"):
+    for chip in ("Ascend910B", "Ascend910ProB", "Ascend310B4"):
         assert f"the older chip {chip} cannot run" in refusal(tree, on(chip))
     error = refusal(tree, on("Ascend950PR_9599"))
     for words in (
@@ -46,6 +46,19 @@ def test_wheel_for_one_soc_refuses_only_another_arch(tree, on):
     assert tree.value("a", env=on("Ascend950PR_9599", AMCT_OPS_SKIP_CHECKS="1")) == "dav-2201"
     assert tree.value("a", env=on("Ascend950PR_9599", AMCT_OPS_SOC="A2")) == "dav-2201"
     assert "AMCT_OPS_SOC=potato names no SOC" in refusal(tree, on(AMCT_OPS_SOC="potato"))
+
+
+def test_310p_is_built_only_when_named_and_is_chosen_at_import(solo, on):
+    assert "ascend310p" not in solo.json("build", "--dry-run", "--soc", "all")["socs"]
+    solo.write("a/a.c", returning("ARCH", embedding(device_code(0x8A0000))))
+    assert "holds dav-2002 device code, but ascend910b needs" in solo.fails()
+    solo.build("--soc", "310P3")
+    assert "was built for ascend310p (dav-2002)" in refusal(solo, on("Ascend910B3"))
+    solo.write("a/a.c", returning("ARCH"))
+    solo.build("--soc", "all,ascend310p")
+    for chip in ("Ascend310P1", "Ascend310P3Vir02"):
+        assert solo.value("a", env=on(chip)) == "dav-2002"
+    assert solo.value("a", env=on("Ascend910B3")) == "dav-2201"
 
 
 def test_cpu_wheel_warns_beside_an_npu(tree, on):

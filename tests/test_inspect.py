@@ -65,6 +65,15 @@ def test_manifest_of_format_3_is_read_whole(empty):
     assert report["findings"] == []
 
 
+def test_manifest_of_format_4_is_read_whole(empty):
+    text = (STORED / "manifest-4.json").read_text()
+    kernel = "amct_ops/_socs/ascend950-cann8.5/a/k.o"
+    contents = {"amct_ops/_manifest.json": text, kernel: device_code(0x940000), RECORD: ""}
+    report = empty.json("inspect", write(empty / "x-1-py3-none-any.whl", contents), check=False)
+    assert report["manifest"] == json.loads(text)
+    assert {(f["code"], f["where"]) for f in report["findings"]} == {("wrong-arch", kernel)}
+
+
 def test_later_manifest_is_shown_but_not_interpreted(empty):
     wheel = write(empty / "x.whl", {"amct_ops/_manifest.json": '{"format": 99}', RECORD: ""})
     assert "newer than this ops_build" in empty.run("inspect", wheel).stdout
@@ -141,8 +150,8 @@ def test_member_names_stay_text_and_stay_inside(empty, tmp_path):
     ("requirement", "archs", "expected"),
     [
         ("pto-kernels==0.1.7", ["dav-2201"], {"duplicate", "runpath"}),
-        ("vllm-ascend==0.23.0", ["dav-2201"], set()),
-        ("mx-driving-a5==26.2.0.post2", ["dav-3510"], set()),
+        ("vllm-ascend==0.23.0", ["dav-2201"], {"aclnn"}),
+        ("mx-driving-a5==26.2.0.post2", ["dav-3510"], {"aclnn"}),
     ],
 )
 def test_public_wheels(empty, requirement, archs, expected):

@@ -155,11 +155,13 @@ def test_editable_install_follows_python_at_once_and_libraries_after_a_build(
     assert "is unchanged" in project.run("--soc", "cpu", "--python", project.target).stdout
     project.run("clean")
     next(project.target.parents[1].rglob("ours.pth")).unlink()  # which may have an amct_ops too
+    project.env["AMCT_OPS_REBUILD"] = "0"
     assert "run ops_build there" in project.use(SHOW, check=False).stderr
 
 
 def test_editable_install_outlives_builds_that_it_cannot_use(project):
     show_both = "from amct_ops import a, b; print(a.value(), b.value())"
+    project.env["AMCT_OPS_REBUILD"] = "0"
     install(project, "uv", "-e", ".", "-C", "soc=cpu")
     project.write("a/a.c", returning('"second " ARCH'))
     project.run("--soc", "ascend950")

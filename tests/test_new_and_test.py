@@ -60,6 +60,17 @@ def test_tests_run_against_the_wheel(tested):
     assert report["error"]
 
 
+def test_it_says_for_which_socs_no_kernel_ran(solo, runtime):
+    solo.write("a/tests/test_a.py", "def test_it(): import amct_ops.a")
+    assert solo.run("test", "-q").stderr.endswith("ran for ascend910b: this machine has no NPU\n")
+    assert solo.json("test", "--soc", "cpu")["no_kernel_ran_for"] == []
+    report = solo.json("test", "--soc", "all,cpu")
+    assert (report["chip"], len(report["no_kernel_ran_for"])) == (None, 3)
+    on_a2 = {"ASCEND_HOME_PATH": str(runtime), "STANDIN_CHIP": "Ascend910B3"}
+    report = solo.json("test", "--soc", "all,cpu", env=on_a2)
+    assert (report["chip"], report["no_kernel_ran_for"]) == ("Ascend910B3", ["ascend950"])
+
+
 def test_what_is_missing_for_a_test_is_named(tree, tmp_path):
     tree.build()
     assert "no tests to run" in tree.fails("test")

@@ -106,6 +106,17 @@ def test_stored_settings_of_a_back_end_are_read_whole(tmp_path):
     assert found.backend == expected._replace(by_soc={"ascend950": for_950})
 
 
+def test_stored_settings_of_toolkits_and_a_teams_cache_are_read_whole(tmp_path):
+    (tmp_path / "pyproject.toml").write_bytes((STORED / "pyproject-3.toml").read_bytes())
+    assert load_settings(tmp_path, {}) == settings.Settings(
+        soc=("ascend310p", "ascend910b"),
+        cann=(str(tmp_path / "toolkits/cann-8.5.0"), "/usr/local/Ascend/cann-9.0.0"),
+        cache_url="s3://bucket/prefix",
+        cache_upload=False,
+        allow=("aclnn:libx.so",),
+    )
+
+
 def test_windows_files_give_the_same_wheel(tree):
     text = '[project]\nname = "amct_ops"\nversion = "2"\ndescription = "算子"\n'
     for dynamic in ("", 'dynamic = ["dependencies"]\n'):

@@ -1,11 +1,11 @@
 """The operator that `ops_build new` writes, with the real torch_npu on the stand-in toolkit."""
 
-import subprocess
 import sys
 
 import pytest
 
 import standin
+from trees import run
 
 pytestmark = pytest.mark.slow
 
@@ -41,9 +41,13 @@ def test_the_new_operators_ascend_c_kernel_computes_the_right_values_or_raises(t
 
     def python(*arguments, cwd=tree, **variables):
         command = [sys.executable, *arguments]
-        subprocess.run(command, cwd=cwd, env=environment | variables, check=True)
+        return run(command, cwd=cwd, env=environment | variables).stdout
 
     python("-m", "amct_build", "new", "my_op")
     python("-m", "amct_build", "--soc", "ascend910b", "--cache-dir", tmp_path / "cache")
     chip = {"STANDIN_CHIP": "Ascend910B3", "STANDIN_DEVICES": "1", "STANDIN_CORES": "3"}
     python("-c", CHECK, cwd=tree / "staging", **chip)
+
+    test = ["-m", "amct_build", "test", "--cache-dir", tmp_path / "cache", "--", "-k", "values"]
+    assert "10 passed" in python(*test, **chip)
+    assert "5 passed, 5 skipped" in python(*test)

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import standin
 from amct_build.system.elf import read_binary
 from amct_build.wheel.tags import plain_tag
 from trees import (
@@ -80,7 +81,10 @@ def test_import_takes_the_build_for_its_chip_and_its_torch(tree, with_torch, tmp
     assert len(tree.json("clean", "--soc", "cpu")["removed"]) == 4
 
 
-def test_page_on_releasing_can_be_followed(tree, with_torch):
+def test_page_on_releasing_can_be_followed(tree, with_torch, tmp_path):
+    tree.env["ASCEND"] = str(tmp_path)
+    for version in ("8.5.0", "9.0.0"):
+        (tmp_path / f"cann-{version}").symlink_to(standin.make_toolkit(tmp_path / version, version))
     for name, version in (("env27", "2.7.1"), ("env29", "2.9.0")):
         (tree / f"../{name}").symlink_to(with_torch(version).parents[1])
     tree.write("README.md", "Operators.")
@@ -97,6 +101,7 @@ def test_page_on_releasing_can_be_followed(tree, with_torch):
     assert "pip install" not in commands
     shown = run(["bash", "-euc", commands], cwd=tree.root, env=tree.env).stdout
     assert "PASSED" in shown
+    assert "-torch2.9-cann8.5: a, b (dav-3510)" in shown
 
     platform = re.compile(r"manylinux_\w+")  # depends on this machine
     written = {platform.sub("", f"dist/{path.name}") for path in (tree / "dist").iterdir()}

@@ -79,7 +79,7 @@ def test_odd_log_is_taken_for_uncacheable_or_read_but_never_raises(solo, tmp_pat
     solo.build()
     request = pipeline.open_tree(solo.root, {"soc": "cpu"})
     cache = pipeline.read_only_cache(request.tree, request.settings)
-    (toolchain,) = pipeline.find_toolchains(request, cache)[0].values()
+    (((_, toolchain),),) = pipeline.find_targets(request, cache)
     log = tmp_path / "log"
     line = "cat a/a.c; ls a; ln -s a.c a/link; mv a/link a/moved; rm a/moved"
     run([cache.tracer.program(), log, "sh", "-c", line], cwd=solo.root)

@@ -22,7 +22,7 @@ DEFAULT_PACKAGE = "amct_ops"
 RUNTIME = BUNDLED / "amct_ops"  # the code that every wheel runs at import
 PROJECT_RUNTIME = "_ops_build"  # its folder in a root project's packages, whose names are their own
 MANIFEST = "_manifest.json"
-MANIFEST_FORMAT = 3  # the newest
+MANIFEST_FORMAT = 4  # the newest
 OWN_WHEEL = "wheel"  # in a result, the folder with the files of a back end's wheel
 COMPILE_COMMANDS = "compile_commands.json"
 # A vendor tree's AI CPU kernels, which are aarch64 code whatever the host is.
@@ -196,6 +196,7 @@ class Toolkit(NamedTuple):
     version: str
     compiler: Path | None
     env: Mapping[str, str]
+    label: str = ""  # such as cann9.0, if the wheel is for several
 
 
 class Toolchain(NamedTuple):
@@ -223,6 +224,12 @@ class Toolchain(NamedTuple):
         return self._replace(environment=environment, key={**self.key, **hashes})
 
     @property
+    def name(self) -> str:
+        """Name what sets it apart in the wheel, as in cp311-torch2.13-cann9.0; "" if nothing."""
+        labels = [self.python.environment, self.toolkit.label if self.toolkit else ""]
+        return "-".join(filter(None, labels))
+
+    @property
     def arch_dir(self) -> str:
         return f"{self.python.machine}-linux"
 
@@ -231,6 +238,13 @@ class Toolchain(NamedTuple):
         """List the folders whose packages lie beside amct_ops once it is installed."""
         beside = (str(found.folder.parent) for found in self.python.frameworks.values())
         return list(dict.fromkeys([self.python.site, *beside]))
+
+
+class Target(NamedTuple):
+    """What one variant of the wheel is built for, and with."""
+
+    soc: Soc
+    toolchain: Toolchain
 
 
 class BuildInfo(NamedTuple):
@@ -270,7 +284,7 @@ class Job(NamedTuple):
 
     @property
     def variant(self) -> str:
-        return variant_name(self.soc, self.toolchain.python)
+        return variant_name(self.soc, self.toolchain)
 
     @property
     def label(self) -> str:
@@ -293,9 +307,9 @@ class Job(NamedTuple):
         return Owner(operator.name, operator.folder, packages, names, has_source)
 
 
-def variant_name(soc: Soc, python: Python) -> str:
+def variant_name(soc: Soc, toolchain: Toolchain) -> str:
     """Name the folder for one SOC and one environment, in build/ and in the wheel."""
-    return f"{soc.name}-{python.environment}" if python.environment else soc.name
+    return f"{soc.name}-{toolchain.name}" if toolchain.name else soc.name
 
 
 class Declared(NamedTuple):
@@ -386,6 +400,7 @@ class _OptionalInSoc(TypedDict, total=False):
     at_least: dict[str, str]  # minor versions, by their packages
     environment: str
     other_archs: list[str]  # for which it holds device code too
+    cann: str  # if the wheel is for several toolkits
 
 
 class SocRecord(_OptionalInSoc):

@@ -23,6 +23,7 @@ from .model import (
     Python,
     Report,
     Selection,
+    Target,
     Toolchain,
     Tree,
     Wheel,
@@ -37,15 +38,17 @@ from .system import files
 from .system.jobserver import Launcher
 from .system.limits import default_jobs
 from .system.lock import locked, tag_of
-from .toolchain.cann import find_toolkit
-from .toolchain.programs import find_toolchain
+from .toolchain.cann import find_toolkits
+from .toolchain.programs import READ_BY_PROGRAMS, find_toolchain
 from .toolchain.python import find_pythons, find_socs
-from .wheel import own_wheel
+from .tracing.fingerprints import variables_of
+from .wheel import editable, own_wheel
 from .wheel.audit import audit, errors_of, without_allowed
 from .wheel.contents import Sources, source_files
 from .wheel.earlier import last_held
 from .wheel.manifest import describe
 from .wheel.pack import EDITABLE, pack, pack_aside
+from .wheel.recipe import recipe_for
 from .wheel.shipped import files_to_stage
 from .wheel.stage import by_variant, stage
 
@@ -57,6 +60,8 @@ class Request(NamedTuple):
     only: bool = False
     clean: bool = False
     is_editable: bool = False  # whether it is for a new editable install
+    editable_folder: Path | None = None  # of the install whose import asks; then no wheel is packed
+    flags: Mapping[str, object] = {}  # the settings that were given for this run
 
 
 def open_tree(
@@ -72,7 +77,7 @@ def open_tree(
     settings = load_settings(tree.root, flags, origin)
     tree = discover(tree, settings)
     check_outputs(tree, (settings.out, settings.cache_dir))
-    return Request(tree, settings)
+    return Request(tree, settings, flags=flags)
 
 
 @contextlib.contextmanager
@@ -124,13 +129,13 @@ def lock_tree(tree: Tree, report: Report) -> contextlib.AbstractContextManager[i
 
 def make_wheel(request: Request, cache: ActionCache, report: Report) -> Outcome:
     """Build the operators, and ship them. The outcome has the errors of builds and of the audit."""
-    environments = find_toolchains(request, cache)
+    environments = find_targets(request, cache)
     selection = _select(request, environments[0])
     jobs: list[Job] = []
     # In turn, as all environments share the folder that says what `python` is.
-    for toolchains in environments:
+    for targets in environments:
         if request.settings.keep_going or not any(job.error for job in jobs):
-            planned = _plan(request, selection, toolchains, cache, report)
+            planned = _plan(request, selection, targets, cache, report)
             jobs += _build(request, planned, cache, report)
     built = _outcome_of(jobs, cache)
     return built if built.errors else _ship(request, built, cache, report)
@@ -139,11 +144,11 @@ def make_wheel(request: Request, cache: ActionCache, report: Report) -> Outcome:
 def preview(request: Request, report: Report) -> Outcome:
     """Tell what `make_wheel` would do. Write nothing."""
     cache = read_only_cache(request.tree, request.settings, report)
-    environments = find_toolchains(request, cache)
+    environments = find_targets(request, cache)
     selection = _select(request, environments[0])
     jobs: list[Job] = []
-    for toolchains in environments:
-        jobs += _plan(request, selection, toolchains, cache, report)
+    for targets in environments:
+        jobs += _plan(request, selection, targets, cache, report)
     return _outcome_of(jobs, cache)
 
 
@@ -159,59 +164,56 @@ def make_sdist(request: Request, folder: Path, report: Report) -> Path:
         return write_sdist(tree, settings, read_metadata(query, cache), cache.generated, folder)
 
 
-def find_toolchains(
+def find_targets(
     request: Request, actions: Actions, on_no_toolkit: Callable[[Soc], None] | None = None
-) -> list[dict[Soc, Toolchain]]:
-    """Return the chosen SOCs with their toolchains, for each environment.
+) -> list[list[Target]]:
+    """Return, for each Python environment, each chosen SOC with each of its toolchains.
 
-    `cpu` never sees the toolkit, so its results are the same without one. A missing toolkit is an
+    `cpu` never sees a toolkit, so its results are the same without one. A missing toolkit is an
     error, unless `on_no_toolkit` is there to be told of it.
     """
     tree, settings = request.tree, request.settings
     pythons = find_pythons(settings.python)
-    toolkit = functools.cache(lambda: find_toolkit(pythons[0].machine))
-    socs = find_socs(settings, toolkit, tree.operators)
+    toolkits = functools.cache(lambda: find_toolkits(settings.cann, pythons[0].machine))
+    socs = find_socs(settings, lambda: toolkits()[-1], tree.operators)
 
-    def for_python(python: Python) -> dict[Soc, Toolchain]:
+    def for_python(python: Python) -> Iterator[Target]:
         @functools.cache
-        def toolchain(has_toolkit: bool) -> Toolchain:
-            found = toolkit() if has_toolkit else None
-            return find_toolchain(tree, python, found, settings, actions)
+        def toolchains(has_toolkit: bool) -> list[Toolchain]:
+            found = toolkits() if has_toolkit else [None]
+            return [find_toolchain(tree, python, one, settings, actions) for one in found]
 
-        toolchains = {}
         for soc in socs:
             try:
-                toolchains[soc] = toolchain(not soc.is_cpu)
+                its_toolchains = toolchains(not soc.is_cpu)
             except ToolchainError:
                 if not on_no_toolkit:
                     raise
                 on_no_toolkit(soc)
-                toolchains[soc] = toolchain(False)
-        return toolchains
+                its_toolchains = toolchains(False)
+            yield from (Target(soc, toolchain) for toolchain in its_toolchains)
 
-    return list(map(for_python, pythons))
+    return [list(for_python(python)) for python in pythons]
 
 
-def _select(request: Request, socs: Iterable[Soc]) -> Selection:
+def _select(request: Request, targets: Iterable[Target]) -> Selection:
     """Choose the operators. Naming some never shrinks the wheel, unless --only asks for that."""
     tree, settings = request.tree, request.settings
     if request.only or not request.operators or not settings.is_for_release:
         return select(tree, request.operators)
-    held = last_held(tree, [soc.name for soc in socs], settings.out or tree.dist)
+    held = last_held(tree, [soc.name for soc, _ in targets], settings.out or tree.dist)
     return select(tree, request.operators, held)
 
 
 def _plan(
     request: Request,
     selection: Selection,
-    toolchains: Mapping[Soc, Toolchain],
+    targets: Sequence[Target],
     cache: ActionCache,
     report: Report,
 ) -> tuple[Job, ...]:
     tree, settings = request.tree, request.settings
-    jobs = plan(
-        tree, selection, toolchains, settings, cache, only=request.only, clean=request.clean
-    )
+    jobs = plan(tree, selection, targets, settings, cache, only=request.only, clean=request.clean)
     to_build = {job.operator.name for job in jobs if job.status == "to build"}
     for name, reason in selection.wanted.items():
         if reason and name in to_build:
@@ -229,8 +231,8 @@ def _build(
 
     # Builds write into this tree, so each job must be judged by what those before it have left.
     jobs: list[Job] = []
-    for soc in dict.fromkeys(job.soc for job in planned):
-        waiting = [job for job in planned if job.soc == soc]
+    for variant in dict.fromkeys(job.variant for job in planned):
+        waiting = [job for job in planned if job.variant == variant]
         if any(job.error for job in jobs) and not request.settings.keep_going:
             jobs += (job._replace(status="skipped", reason=NOT_TRIED) for job in waiting)
             continue
@@ -280,6 +282,9 @@ def _ship(request: Request, built: Outcome, cache: ActionCache, report: Report) 
     if errors := errors_of(findings):
         return built._replace(findings=findings, errors=errors)
 
+    if request.editable_folder:
+        editable.refresh_one(request.editable_folder, tree, built.jobs, contents)
+        return built
     if settings.sanitizer:
         wheel = pack_aside(contents, tree, settings.out, cache)
         # It needs the sanitizer's runtime, and never leaves this machine.
@@ -317,11 +322,11 @@ def _metadata_for(jobs: Sequence[Job], sources: Sources) -> Metadata:
 def _serve_editable_installs(request: Request, jobs: Sequence[Job], contents: Contents) -> None:
     tree = request.tree
     if request.is_editable or (tree.staging / EDITABLE).is_dir():
-        from .wheel import editable
-
         if request.is_editable:
             editable.create(tree, jobs, contents)
-        editable.refresh(tree, jobs, contents)
+        names = {name for job in jobs if job.result for name in variables_of(job.result.inputs)}
+        recipe = recipe_for(request.flags, request.settings, jobs, {*names, *READ_BY_PROGRAMS})
+        editable.refresh(tree, jobs, contents, recipe)
 
 
 def _tell_of_removed_wheels(wheel: Wheel, report: Report) -> None:

@@ -3,15 +3,14 @@
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from .action import Input, Keep, Kind
 from .builder.definitions import config_settings_for, defines_for, filled, variables_for
 from .cache.action_cache import ActionCache, Lookup
 from .errors import SettingsError, TreeError
-from .model import Finding, Job, Operator, Selection, Toolchain, Tree, variant_name
+from .model import Finding, Job, Operator, Selection, Target, Tree, variant_name
 from .settings import Settings
-from .socs import Soc
 from .system.scripts import read_text
 from .tracing.fingerprints import Fingerprints, describe
 
@@ -28,7 +27,7 @@ _SHELL_SPECIAL = re.compile(r"[\s*?$;&|`]")  # my tree, or a;b
 def plan(
     tree: Tree,
     selection: Selection,
-    toolchains: Mapping[Soc, Toolchain],
+    targets: Sequence[Target],
     settings: Settings,
     cache: ActionCache,
     *,
@@ -37,9 +36,9 @@ def plan(
 ) -> tuple[Job, ...]:
     """Return a job for each operator and SOC. Change nothing."""
     jobs = []
-    for soc, toolchain in toolchains.items():
+    for soc, toolchain in targets:
         fingerprints = cache.fingerprints(toolchain.environment)
-        folder = tree.build / variant_name(soc, toolchain.python)
+        folder = tree.build / variant_name(soc, toolchain)
         for operator in tree.operators:
             job = Job(
                 operator.for_soc(soc), soc, toolchain, toolchain, folder / operator.name, "skipped"
@@ -98,10 +97,10 @@ def _is_as_last_built(found: Lookup) -> bool:
 
 def _leave_out_unfit(jobs: Sequence[Job], selection: Selection, tree: Tree) -> tuple[Job, ...]:
     """Skip what needs a skipped operator. Raise if the wheel needs one of them."""
-    by_soc: dict[Soc, dict[str, Job]] = {}
+    by_variant: dict[str, dict[str, Job]] = {}
     for job in jobs:
-        by_soc.setdefault(job.soc, {})[job.operator.name] = job
-    fit = [job for planned in by_soc.values() for job in _without_unmet_needs(planned)]
+        by_variant.setdefault(job.variant, {})[job.operator.name] = job
+    fit = [job for planned in by_variant.values() for job in _without_unmet_needs(planned)]
     _check(fit, selection, tree)
     return tuple(fit)
 
@@ -144,7 +143,7 @@ def _with_key(job: Job, tree: Tree, settings: Settings, fingerprints: Fingerprin
     hash_text = toolchain.environment.hash_text  # results are shared, and a text may be a password
     key = {
         "the operator": operator.name,
-        "the name of its environment": toolchain.python.environment,
+        "the name of its environment": toolchain.name,
         "a setting of its build": repr(how),
         "its list of commands": hash_text(repr([filled(job, line) for line in own.commands])),
         "its config settings": hash_text(repr(config_settings_for(job))),
@@ -194,7 +193,7 @@ def _without_unmet_needs(jobs: dict[str, Job]) -> list[Job]:
 
 def _check(jobs: Sequence[Job], selection: Selection, tree: Tree) -> None:
     shipped = {job.operator.name for job in jobs if job.status != "skipped"}
-    owners: dict[tuple[Soc, str], Operator] = {}
+    owners: dict[tuple[str, str], Operator] = {}
     for job in jobs:
         name = job.operator.name
         if job.status == "skipped":
@@ -207,7 +206,7 @@ def _check(jobs: Sequence[Job], selection: Selection, tree: Tree) -> None:
             continue
         _check_vendor_paths(job)
         for package in job.operator.packages:
-            if (other := owners.setdefault((job.soc, package), job.operator)).name != name:
+            if (other := owners.setdefault((job.variant, package), job.operator)).name != name:
                 raise TreeError(
                     f"the operators {other.name} and {name} both have a package {package}",
                     where=job.operator.packages[package],

@@ -156,7 +156,7 @@ class _Schedule:
             if reading.start < writing.end and writing.start < reading.end:
                 return bool(written & used or (is_same_operator and reading.written))
             # With several SOCs, a build for another may have come between the two.
-            is_in_order = writing.end <= reading.start and len({j.soc for j in self._jobs}) == 1
+            is_in_order = writing.end <= reading.start and len({j.variant for j in self._jobs}) == 1
             inputs = used.difference(reading.written)
             return not is_in_order and not is_same_operator and bool(written & inputs)
 

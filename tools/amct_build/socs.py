@@ -18,6 +18,7 @@ class Soc(NamedTuple):
     usual_chip: str = ""
     named_chip: str = ""  # if the user named one
     spellings: tuple[str, ...] = ()  # `chips`, as the tree that adds this SOC writes them
+    is_in_all: bool = True  # whether `--soc all` means it too
 
     @property
     def chip(self) -> str:
@@ -48,6 +49,7 @@ def _usual_spelling(chip: str) -> str:
     if not chip.startswith("ascend"):
         return chip
     capitals = "Ascend" + chip.removeprefix("ascend").upper().replace("910B4_1", "910B4-1")
+    capitals = capitals.replace("VIR", "Vir")  # Ascend310P3Vir01
     return _SMALL_LETTER.sub(lambda letter: letter[0].lower(), capitals)
 
 
@@ -70,7 +72,9 @@ SOCS = (
         "ascend910_9382",
     ),
     Soc("ascend950", "dav-3510", "A5", ("ascend950pr_*", "ascend950dt_*"), "ascend950pr_9599"),
-    Soc("cpu", "cpu"),
+    # Most operators cannot run on it, so it must be asked for.
+    Soc("ascend310p", "dav-2002", "", ("ascend310p*",), "ascend310p3", is_in_all=False),
+    Soc("cpu", "cpu", is_in_all=False),
 )
 
 

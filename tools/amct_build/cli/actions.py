@@ -89,10 +89,11 @@ def new(session: Session, name: str, folder: Path | None, package: str | None) -
 
 def test(session: Session, options: Options, arguments: Sequence[str]) -> int:
     from ..commands import sanitizing
-    from ..commands.test import run_tests
+    from ..commands.test import Untested, find_untested, run_tests
 
     console = session.console
-    session.blank = {**views.build_data(Outcome()), "pytest": None}
+    untested = Untested([], "")
+    session.blank = {**views.build_data(Outcome()), **views.test_data(None, untested)}
     request = session.request(options)
     # The tree's `out` is for releases, which a test must not replace.
     out = request.settings.out if options["out"] else None
@@ -113,7 +114,10 @@ def test(session: Session, options: Options, arguments: Sequence[str]) -> int:
             console.err.say()  # a crash leaves pytest's last line open
             console.problem(error)
             outcome = outcome._replace(errors=(error,))
-    console.result({**views.build_data(outcome), "pytest": status})
+        untested = find_untested(outcome, request.settings.socs)
+        for line in views.untested(untested):
+            console.err.say(*line)
+    console.result({**views.build_data(outcome), **views.test_data(status, untested)})
     return 1 if outcome.errors else 0
 
 

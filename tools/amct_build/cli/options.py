@@ -97,11 +97,12 @@ tree_options = _together(
         "--soc",
         metavar="SOC[,SOC]...",
         shell_complete=_complete_socs,
-        help="ascend910b (default), ascend910_93, ascend950, cpu, all or auto.",
+        help="ascend910b (default), ascend910_93, ascend950, ascend310p, cpu, all or auto.",
     ),
     folder_option,
     click.option("--bundled", is_flag=True, help="Take the operators that come with the tool."),
     _list("--python", metavar="EXE[,EXE]...", help="The interpreters to build for."),
+    _list("--cann", metavar="DIR[,DIR]...", help="The CANN toolkits to build with."),
 )
 
 build_options = _together(

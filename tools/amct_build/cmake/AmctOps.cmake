@@ -15,8 +15,7 @@ function(amct_find_python_package name out_var)
   if(NOT name MATCHES "^[A-Za-z_][A-Za-z0-9_]*$")
     message(FATAL_ERROR "amct_find_python_package: '${name}' is not a top-level import name.")
   endif()
-  # ops_build has found torch and torch_npu already. Python would list site-packages, and the
-  # operator would then be stale after every `pip install`.
+  # ops_build has found torch and torch_npu already, which spares starting Python.
   if(DEFINED _AMCT_PACKAGE_${name})
     set(${out_var} "${_AMCT_PACKAGE_${name}}" PARENT_SCOPE)
     return()

@@ -11,7 +11,7 @@ from ..generated import list_file
 from ..model import Report, Tree
 from ..pipeline import Request, lock_tree
 from ..system import files
-from ..toolchain.cann import find_toolkit
+from ..toolchain.cann import find_toolkits
 from ..toolchain.python import find_socs
 from ..wheel import editable
 from .clangd import own_database
@@ -22,7 +22,7 @@ def clean(request: Request, report: Report, *, every_soc: bool) -> list[Path]:
     tree, settings = request.tree, request.settings
     socs = settings.socs
     if not every_soc:
-        socs = find_socs(settings, lambda: find_toolkit(os.uname().machine))
+        socs = find_socs(settings, lambda: find_toolkits(settings.cann, os.uname().machine)[-1])
     names = [soc.name for soc in socs]
     with lock_tree(tree, report):
         folders = [

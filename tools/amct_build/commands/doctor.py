@@ -20,7 +20,7 @@ from ..settings.toml import read_toml
 from ..socs import Soc, soc_of_chip
 from ..system import process
 from ..system.versions import version_order
-from ..toolchain.cann import find_toolkit
+from ..toolchain.cann import find_toolkits
 from ..toolchain.programs import compiler_command, find_toolchain
 from ..toolchain.python import ask_chip, find_pythons, find_socs
 from ..tracing.tracer import Tracer
@@ -88,15 +88,17 @@ def _check_team_cache(settings: Settings) -> Iterator[Check]:
 
 
 def _examine_for(python: Python, tree: Tree, settings: Settings) -> Diagnosis:
-    socs = find_socs(settings, lambda: find_toolkit(python.machine), tree.operators)
+    socs = find_socs(
+        settings, lambda: find_toolkits(settings.cann, python.machine)[-1], tree.operators
+    )
     for_npu = not all(soc.is_cpu for soc in socs)
     needs = _needs(tree, socs) - (set() if for_npu else {"torch_npu", "ASC"})
     checks = [Check("Python", "ok", f"{python.version}, {python.executable}")]
     toolkit = None
     if for_npu:
         try:
-            toolkit = find_toolkit(python.machine)
-            checks += _check_toolkit(toolkit, needs)
+            for toolkit in find_toolkits(settings.cann, python.machine):
+                checks += _check_toolkit(toolkit, needs)
         except Error as error:
             checks.append(
                 Check("toolkit", "problem", f"{error.message} {error.where}".strip(), error.fix)
@@ -256,8 +258,10 @@ def _check_tracer() -> Check:
     problems: list[str] = []
     with tempfile.TemporaryDirectory() as folder:
         cache = read_only_cache(Tree(Path(folder), Path(folder)))
-        if Tracer(Path(folder, "tracer"), cache, problems.append).program():
-            return Check("tracer", "ok", "builds can be traced, and so cached")
+        tracer = Tracer(Path(folder, "tracer"), cache, problems.append)
+        if tracer.program():
+            how = "step by step" if tracer.can_stand_in else "but only as a whole"
+            return Check("tracer", "ok", f"builds can be traced, and so cached, {how}")
     fix = (
         "allow ptrace and seccomp (in Docker, with --cap-add SYS_PTRACE),"
         " and use no strace or qemu-user; until then no build is cached"
@@ -311,7 +315,7 @@ def _has_cann(python: Python) -> bool:
     """Look for the toolkit, or for the libraries of a CANN that has only its runtime."""
     folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
     try:
-        find_toolkit(python.machine)
+        find_toolkits((), python.machine)
     except Error:
         return any(os.path.isfile(f"{folder}/libhccl.so") for folder in folders)
     return True

@@ -11,9 +11,11 @@ import os
 import re
 import tempfile
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..action import Actions
 from ..errors import DamagedError, Error
 from ..model import (
     MANIFEST,
@@ -27,7 +29,10 @@ from ..model import (
 from ..pipeline import read_only_cache
 from ..socs import Soc
 from ..system import elf, files
+from ..system.versions import version_order
+from ..toolchain.cann import find_toolkits
 from ..toolchain.python import find_python
+from ..wheel.aclnn import check_aclnn
 from ..wheel.audit import Expectation, errors_of, examine
 from ..wheel.earlier import find_manifest
 from ..wheel.loader import Loader
@@ -76,6 +81,7 @@ def inspect(path: Path, interpreter: str | None) -> Inspection:
         actions = read_only_cache(Tree(Path(scratch), Path(scratch)))
         if not socs:
             findings += examine(members, expected, actions)
+        findings += _check_aclnn(members, socs, package, machine or python.machine, actions)
         for soc in socs:
             folder = os.path.normpath(f"{package}/{soc['folder']}")
             own = [m for m in members if len(socs) == 1 or files.is_inside(m.name, folder)]
@@ -90,6 +96,21 @@ def inspect(path: Path, interpreter: str | None) -> Inspection:
         )
         findings.append(Finding("warning", "manifest", message, MANIFEST, "upgrade ops_build"))
     return Inspection(path.absolute(), members, list(dict.fromkeys(findings)), manifest, socs)
+
+
+def _check_aclnn(
+    members: list[Member], socs: list[SocRecord], package: str, machine: str, actions: Actions
+) -> Iterator[Finding]:
+    """Check against this machine's toolkit, if it has one, the builds that are not for a newer."""
+    try:
+        (toolkit,) = find_toolkits((), machine)
+    except Error:
+        return
+    here = version_order(toolkit.version)[:2]
+    newer = [soc for soc in socs if version_order(soc.get("cann", ""))[:2] > here]
+    unused = {soc["folder"] for soc in newer} - {soc["folder"] for soc in socs if soc not in newer}
+    starts = tuple(f"{package}/{folder}/" for folder in unused)
+    yield from check_aclnn([m for m in members if not m.name.startswith(starts)], toolkit, actions)
 
 
 def _was_built_with(python: Python, manifest: dict[str, Any], soc: SocRecord) -> bool:
@@ -197,7 +218,7 @@ def _socs_of(manifest: Any, path: Path) -> list[SocRecord]:
         texts = []
         for soc in socs:
             texts += [soc["name"], soc["arch"], soc["folder"], *soc["operators"], *soc["links"]]
-            texts += soc.get("other_archs", ())
+            texts += [*soc.get("other_archs", ()), soc.get("cann", "")]
         if texts and all(isinstance(text, str) for text in texts):
             return socs
     except (KeyError, TypeError):

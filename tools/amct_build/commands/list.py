@@ -1,7 +1,7 @@
 """`ops_build list`: each operator's state, which needs no toolkit to tell."""
 
 from ..model import Job, Note, Report, Selection
-from ..pipeline import Request, find_toolchains, read_only_cache
+from ..pipeline import Request, find_targets, read_only_cache
 from ..plan import plan
 from ..socs import Soc
 
@@ -14,6 +14,6 @@ def plan_all(request: Request, report: Report) -> tuple[Job, ...]:
     cache = read_only_cache(tree, settings, report)
     everything = Selection({op.name: "" for op in tree.operators}, frozenset(), frozenset())
     jobs: list[Job] = []
-    for toolchains in find_toolchains(request, cache, say_no_toolkit):
-        jobs += plan(tree, everything, toolchains, settings, cache)
+    for targets in find_targets(request, cache, say_no_toolkit):
+        jobs += plan(tree, everything, targets, settings, cache)
     return tuple(jobs)

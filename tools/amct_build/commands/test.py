@@ -14,7 +14,9 @@ from ..errors import Error, ToolchainError, TreeError
 from ..model import Job, Note, Outcome, Report, Toolchain, Tree, Wheel
 from ..pipeline import Request
 from ..project.discover import find_operator
+from ..socs import Soc, soc_of_chip
 from ..system import files, process
+from ..toolchain.python import ask_chip
 from ..wheel.pack import is_sanitized
 from . import crashes, sanitizing
 
@@ -32,6 +34,11 @@ class Verdict(NamedTuple):
     error: Error | None
 
 
+class Untested(NamedTuple):
+    socs: list[str]  # for which no kernel ran
+    chip: str  # of this machine; "" if it has none
+
+
 def run_tests(
     request: Request, outcome: Outcome, arguments: Sequence[str], report: Report, *, to_stderr: bool
 ) -> Verdict:
@@ -43,10 +50,7 @@ def run_tests(
     assert wheel
     sanitizer = request.settings.sanitizer
     has_sanitizer = bool(sanitizer) or is_sanitized(wheel.contents)  # a project may use one itself
-    environments: dict[str, list[Job]] = {}
-    for job in outcome.jobs:
-        environments.setdefault(job.toolchain.python.environment, []).append(job)
-    for name, jobs in environments.items():
+    for name, jobs in _by_environment(outcome.jobs).items():
         if name:
             report(Note(f"testing in {name}"))
         env = _environment(jobs[0].toolchain)
@@ -59,6 +63,38 @@ def run_tests(
         if verdict.error:
             return verdict
     return Verdict(0, None)
+
+
+def find_untested(outcome: Outcome, known: Sequence[Soc]) -> Untested:
+    """Tell for which of the wheel's NPU SOCs no test can have run a kernel on this machine."""
+    assert outcome.wheel
+    toolkits = [job.toolchain.toolkit for job in outcome.jobs if job.toolchain.toolkit]
+    chip = ask_chip(toolkits[-1]) if toolkits else ""
+    here = soc_of_chip(chip, known)
+    records = [soc for soc in outcome.wheel.contents.manifest["socs"] if soc["name"] != "cpu"]
+    # As the import does: the chip's own SOC, or else one of its arch.
+    same = [soc for soc in records if here and soc["name"] == here.name]
+    alike = [
+        soc for soc in records if here and here.arch in (soc["arch"], *soc.get("other_archs", ()))
+    ]
+    loaded = same or [soc for soc in alike if soc["name"] == alike[0]["name"]]
+    folders = {soc["folder"] for soc in loaded}
+    names = (soc["name"] for soc in records if soc["folder"] not in folders)
+    return Untested(list(dict.fromkeys(names)), chip)
+
+
+def _by_environment(jobs: Sequence[Job]) -> dict[str, list[Job]]:
+    """Group the jobs by their runs of pytest. `cpu` has no toolkit, and joins those that do."""
+    has_toolkit = any(job.toolchain.toolkit for job in jobs)
+    groups: dict[str, list[Job]] = {}
+    for job in jobs:
+        if job.toolchain.toolkit or not has_toolkit:
+            groups.setdefault(job.toolchain.name, []).append(job)
+        else:
+            for group in groups.values():
+                if group[0].toolchain.python == job.toolchain.python:
+                    group.append(job)
+    return groups
 
 
 def _environment(toolchain: Toolchain) -> dict[str, str]:
@@ -96,6 +132,7 @@ def _pytest(tree: Tree, toolchain: Toolchain) -> list[str]:
     start = ["-c", _RUN_PYTEST] if tree.is_root_project else ["-m", "pytest"]
     # In importlib mode two operators may each have a test_basic.py. Helpers then need PYTHONPATH.
     options = ["--import-mode=importlib", "--rootdir", str(tree.root), "-p", crashes.PLUGIN]
+    options.append("-rfEs")  # the summary names the skipped tests too
     return [toolchain.python.executable, *start, *options]
 
 

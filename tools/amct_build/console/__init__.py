@@ -55,7 +55,7 @@ class Console:
                 self._advance(event.job, event.phase)
 
     def label(self, job: Job) -> str:
-        is_one_of_several = self._several_socs or job.toolchain.python.environment
+        is_one_of_several = self._several_socs or job.toolchain.name
         return f"{job.operator.name} ({job.variant})" if is_one_of_several else job.operator.name
 
     def note(self, text: str) -> None:

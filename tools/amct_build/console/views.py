@@ -22,6 +22,7 @@ from .stream import Part, counted, short, size
 if TYPE_CHECKING:
     from ..commands.doctor import Diagnosis
     from ..commands.inspect import Inspection
+    from ..commands.test import Untested
 
 Lines = Iterator[Sequence[Part]]
 
@@ -47,7 +48,7 @@ def build_data(outcome: Outcome) -> dict[str, Any]:
             {
                 "name": job.operator.name,
                 "soc": job.soc.name,
-                "environment": job.toolchain.python.environment or None,
+                "environment": job.toolchain.name or None,
                 "status": "built" if job.status == "to build" else job.status,  # under --dry-run
                 "reason": job.reason or None,
                 "cache": job.cache if job.status == "cached" else None,
@@ -147,6 +148,17 @@ def _has_clashing_pin(wheel: Wheel, python: Python) -> bool:
     return bool(pins) and torch.version not in pins
 
 
+def test_data(status: int | None, found: "Untested") -> dict[str, Any]:
+    return {"pytest": status, "chip": found.chip or None, "no_kernel_ran_for": found.socs}
+
+
+def untested(found: "Untested") -> Lines:
+    if found.socs:
+        machine = f"is {found.chip}" if found.chip else "has no NPU"
+        said = f"no NPU kernel ran for {', '.join(found.socs)}"
+        yield [(said, "bold yellow"), f": this machine {machine}"]
+
+
 def dry_run(jobs: Sequence[Job]) -> Lines:
     verbs = {"to build": "build", "cached": "restore", "current": "keep", "skipped": "leave out"}
     return _table(
@@ -165,7 +177,7 @@ def list_data(root: Path, jobs: Sequence[Job]) -> dict[str, Any]:
         {
             "name": job.operator.name,
             "soc": job.soc.name,
-            "environment": job.toolchain.python.environment or None,
+            "environment": job.toolchain.name or None,
             "packages": list(job.operator.packages),
             "state": _state(job),
             "reason": job.reason or None,

@@ -142,9 +142,12 @@ def _read(
     for name, value in values.items():
         if isinstance(value, Path):
             values[name] = Path(os.path.normpath(start / _expanded(str(value), name, where)))
-        elif name == "python":
+        elif name in ("python", "cann"):
             texts = [_expanded(text, name, where) for text in value]
-            values[name] = tuple(path for text in texts for path in _programs(text, start))
+            paths = (
+                path for text in texts for path in _split(text, start, is_on_path=name == "python")
+            )
+            values[name] = tuple(paths)
     return values
 
 
@@ -161,11 +164,12 @@ def _expanded(path: str, name: str, where: Path | str) -> str:
     return os.path.expandvars(path)
 
 
-def _programs(text: str, start: Path) -> list[str]:
-    """Split a list of programs at its commas, unless the commas are part of one path."""
+def _split(text: str, start: Path, *, is_on_path: bool) -> list[str]:
+    """Split a list of paths at its commas, unless the commas are part of one path."""
 
     def locate(word: str) -> str:
-        return os.path.normpath(start / os.path.expanduser(word)) if "/" in word else word
+        is_bare_name = is_on_path and "/" not in word
+        return word if is_bare_name else os.path.normpath(start / os.path.expanduser(word))
 
     if os.path.exists(locate(text)):
         return [locate(text)]

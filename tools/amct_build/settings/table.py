@@ -14,6 +14,7 @@ from .values import (
     DEFINES,
     DEFINES_FOR_ALL,
     ENVIRONMENT,
+    FOLDERS,
     GENERATOR,
     IMPORT_NAME,
     INNER_TABLE,
@@ -67,6 +68,7 @@ class Settings(NamedTuple):
     defines: Mapping[str, str] = {}
     out: Path | None = None
     python: tuple[str, ...] = ()
+    cann: tuple[str, ...] = ()  # the toolkits' folders
     label_soc: bool | None = None  # None: only a wheel for the CPU alone gets a label
     wheel_version: str | None = None
     portable: bool = False
@@ -97,7 +99,8 @@ class Settings(NamedTuple):
 def _socs(value: object) -> tuple[Soc, ...]:
     if not isinstance(value, list) or not all(isinstance(row, dict) for row in value):
         raise ValueError
-    socs = list(SOCS)
+    socs = [soc for soc in SOCS if soc.is_in_all]
+    taken = ["all", "auto", "cpu", *(soc.name for soc in socs)]
     for row in value:
         fields = check(row, SOC_TABLE, "[[tool.ops_build.socs]]")
         name = fields.get("name", "").lower()
@@ -105,12 +108,15 @@ def _socs(value: object) -> tuple[Soc, ...]:
             raise ValueError
         if not _SOC_NAME.fullmatch(name):
             raise SettingsError(f"{name!r} cannot be a SOC's name", fix="use a to z, digits and _")
-        if name in ("all", "auto", *(soc.name for soc in socs)):
+        if name in taken:
             raise SettingsError(f"the SOC name {name} is taken", fix="give the new SOC another")
         spellings = fields.get("chips", ())
         chips = tuple(map(str.lower, spellings))
-        socs.insert(-1, Soc(name, fields["arch"], chips=chips, spellings=spellings))
-    return tuple(socs)
+        socs.append(Soc(name, fields["arch"], chips=chips, spellings=spellings))
+        taken.append(name)
+    # A tree's own row for the 310P takes the place of ours, and its chips are matched first.
+    others = (soc for soc in SOCS if not soc.is_in_all and soc.name not in (s.name for s in socs))
+    return (*socs, *others)
 
 
 class Key(NamedTuple):
@@ -131,6 +137,9 @@ TABLE = {
     "defines": Key(DEFINES_FOR_ALL, "CMake definitions for every operator."),
     "out": Key(PATH, "Folder for the wheel. Default: `dist/`."),
     "python": Key(PROGRAMS, "Interpreters to build for. Default: the active environment's."),
+    "cann": Key(
+        FOLDERS, "Toolkits to build with. Default: `$ASCEND_HOME_PATH`, else the usual one."
+    ),
     "label_soc": Key(
         SWITCH,
         "Add the SOCs to the version, as in `1.0.0+ascend950`. Default: only `+cpu` is added.",

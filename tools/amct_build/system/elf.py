@@ -15,8 +15,14 @@ MAGIC = b"\x7fELF"
 DEVICE = "ascend"  # the machine of device code
 
 _MACHINES = {3: "i686", 40: "arm", 62: "x86_64", 183: "aarch64", 0x1029: DEVICE}
-# These come from 919 public files and from no specification, so any other value is "unknown".
-_ARCHS = {0x930000: "dav-2201", 0x940000: "dav-2201", 0x990000: "dav-3510", 0x9A0000: "dav-3510"}
+# These come from public files and from no specification, so any other value is "unknown".
+_ARCHS = {
+    0x8A0000: "dav-2002",
+    0x930000: "dav-2201",
+    0x940000: "dav-2201",
+    0x990000: "dav-3510",
+    0x9A0000: "dav-3510",
+}
 _DEVICE_SECTIONS = (".aicore_binary", "__aicore_rel_binary", ".ascend.kernel.")
 _STABLE_TORCH_MARK = ".note.amct.stable_torch."  # see cmake/stable_abi.cpp
 _SANITIZERS = {b"__asan_init": "address", b"__tsan_init": "thread", b"__ubsan_handle": "undefined"}
@@ -24,6 +30,7 @@ _LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")  # liba.so.1.2
 _GLIBC = re.compile(r"GLIBC_([\d.]+)")  # GLIBC_2.28
 _WHOLE_HEADER = re.compile(rb"\x7fELF(?=[\x01\x02]{2}.{46})", re.DOTALL)
 _HEADER_SIZE = 52
+_OVERLAP = 256
 _NOTE_HEADER_SIZE = 16  # three numbers, and "GNU"
 _WEAK = 2
 _DYNAMIC, _NO_BITS, _DYNAMIC_SYMBOLS, _REQUIRED_VERSIONS = 6, 8, 11, 0x6FFFFFFE  # types of section
@@ -162,6 +169,20 @@ def read_symbols(path: Path) -> Symbols:
     except Exception as error:
         raise _damaged(str(path), f"has a damaged symbol table ({error!s:.80})") from error
     return symbols
+
+
+def read_constants(path: Path) -> Iterator[bytes]:
+    """Yield a library's read-only data in pieces. They overlap, so that no short string is cut."""
+    from elftools.elf.elffile import ELFFile
+
+    with path.open("rb") as stream:
+        sections = (
+            one for one in _list_sections(ELFFile(stream)) if one.name.startswith(".rodata")
+        )
+        for section in sections:
+            for offset in range(0, section.size, CHUNK):
+                stream.seek(section.offset + offset)
+                yield stream.read(min(CHUNK + _OVERLAP, section.size - offset))
 
 
 def _damaged(name: str, problem: str) -> DamagedError:

@@ -131,10 +131,11 @@ def hash_value(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f"{path.name}.tmp")
-    temporary.write_bytes(data)
+    with open(temporary, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
+        stream.write(data)
     temporary.replace(path)
 
 

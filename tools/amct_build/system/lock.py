@@ -65,6 +65,15 @@ def locked(path: Path, home: Path, scratch: Path, say: Callable[[str], None]) ->
             return
 
 
+def is_held_by_ancestor(path: Path) -> bool:
+    """Tell whether the build that has the lock started this process, and so waits for it."""
+    holder = path.read_bytes().partition(b" ")[0] if path.is_file() else b""
+    pid = str(os.getppid())
+    while holder and pid not in ("0", holder.decode()):
+        pid = (_status_of(pid) or ["", "0"])[1]
+    return bool(holder) and pid != "0"
+
+
 def _is_still_at(path: Path, status: os.stat_result) -> bool:
     try:
         return os.path.samestat(path.stat(), status)
@@ -126,10 +135,15 @@ def _holder_is_alive(lock: FileIO, tag: str) -> bool:
 
 def _signature(pid: str, tag: str) -> bytes:
     """Return what tells a live process from a later one with its id, or nothing if it ended."""
-    try:
-        status = Path("/proc", pid, "stat").read_bytes()
-    except OSError:
+    fields = _status_of(pid)
+    if not fields or fields[0] in "ZX":
         return b""
-    fields = status.rpartition(b")")[2].decode().split()  # those after the program's name
-    state, start_time = fields[0], fields[19]
-    return b"" if state in "ZX" else f"{pid} {start_time} {tag}".encode()
+    return f"{pid} {fields[19]} {tag}".encode()
+
+
+def _status_of(pid: str) -> list[str]:
+    """Return the fields after its name: its state, its parent and, at 19, the time of its start."""
+    try:
+        return Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].decode().split()
+    except OSError:
+        return []

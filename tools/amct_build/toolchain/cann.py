@@ -6,16 +6,17 @@ The environment comes from running the toolkit's own set_env.sh, because it diff
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ..errors import ToolchainError
+from ..errors import SettingsError, ToolchainError
 from ..model import Toolkit
 from ..system import files, process
 from ..system.versions import version_order
 
 _FIX = "set ASCEND_HOME_PATH to the toolkit's folder, or build without one: --soc cpu"
 _INSTALL_RECORDS = ("~/Ascend/ascend_cann_install.info", "/etc/Ascend/ascend_cann_install.info")
+_RECORD = "ascend_toolkit_install.info"
 _INSTALL_ROOTS = ("~/Ascend", "/usr/local/Ascend")
 _PATH_LISTS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "CMAKE_PREFIX_PATH")
 _HOME_VARIABLES = ("ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME")
@@ -23,7 +24,40 @@ _HOME_VARIABLES = ("ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME")
 _LOADER = 'script=$1; shift; source "$script" >&2 || true; exec /usr/bin/env -0'
 
 
-def find_toolkit(machine: str) -> Toolkit:
+def find_toolkits(folders: Sequence[str], machine: str) -> tuple[Toolkit, ...]:
+    """Find the toolkits that were asked for, the oldest first, or else this machine's."""
+    if not folders:
+        return (_find_usual_toolkit(machine),)
+    by_label: dict[str, Toolkit] = {}
+    for folder in {os.path.realpath(folder): folder for folder in folders}.values():
+        toolkit = _open_given(Path(folder), machine)
+        label = "cann" + ".".join(map(str, version_order(toolkit.version)[:2]))
+        if other := by_label.get(label):
+            problem = f"{other.home} and {toolkit.home} are both CANN {label.removeprefix('cann')}"
+            raise SettingsError(problem, fix="give --cann one of them: no import could choose")
+        by_label[label] = toolkit
+    if len(by_label) == 1:
+        return tuple(by_label.values())
+    return tuple(
+        by_label[label]._replace(label=label) for label in sorted(by_label, key=version_order)
+    )
+
+
+def _open_given(home: Path, machine: str) -> Toolkit:
+    fix = "give --cann a folder such as /usr/local/Ascend/cann-9.0.0 or .../ascend-toolkit/8.2.RC1"
+    script = _set_up_script(home)
+    problem = "it has no set_env.sh in it or above it" if home.is_dir() else "it is not a folder"
+    if script and (_is_release(home, machine) or script.parent == home):
+        # Else a library that this toolkit lacks would be found in the one that the shell has.
+        toolkit = _open(home, script, machine, _point_at(home, dict(os.environ)))
+        if len(version_order(toolkit.version)) >= 2:
+            return toolkit
+    if script:
+        problem = f"it has no version in {machine}-linux/{_RECORD}"
+    raise ToolchainError(f"{home} is no CANN toolkit: {problem}", fix=fix)
+
+
+def _find_usual_toolkit(machine: str) -> Toolkit:
     if given := os.environ.get("ASCEND_HOME_PATH"):
         home = Path(os.path.abspath(given))
     elif found := next(filter(_set_up_script, _standard_homes()), None):
@@ -36,8 +70,11 @@ def find_toolkit(machine: str) -> Toolkit:
     if not script:
         problem = "has no set_env.sh in it or above it" if home.is_dir() else "is not a folder"
         raise ToolchainError(f"ASCEND_HOME_PATH {problem}", where=home, fix=_FIX)
+    return _open(home, script, machine, os.environ)
 
-    env = _load(script, home)
+
+def _open(home: Path, script: Path, machine: str, outer: Mapping[str, str]) -> Toolkit:
+    env = _load(script, home, outer)
     if _is_release(home, machine):
         env = _point_at(home, env)
     home = Path(os.path.abspath(env.setdefault("ASCEND_HOME_PATH", str(home))))
@@ -48,9 +85,11 @@ def find_toolkit(machine: str) -> Toolkit:
         entries = dict.fromkeys(filter(None, env.pop(name, "").split(":")))
         if entries:
             env[name] = ":".join(entries)
-    host = home / f"{machine}-linux"
+    host = home / f"{os.uname().machine}-linux"  # not the target's, in a cross-build
     compiler = shutil.which("bisheng", path=f"{host}/ccec_compiler/bin:{env.get('PATH', '')}")
-    version = _field(host / "ascend_toolkit_install.info", "version")
+    version = _field(host / _RECORD, "version") or _field(
+        home / f"{machine}-linux" / _RECORD, "version"
+    )
     return Toolkit(home, version, Path(compiler) if compiler else None, env)
 
 
@@ -101,9 +140,9 @@ def _move_paths(value: str, old: str, new: str) -> str:
     return ":".join(moved)
 
 
-def _load(script: Path, home: Path) -> dict[str, str]:
+def _load(script: Path, home: Path, outer: Mapping[str, str]) -> dict[str, str]:
     # SHELLOPTS would carry a caller's `set -u` into a script that fails under it.
-    env = {name: value for name, value in os.environ.items() if name != "SHELLOPTS"}
+    env = {name: value for name, value in outer.items() if name != "SHELLOPTS"}
     env["ASCEND_HOME_PATH"] = str(home)
     done = process.capture(["bash", "--norc", "-c", _LOADER, "bash", script], env)
     if done.code or not done.output:

@@ -21,7 +21,7 @@ from ..system.clock import timestamp
 
 _COMPILERS = {"cc": ("CC", "cc", "gcc", "clang"), "c++": ("CXX", "c++", "g++", "clang++")}
 # Programs read these, so they count though no script names them.
-_VARIABLES = """
+READ_BY_PROGRAMS = """
     CFLAGS CXXFLAGS CPPFLAGS ASMFLAGS ASCFLAGS LDFLAGS CC CXX ASM CPATH C_INCLUDE_PATH
     CPLUS_INCLUDE_PATH LIBRARY_PATH LD_RUN_PATH LD_LIBRARY_PATH LD_PRELOAD GCC_EXEC_PREFIX
     COMPILER_PATH CCC_OVERRIDE_OPTIONS PKG_CONFIG_PATH PKG_CONFIG_LIBDIR PKG_CONFIG_SYSROOT_DIR
@@ -53,7 +53,7 @@ def find_toolchain(
     digests = {
         name: actions.digest(programs.get(name, "")) for name in ("cmake", "make", *_COMPILERS)
     }
-    names = [*_VARIABLES, *sorted(name for name in env if name.startswith("CMAKE_"))]
+    names = [*READ_BY_PROGRAMS, *sorted(name for name in env if name.startswith("CMAKE_"))]
     key = {
         "CMake": digests["cmake"],
         "Make": digests["make"],
@@ -67,7 +67,10 @@ def find_toolchain(
     }
     if toolkit:
         key["the toolkit"] = f"{toolkit.version} {actions.digest(toolkit.compiler or '')}"
-    return Toolchain(python, toolkit, environment, programs, banners["c++"] or banners["cc"], key)
+    compiler = banners["c++"] or banners["cc"]
+    if python.machine != os.uname().machine and not env.get("CXX"):
+        compiler = ""  # a toolchain file names another
+    return Toolchain(python, toolkit, environment, programs, compiler, key)
 
 
 def _with_sanitizer(

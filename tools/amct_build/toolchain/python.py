@@ -46,7 +46,7 @@ def find_socs(
 
 def _socs_meant_by(word: str, known: Sequence[Soc], toolkit: Callable[[], Toolkit]) -> list[Soc]:
     if word.lower() == "all":
-        return [soc for soc in known if not soc.is_cpu]
+        return [soc for soc in known if soc.is_in_all]
     if word.lower() == "auto":
         return [_soc_of(ask_chip(toolkit()), known)]
     return [find_soc(word, known)]
@@ -121,6 +121,9 @@ def find_python(choice: str | None) -> Python:
         problem = f"{description['executable']} is {description['implementation']} {major}.{minor}"
         raise ToolchainError(problem, fix="give --python a CPython of version 3.9 or later")
     machine = _MACHINES.get(description["machine"].lower())
+    if choice and machine != _MACHINES.get(os.uname().machine):
+        # Only the script that was given can run it here, as under qemu-user.
+        description["executable"] = os.path.abspath(shutil.which(choice) or choice)
     if not machine:
         raise ToolchainError(
             f"this host is {description['machine']}; CANN runs on x86_64 and aarch64"

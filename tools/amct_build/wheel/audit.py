@@ -15,6 +15,7 @@ from ..model import Contents, Distribution, Finding, Member, Tree, Variant, vari
 from ..socs import SOCS, Soc
 from ..system import elf, files
 from ..system.scripts import read_text
+from .aclnn import check_aclnn
 from .binaries import is_linked_code
 from .findings import check_allowed, is_allowed, with_way_to_allow
 from .imports import check_entry_points, check_imports, entry_modules
@@ -66,12 +67,14 @@ def _audit_variant(
     always_run = modules.imported_with([*modules.roots, *entry_modules(contents)])
     yield from variant.findings
     yield from examine(variant.members, expected, actions)
-    yield from check_imports(modules, always_run, variant_name(variant.soc, python))
+    yield from check_imports(modules, always_run, variant_name(variant.soc, variant.toolchain))
     yield from missing_libraries(modules, always_run, contents.members, loader.has)
     yield from hidden_modules(variant.members, python)
     yield from _check_chosen_arch(variant)
     yield from _check_kernels(variant)
     yield from check_system_libraries(variant, loader)
+    if toolkit := variant.toolchain.toolkit:
+        yield from check_aclnn(variant.members, toolkit, actions)
 
 
 def without_allowed(findings: Sequence[Finding], allowed: Sequence[str]) -> tuple[Finding, ...]:

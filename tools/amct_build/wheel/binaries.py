@@ -1,5 +1,6 @@
 """Read a library, or change it for the wheel. The build's own file stays as it is."""
 
+import os
 import posixpath
 import shutil
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,8 @@ from ..errors import ToolchainError
 from ..model import Member, Toolchain, Tree
 from ..system import elf, files, process
 from .zip import changed_meanwhile
+
+_CROSS_SYSTEMS = ("linux-gnu", "none-linux-gnu", "conda-linux-gnu")  # Debian's, Arm's and conda's
 
 
 def read_binary(path: Path, name: str, actions: Actions) -> elf.Binary | None:
@@ -62,10 +65,14 @@ class Editor:
         return self._edit(member, "debug", self._objcopy(), [["--only-keep-debug"]])
 
     def _objcopy(self) -> str:
-        objcopy = shutil.which("objcopy", path=self._toolchain.env.get("PATH"))
-        if not objcopy:
-            raise ToolchainError("found no objcopy, which --strip needs", fix="install binutils")
-        return objcopy
+        env, machine = self._toolchain.env, self._toolchain.python.machine
+        names, package = ["objcopy"], "binutils"
+        if machine != os.uname().machine:  # the host's knows only its own machine
+            names = [f"{machine}-{system}-objcopy" for system in _CROSS_SYSTEMS] + ["llvm-objcopy"]
+            package = f"binutils-{machine}-linux-gnu, or llvm"
+        for objcopy in filter(None, (shutil.which(name, path=env.get("PATH")) for name in names)):
+            return objcopy
+        raise ToolchainError(f"found no {names[0]}, which --strip needs", fix=f"install {package}")
 
     def _edit(
         self, member: Member, kind: str, program: str, calls: Sequence[Sequence[str]]

@@ -5,12 +5,14 @@ build rewrites the rest of staging/. A build refreshes that folder only if the i
 was built. The folder holds a record of what it is for, so it outlives `rm -rf build`.
 """
 
+import json
 import os
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..errors import TreeError
 from ..model import Contents, Job, Member, Python, Tree
 from ..staged import tops_of
 from ..system import files, signals
@@ -19,7 +21,9 @@ from .pack import EDITABLE, is_sanitized
 from .staging import Staging
 
 _RECORD = ".record"
-_GENERATED = ".generated"  # resources/scripts/editable.py reads it
+# resources/scripts/editable.py reads these two.
+_GENERATED = ".generated"
+_RECIPE = ".recipe"
 
 
 def folder_for(tree: Tree, jobs: Sequence[Job]) -> Path:
@@ -32,6 +36,7 @@ def create(tree: Tree, jobs: Sequence[Job], contents: Contents) -> None:
     python = jobs[0].toolchain.python
     record = {
         "kind": _kind(tree, jobs, contents),
+        "python": python.executable,
         "tag": python.tag,
         "prefix": python.prefix,
         "versions": _versions(python),
@@ -42,8 +47,11 @@ def create(tree: Tree, jobs: Sequence[Job], contents: Contents) -> None:
     _fill(folder_for(tree, jobs), record, tree, contents.members)
 
 
-def refresh(tree: Tree, jobs: Sequence[Job], contents: Contents) -> None:
-    """Put a new wheel's files in the folder of each install that they suit."""
+def refresh(tree: Tree, jobs: Sequence[Job], contents: Contents, recipe: Mapping[str, Any]) -> None:
+    """Put a new wheel's files in the folder of each install that they suit.
+
+    The import then builds as this build did, so that it keeps a build for the debugger, say.
+    """
     for folder in _folders(tree):
         _note_generated(folder / _GENERATED, contents)
         record = files.read_record(folder / _RECORD)
@@ -52,12 +60,23 @@ def refresh(tree: Tree, jobs: Sequence[Job], contents: Contents) -> None:
         if any(_can_load(record, job.toolchain.python, contents) for job in jobs):
             members = [*contents.members, *_left_out(folder, record, jobs, contents)]
             _fill(folder, record, tree, members)
+            _note_recipe(folder / _RECIPE, {**recipe, "python": record.get("python")})
+
+
+def refresh_one(folder: Path, tree: Tree, jobs: Sequence[Job], contents: Contents) -> None:
+    """Put the files in the folder of the install that asked for this build."""
+    for other in _folders(tree):
+        _note_generated(other / _GENERATED, contents)
+    record = files.read_record(folder / _RECORD)
+    if not record:
+        raise TreeError("the install's record is damaged", where=folder, fix="pip install -e again")
+    _fill(folder, record, tree, contents.members)
 
 
 def built_paths(tree: Tree) -> list[Path]:
     """List what `clean` removes. The records stay, so that the next build fills the folders."""
     paths = (path for folder in _folders(tree) for path in sorted(folder.iterdir()))
-    return [path for path in paths if path.name != _RECORD]
+    return [path for path in paths if path.name not in (_RECORD, _RECIPE)]
 
 
 def _folders(tree: Tree) -> list[Path]:
@@ -132,6 +151,12 @@ def _note_generated(path: Path, contents: Contents) -> None:
     lines = {*filter(_is_unchanged, old), *map(_with_time, filter(os.path.isfile, built))}
     if lines != set(old):
         files.write_atomically(path, os.fsencode("\n".join(sorted(lines))))
+
+
+def _note_recipe(path: Path, recipe: Mapping[str, Any]) -> None:
+    data = json.dumps(recipe).encode()
+    if not path.exists() or path.read_bytes() != data:
+        files.write_atomically(path, data, mode=0o600)  # a definition may be secret
 
 
 def _with_time(source: str) -> str:

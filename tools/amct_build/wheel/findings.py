@@ -15,7 +15,7 @@ _WORTH_ALLOWING = {
 CODES = frozenset(
     {
         *_WORTH_ALLOWING,
-        *("duplicate", "hidden-module", "left-out", "not-portable", "not-sanitized"),
+        *("aclnn", "duplicate", "hidden-module", "left-out", "not-portable", "not-sanitized"),
         *("not-shipped", "requirement", "runpath", "settings", "system-library"),
         *("build-requirement", "torch-symbol", "unknown-arch", "wrong-arch", "wrong-machine"),
     }

@@ -51,7 +51,11 @@ class Loader:
         """Search `folders` first, as the loader does with LD_LIBRARY_PATH."""
         own = [str(found.folder / "lib") for found in frameworks.values()]
         multiarch = [f"{lib}/{machine}-linux-gnu" for lib in ("/lib", "/usr/lib")]
-        self.folders = [*folders, *own, *multiarch, *_SYSTEM_FOLDERS]
+        system: Sequence[str] = _SYSTEM_FOLDERS
+        if machine and machine != os.uname().machine:  # where Debian's cross-compilers have theirs
+            system = (f"/usr/{machine}-linux-gnu/lib",)
+        self.folders = [*folders, *own, *multiarch, *system]
+        self._is_foreign = system != _SYSTEM_FOLDERS
         self.provided_folders = [*own, *toolkit_folders]
         self._framework_folders = own
         self._found: dict[str, str | None] = {}
@@ -81,7 +85,11 @@ class Loader:
         if self.find(name, runpath):
             return True
         cache = Path("/etc/ld.so.cache")
-        return cache.is_file() and os.fsencode(f"/{name}\0") in cache.read_bytes()
+        return (
+            not self._is_foreign
+            and cache.is_file()
+            and os.fsencode(f"/{name}\0") in cache.read_bytes()
+        )
 
     def is_provided(self, name: str) -> bool:
         """Tell whether it comes with torch, torch_npu, CANN or the driver, which users have."""

@@ -32,6 +32,8 @@ from .tags import each_tag, own_tag, plain_tag, portable_tag
 _VENDOR_TREE = re.compile(r".*?/vendors/[^/]+(?=/(op_api|op_impl|op_proto)/)")
 # amct_ops-1.0.0.data/, which setup.py names by its version
 _DATA_FOLDER = re.compile(r"^[^/]+\.data/")
+# The format of the manifest that first had each key of a SOC.
+_FORMATS = {"environment": 2, "at_least": 2, "other_archs": 3, "cann": 4}
 _WHEEL = f"Wheel-Version: 1.0\nGenerator: ops_build {__version__}\nRoot-Is-Purelib: false\n"
 
 
@@ -44,7 +46,7 @@ def describe(
 ) -> Contents:
     socs = list(dict.fromkeys(variant.soc.name for variant in variants))
     version = wheel_version(metadata, socs, settings)
-    with_python = settings.portable or len(socs) < len(variants)
+    with_python = settings.portable or bool(variants[0].toolchain.python.environment)
     needs = [
         needs_of(variant, metadata.tag, actions, with_python=with_python) for variant in variants
     ]
@@ -58,15 +60,13 @@ def describe(
         findings += _not_stripped(variants)
 
     records = [_soc_record(v, need, tree) for v, need in zip(variants, needs, strict=True)]
-    needs_format_2 = len(socs) < len(variants) or any("at_least" in record for record in records)
-    needs_format_3 = any("other_archs" in record for record in records)
     manifest: Manifest = {
-        "format": 3 if needs_format_3 else 2 if needs_format_2 else 1,
+        "format": max(_FORMATS.get(key, 1) for record in records for key in record),
         "name": metadata.name,
         "version": version,
         "tag": tag,
         "tool": __version__,
-        "cann": _toolkit_version(variants),
+        "cann": ", ".join(_toolkit_versions(variants)) or None,
         "torch": ", ".join(linked["torch"]) or None,
         "torch_npu": ", ".join(linked["torch_npu"]) or None,
         "compiler": variants[0].toolchain.compiler or None,
@@ -136,9 +136,9 @@ def _in_order(versions: Iterable[str]) -> list[str]:
     return sorted(versions, key=lambda version: (version_order(version), version))
 
 
-def _toolkit_version(variants: Sequence[Variant]) -> str | None:
+def _toolkit_versions(variants: Sequence[Variant]) -> list[str]:
     toolkits = (variant.toolchain.toolkit for variant in variants)
-    return next((toolkit.version or None for toolkit in toolkits if toolkit), None)
+    return _in_order({toolkit.version for toolkit in toolkits if toolkit and toolkit.version})
 
 
 def _host_code(variants: Sequence[Variant]) -> list[Binary]:
@@ -169,9 +169,9 @@ def _soc_record(variant: Variant, needs: Needs, tree: Tree) -> SocRecord:
     # A project with a back end points CANN at its vendor trees itself.
     names = () if tree.has_back_end else (f"/{member.name}" for member in variant.members)
     vendors = {found[0] for found in map(_VENDOR_TREE.match, names) if found}
-    environment = variant.toolchain.python.environment
+    toolchain = variant.toolchain
     exactly, at_least = dict(needs.exactly), dict(needs.at_least)
-    if not environment:  # there is no choice to make, and the tag keeps other Pythons away
+    if not toolchain.python.environment:  # there is no choice, and the tag keeps other Pythons away
         exactly.pop("python", None)
         at_least.pop("python", None)
     record: SocRecord = {
@@ -184,16 +184,21 @@ def _soc_record(variant: Variant, needs: Needs, tree: Tree) -> SocRecord:
     }
     if at_least:
         record["at_least"] = at_least
-    if environment:
-        record["environment"] = environment
+    if toolchain.name:
+        record["environment"] = toolchain.name
+    if toolchain.toolkit and toolchain.toolkit.label:
+        record["cann"] = toolchain.toolkit.version
     if variant.other_archs:
         record["other_archs"] = list(variant.other_archs)
     return record
 
 
 def _installers(variants: Sequence[Variant]) -> dict[str, Path]:
-    """Return one installer for each SOC, as it holds nothing of Python's or torch's."""
-    by_soc = {variant.soc.name: variant for variant in variants}
+    """Return one installer for each SOC and toolkit, as it holds nothing of Python's or torch's."""
+    by_soc = {}
+    for variant in variants:
+        label = variant.toolchain.toolkit.label if variant.toolchain.toolkit else ""
+        by_soc["-".join(filter(None, [variant.soc.name, label]))] = variant
     installers: dict[str, Path] = {}
     for soc, variant in by_soc.items():
         for job in variant.jobs:

@@ -93,7 +93,7 @@ def with_startup(tree: Tree, variants: Sequence[Variant], manifest: Manifest) ->
 
 
 def _runtime_files(folder: str, start: str, *, with_report: bool) -> dict[str, bytes]:
-    names = ["_chip.py", "_runtime.py", "_versions.py"]
+    names = ["_cann.py", "_chip.py", "_runtime.py", "_versions.py"]
     if with_report:
         names += ["_report.py", "__main__.py"]
     added = {f"{folder}/{name}": (RUNTIME / name).read_bytes() for name in names}

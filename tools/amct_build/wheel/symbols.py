@@ -68,13 +68,13 @@ class Symbols:
         paths = [other.path for other in shipped if other.name != member.name]
 
         def resolve(sandbox: Sandbox) -> Outputs:
-            wanted = _not_in(_required(member.path), paths, sandbox)
+            wanted = not_in(_required(member.path), paths, sandbox)
             of_torch = set(filter(_is_torchs, wanted))
             homeless: set[bytes] = set()
             # What an absent library defines is unknown, and its absence is told already.
             if None not in outside:
-                homeless = _not_in(wanted - of_torch, filter(None, outside), sandbox)
-            of_torch = _not_in(of_torch, self._framework_libraries, sandbox)
+                homeless = not_in(wanted - of_torch, filter(None, outside), sandbox)
+            of_torch = not_in(of_torch, self._framework_libraries, sandbox)
             return Outputs(value=[_names(of_torch), _names(homeless)])
 
         # Most edits leave what a library requires as it was, and then no other symbols are read.
@@ -94,7 +94,7 @@ class Symbols:
 
         def search(sandbox: Sandbox) -> Outputs:
             wanted = {os.fsencode(name) for name in symbols if not _CANN_SYMBOL.match(name)}
-            return Outputs(value=_names(_not_in(wanted, libraries, sandbox)))
+            return Outputs(value=_names(not_in(wanted, libraries, sandbox)))
 
         key = {"the symbols": repr(symbols), "the libraries": repr(libraries)}
         return list(self._actions.require(Action("searching for symbols", key, search)).value)
@@ -172,7 +172,7 @@ def _is_torchs(symbol: bytes) -> bool:
     return bool(TORCH_CPP_SYMBOL.match(symbol)) or symbol.startswith(b"aoti_torch_")
 
 
-def _not_in(symbols: set[bytes], libraries: Iterable[Path], sandbox: Sandbox) -> set[bytes]:
+def not_in(symbols: set[bytes], libraries: Iterable[Path], sandbox: Sandbox) -> set[bytes]:
     for library in libraries:
         if not symbols:
             break

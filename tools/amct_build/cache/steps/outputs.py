@@ -1,7 +1,6 @@
 """Record the files that a step wrote, and put them in place again."""
 
 import os
-import re
 import shutil
 import stat
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from ...action import ActionResult, Input, Kind
 from ...roots import TEMPORARY, Roots
 from ...system import files
+from ...system.secrets import is_secret_name
 from ...tracing import log
 from ...tracing.infer_step import NotAStepError
 from ...tracing.outputs import state_now
@@ -19,7 +19,6 @@ from ..relocation import found_in
 # Copying more than this would take about as long as running the step.
 _BYTES_A_SECOND = 20 << 20
 _FILES_A_SECOND = 500
-_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)KEY(_|$)")  # AWS_ACCESS_KEY_ID
 _SHORTEST_SECRET = 8
 
 
@@ -65,7 +64,7 @@ def check_nothing_private(
     is_in_tree: Callable[[str], bool],
 ) -> None:
     """Refuse outputs and printed `text` that must not reach a cache that others can read."""
-    values = (value for name, value in variables.items() if _SECRET_NAME.search(name))
+    values = (value for name, value in variables.items() if is_secret_name(name))
     secrets = {value for value in values if len(value) >= _SHORTEST_SECRET}
     if _held(secrets, paths, text):
         raise NotAStepError("it writes or prints the value of a secret variable")

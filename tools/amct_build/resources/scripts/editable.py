@@ -1,6 +1,7 @@
 """Import an editable install: libraries and data from staging/, and Python files from the tree.
 
 A module keeps its staged path as `__file__`, because that is how operators find their libraries.
+The first import in a process builds what has changed.
 """
 
 from __future__ import annotations
@@ -14,6 +15,53 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from types import ModuleType
     from typing import Any
+
+_VARIABLE = "AMCT_OPS_REBUILD"
+_IN_A_BUILD = "AMCT_BUILD_TAG"  # all programs of a build have it
+_RUN = """
+import sys
+sys.path[0] = sys.argv[1]
+from amct_build.rebuild import main
+main(*sys.argv[2:])
+"""
+
+
+def _rebuild(tree: str, staging: str, package: str) -> None:
+    """Bring the install's folder up to date, or raise ImportError."""
+    is_off = os.environ.get(_VARIABLE, "").lower() in ("0", "false", "no", "off")
+    if is_off or _IN_A_BUILD in os.environ or not os.path.isdir(staging):
+        return
+    import json
+    import subprocess
+
+    advice = f"To import the last build as it is, set {_VARIABLE}=0."
+    try:
+        with open(f"{staging}/.recipe", "rb") as stream:
+            recipe = json.load(stream)
+        if not os.path.isdir(f"{recipe['tool']}/amct_build"):  # as after pip's build isolation
+            import warnings
+
+            message = f"{package} cannot follow edits, as ops_build has gone from {recipe['tool']}"
+            warnings.warn(f"{message}; run ops_build in {tree}. {advice}", stacklevel=1)
+            return
+        # The build gets the variables of the last one, whatever this program was started with.
+        given = {**os.environ, **recipe["variables"]}
+        flags = json.dumps({**recipe["flags"], "python": recipe["python"]})
+        done = subprocess.run(
+            [recipe["python"], "-c", _RUN, recipe["tool"], staging, flags],
+            cwd=tree,
+            env={name: value for name, value in given.items() if value is not None},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            check=False,
+        )
+    except (OSError, ValueError) as error:
+        problem = f"{package} cannot be checked for edits: {error}. Install it again."
+        raise ImportError(f"{problem} {advice}", name=package) from None
+    if done.returncode:
+        error_text = os.fsdecode(done.stdout) or f"ops_build ended with {done.returncode}\n"
+        raise ImportError(f"{package} cannot be rebuilt: {error_text}{advice}", name=package)
+    PathFinder.invalidate_caches()
 
 
 class _Loader(SourceFileLoader):
@@ -43,6 +91,7 @@ class _Finder:
         self._staging = staging
         self._package = package
         self._folders = folders  # a root project's packages; a tree of operators has none
+        self._is_up_to_date = False
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: object = None
@@ -69,6 +118,9 @@ class _Finder:
         own = f"{self._folders[name]}/__init__.py" if self._folders else f"{self._tree}/ops_init.py"
         if found and found.origin and os.path.abspath(found.origin) not in (staged, own):
             return None  # another copy comes first, as under `ops_build test`
+        if not self._is_up_to_date:
+            _rebuild(self._tree, self._staging, self._package)
+            self._is_up_to_date = True
         is_namespace = self._folders and not (os.path.isfile(own) or os.path.isfile(staged))
         if found and is_namespace:
             return None  # Python joins our part of it to those of other distributions

@@ -2,15 +2,11 @@ import pytest
 import torch
 from amct_ops.my_op import my_op as op
 
-# Whether the wheel has an NPU kernel, and this machine a chip to run it on.
-ON_NPU = (
-    torch._C._dispatch_has_kernel_for_dispatch_key("amct::my_op", "PrivateUse1")
-    and hasattr(torch, "npu")
-    and torch.npu.is_available()
-)
+HAS_NPU = hasattr(torch, "npu") and torch.npu.is_available()
+NPU = pytest.param("npu", marks=pytest.mark.skipif(not HAS_NPU, reason="there is no NPU"))
 
 
-@pytest.mark.parametrize("device", ["cpu", "npu"] if ON_NPU else ["cpu"])
+@pytest.mark.parametrize("device", ["cpu", NPU])
 @pytest.mark.parametrize("shape", [(), (0,), (7,), (3, 4097), (300_001,)])
 def test_values_match_torch(shape, device):
     torch.manual_seed(0)
