@@ -53,7 +53,7 @@ def test_edit_during_the_build_is_not_lost(tree, tmp_path):
     source = tree / "a/a.c"
     body = f"""
         cc "$@" || exit
-        case "$*" in *-shared*) sed -i s/first/later/ {source};; esac
+        case "$*" in *-shared*) sed -i s/first/later/ {source}; sleep 0.2;; esac
     """
     tree.env["CC"] = str(script(tmp_path / "cc", body))
     tree.write("a/a.c", returning('"first"'))

@@ -190,6 +190,34 @@ def test_output_that_holds_its_folder_is_made_again_in_another(solo, tmp_path):
     assert in_folder(other).startswith(str(other.root))
 
 
+def test_generated_source_may_name_the_checkout_as_those_of_ascendc_library_do(solo, tmp_path):
+    kernels(solo).append(
+        "a/CMakeLists.txt",
+        'file(WRITE ${CMAKE_BINARY_DIR}/auto.c "#include \\"${CMAKE_SOURCE_DIR}/k1.c\\"")',
+    )
+    command = "${CMAKE_SOURCE_DIR}/kernelc auto.c auto.o WORKING_DIRECTORY ${CMAKE_BINARY_DIR}"
+    solo.append("a/CMakeLists.txt", f"execute_process(COMMAND {command})")
+    solo.build()
+    other = solo.checkout(tmp_path / "other")
+    other.write("a/k2.h", "#define VALUE 2")
+    assert outcomes(other) == ["is cached", *ONE_RAN]
+    other.write("a/k1.h", "#define VALUE 2")
+    assert outcomes(other) == ["is cached", *BOTH_RAN]
+
+
+@pytest.mark.needs("ccache")
+def test_compile_through_ccache_under_ninja_is_a_step(solo, tmp_path):
+    solo.write("a/op.toml", 'generator = "Ninja"')
+    solo.add("a", "enable_language(CXX)\ntarget_sources(a PRIVATE slow.cpp)")
+    solo.write("a/slow.cpp", "#include <regex>\n#warning odd")
+    assert "is kept" in outcomes(solo, name="ccache")
+    other = solo.checkout(tmp_path / "other")
+    other.write("a/a.c", returning('"edited"'))
+    assert "is cached" in outcomes(other, name="ccache")
+    assert "warning: #warning odd" in log_of(other)
+    assert other.assert_as_clean() == {"a": "current"}
+
+
 def test_output_that_is_named_after_a_temporary_file_is_made_again(solo):
     call = 't=$(mktemp); $tool $t; cat "${t##*/}.o" >made.txt; rm $t'
     for _ in range(2):

@@ -26,6 +26,7 @@ class Kind(str, enum.Enum):
 
     # The subject is a path.
     FILE = "file"  # its content and whether it is executable, with no link followed
+    TEXT = "text"  # the same for a generated text, in which the roots count by their names
     EXISTS = "exists"  # whether it is absent, a file, a folder, or a link and to where
     LISTING = "listing"  # the names in a folder
     PACKAGES = "packages"  # the same for site-packages; tracing/packages.py says which names count

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 
 class Mode(NamedTuple):
-    """How an action is run. Any second run is safe: an empty folder, and no hit from a cache."""
+    """How an action is run. Any second run is safe: an empty folder, and no hit from ccache."""
 
     reason: str = ""  # why it runs again
     is_untraced: bool = False
@@ -267,11 +267,7 @@ class Attempt:
     def _record(self) -> Recording:
         if not self._recording and self.is_traced:
             self._recording = TracedRecording(
-                self.action,
-                self._cache,
-                self._reuse,
-                may_hit_ccache=not self._recompiles,
-                may_stand_in=not (self._cache.clean or self._mode.reason),
+                self.action, self._cache, self._reuse, may_hit_ccache=not self._recompiles
             )
         elif not self._recording:
             reason = self._untraced_reason or "its last build could not be traced"

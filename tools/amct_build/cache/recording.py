@@ -100,7 +100,6 @@ class TracedRecording(Recording):
         reuse: incremental.Reuse | None,
         *,
         may_hit_ccache: bool,
-        may_stand_in: bool,
     ) -> None:
         """Start recording. An incremental build has something to `reuse`."""
         super().__init__(action, cache)
@@ -114,7 +113,7 @@ class TracedRecording(Recording):
         self._trace = Trace(Areas(cache.workspace, action.environment, own, cache.store.folder))
         self._keeper = None
         if action.key_of_steps is not None and cache.tracer.can_stand_in:
-            self._keeper = Keeper(action, cache, self._trace, may_stand_in=may_stand_in)
+            self._keeper = Keeper(action, cache, self._trace)
 
     @contextlib.contextmanager
     def command(self, phase: Phase) -> Iterator[Command]:

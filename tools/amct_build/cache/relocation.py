@@ -6,7 +6,7 @@ reading becomes the input. Another checkout also checks the other reading, if it
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from ..system.digests import ABSENT, LINK_TO
 from ..system.safe_paths import cmake_safe
 from ..system.scripts import read_text
 from ..tracing.areas import is_installed
-from ..tracing.fingerprints import Fingerprints
+from ..tracing.fingerprints import MODIFIED_DURING_BUILD, Fingerprints
 from ..tracing.variables import VOLATILE
 
 _BESIDE_TREE = "{tree}/.."
@@ -58,6 +58,21 @@ def relocate(
         location = Input(Kind.LOCATION, "{tree}")
         users[location] = fingerprints[location]
     return dict(sorted(users.items())), dict(sorted(others.items()))
+
+
+def with_movable_texts(
+    inputs: Inputs, is_generated: Callable[[str], bool], fingerprints: Fingerprints
+) -> Inputs:
+    """Let a generated text that names a root, as in `#include "/a/k.cpp"`, fit in any checkout."""
+    movable = dict(inputs)
+    for input, fingerprint in inputs.items():
+        is_file = input.kind is Kind.FILE and fingerprint != MODIFIED_DURING_BUILD
+        text = read_text(input.subject) if is_file and is_generated(input.subject) else ""
+        if fingerprints.roots.shorten_text(text) != text:
+            del movable[input]
+            as_text = Input(Kind.TEXT, input.subject)
+            movable[as_text] = fingerprints.take(as_text)
+    return movable
 
 
 def other_readings(inputs: Inputs, old_tree: str, fingerprints: Fingerprints) -> list[Input]:
@@ -112,7 +127,9 @@ def found_in(path: Path, needles: Mapping[bytes, str]) -> Iterator[bytes]:
 
 def _find_mentions(inputs: Inputs, arguments: Iterable[str], environment: Environment) -> _Mentions:
     scripts = [input.subject for input in inputs if input.kind is Kind.VARIABLES_IN]
-    texts = [read_text(path) for path in scripts if not is_installed(path, environment.roots)]
+    # A generated script has the paths of the checkout that it is in.
+    given = (path for path in scripts if Input(Kind.TEXT, path) not in inputs)
+    texts = [read_text(path) for path in given if not is_installed(path, environment.roots)]
     values = [value for name, value in environment.variables.items() if name not in VOLATILE]
     values += arguments
     values += (value for value in inputs.values() if value.startswith(f"{LINK_TO}/"))

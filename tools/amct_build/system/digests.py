@@ -48,6 +48,7 @@ class Digests:
         kept = next(filter(None, map(files.read_record, records)), None)
         is_usable = isinstance(kept, list) and kept[0] == _FORMAT
         self._known: dict[str, str] = kept[1] if kept and is_usable else {}
+        self._outdated: dict[tuple[str, str], str] = {}  # by path and signature, since this run
         self._used: set[str] = set()
         self._hashing: dict[str, threading.Lock] = {}
         self._has_changed = False
@@ -78,7 +79,7 @@ class Digests:
 
     def earlier_fingerprint(self, path: str, state: str) -> str:
         """Return a file's fingerprint for a state that the tracer logged, or "" if unknown."""
-        digest = self._recall(path, state[1:])
+        digest = self._recall(path, state[1:]) or self._outdated.get((path, state[1:]), "")
         return f"x{digest}" if digest and state.startswith("x") else digest
 
     def note(self, path: Path, digest: str) -> None:
@@ -118,6 +119,8 @@ class Digests:
         tick = _TICK_NS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
         is_settled = time.time_ns() - status.st_ctime_ns > tick
         digest = files.hash_file(name)
+        if old := self._known.get(name):
+            self._outdated[name, old[_DIGEST_LENGTH:]] = old[:_DIGEST_LENGTH]
         if is_settled or ours:
             self._known[name] = digest + signature(status)
             self._has_changed = True

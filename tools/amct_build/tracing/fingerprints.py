@@ -97,6 +97,7 @@ class Fingerprints:
         self._own_wheel = re.compile(rf"_?({'|'.join(workspace.import_names)})(-.*|_editable\..*)?")
         self._of_path: dict[Kind, Callable[[str], str]] = {
             Kind.FILE: self._file,
+            Kind.TEXT: self._text,
             Kind.EXISTS: self._exists,
             Kind.LISTING: self._listing,
             Kind.PACKAGES: self._packages,
@@ -251,6 +252,9 @@ class Fingerprints:
             if text.startswith("#!"):
                 return f"{found.startswith('x')} {self.environment.hash_text(text)}"
         return self.roots.shorten_text(found) if found.startswith(LINK_TO) else found
+
+    def _text(self, path: str) -> str:
+        return f"{self._exists(path)} {self.environment.hash_text(read_text(path))}"
 
     def _exists(self, path: str) -> str:
         try:

@@ -87,7 +87,6 @@ class Inference:
         # What is in a folder that was renamed into place seems to have been there before.
         trace.read_outputs |= trace.read & outputs.paths - outputs.rewritten
         uses_status = any(map(_USES_FILE_STATUS.search, self.scripts.values()))
-        # Do this before their new contents are hashed, which replaces the old digests.
         self._unpatched = {
             path: fingerprints.digests.earlier_fingerprint(path, trace.old_states[path])
             or MODIFIED_DURING_BUILD

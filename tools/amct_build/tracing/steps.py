@@ -17,7 +17,8 @@ from . import log
 SHORTEST_SECONDS = 0.2  # a faster command is not worth keeping
 
 _SCHEDULERS = ("make", "gmake", "ninja", "samu")
-_TESTS_STREAMS_WITH_DUP = re.compile(r"python3\.(\d|10)")  # python3.9, as it starts
+# Python 3.9 tests its streams with dup() as it starts. ccache keeps a copy of one for distcc.
+_DUPLICATES_STREAMS = re.compile(r"python3\.(\d|10)|ccache")
 
 
 class Step:
@@ -155,7 +156,7 @@ class OpenSteps:
         process.may_become_step = not is_first and not process.is_in_compiler
         process.is_in_compiler |= bool(DRIVER_NAME.fullmatch(name))
         process.program = program
-        process.spare_dups = 3 if _TESTS_STREAMS_WITH_DUP.fullmatch(name) else 0
+        process.spare_dups = 3 if _DUPLICATES_STREAMS.fullmatch(name) else 0
         process.of_exec.append(record)
         is_plain_cmake_tool = arguments.split(log.ARGUMENT_END)[1:2] == ["-E"]
         if name in _SCHEDULERS or (name == "cmake" and not is_plain_cmake_tool):

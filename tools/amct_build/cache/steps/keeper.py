@@ -24,7 +24,7 @@ from ...tracing.outputs import state_now
 from ...tracing.steps import Step
 from ...tracing.trace import Trace
 from .. import results
-from ..relocation import locations_held, relocate
+from ..relocation import locations_held, relocate, with_movable_texts
 from . import outputs, streams
 from .index import Index
 from .key import key_of, variables_set_by_build, with_temporary_roots
@@ -48,15 +48,12 @@ class _Value(NamedTuple):
 class Keeper:
     """It is the `StepKeeper` of tracing/follow.py. Its methods are called from many threads."""
 
-    def __init__(
-        self, action: Action, cache: "ActionCache", trace: Trace, *, may_stand_in: bool
-    ) -> None:
+    def __init__(self, action: Action, cache: "ActionCache", trace: Trace) -> None:
         assert action.folder
         assert cache.launcher
         self._action = action
         self._cache = cache
         self._trace = trace
-        self._may_stand_in = may_stand_in
         self._job_server = cache.launcher.inherited_pipe
         self._build_log = os.path.realpath(action.folder / LOG)
         self._fingerprints = fingerprints = cache.fingerprints(action.environment)
@@ -72,7 +69,7 @@ class Keeper:
     @functools.cached_property
     def programs(self) -> Collection[str]:
         indexes = filter(None, (self._local_index, self._team_index))
-        return {name for index in indexes for name in index.programs if self._may_stand_in}
+        return {name for index in indexes for name in index.programs if not self._cache.clean}
 
     def stand_in(self, step: Step, witness: Witness) -> bool:
         with self._scratch(step, "runs") as folder:
@@ -156,9 +153,12 @@ class Keeper:
     def _is_among_sources(self, path: str) -> bool:
         return self._trace.areas.is_in_tree(path)
 
+    def _is_generated(self, path: str) -> bool:
+        is_this_builds = self._trace.areas[path] is Area.OWN or path in self._trace.old_states
+        return is_this_builds or bool(self._cache.generated.get(path))
+
     def _may_replace(self, path: str) -> bool:
-        is_generated = self._cache.generated.get(path) or path in self._trace.old_states
-        return bool(is_generated) or not self._is_among_sources(path)
+        return self._is_generated(path) or not self._is_among_sources(path)
 
     def _create(
         self,
@@ -182,7 +182,8 @@ class Keeper:
         )
 
         settings = filter(None, variables_set_by_build(step, fingerprints.environment).values())
-        users, installed = relocate(effects.inputs, [*step.arguments, *settings], fingerprints)
+        inputs = with_movable_texts(effects.inputs, self._is_generated, fingerprints)
+        users, installed = relocate(inputs, [*step.arguments, *settings], fingerprints)
         fixed = [path for path in written.values() if not outputs.is_dependency_file(path)]
         users |= locations_held(fixed, users, fingerprints)
         for input in outputs.temporary_names_held(roots, fixed, roots.shorten_text(text) + names):
@@ -254,7 +255,7 @@ def _access(input: Input, programs: Collection[str], pid: str) -> Iterator[log.R
     """Yield the record from which the build infers this input of a step."""
     kind, path = input
     state = state_now(path)
-    if kind in (Kind.FILE, Kind.GIT_INDEX):
+    if kind in (Kind.FILE, Kind.TEXT, Kind.GIT_INDEX):
         yield log.EXECUTE if path in programs else log.READ, pid, state, path
     elif kind is Kind.LISTING and state == "d":
         yield log.LIST, pid, "".join(f"{name}/" for name in os.listdir(path)), path

@@ -12,6 +12,7 @@ from ...tracing.steps import Step
 Printed = Sequence[tuple[int, str]]  # each piece, with its descriptor
 
 _MOST_DATA = 32 << 10  # a write that fills a pipe may be cut short, and the log does not show that
+_LEAKED_BY_CMAKE = ("/CMakeConfigureLog.yaml", "/link.txt")  # to each program that it starts
 _JOB_SERVER = re.compile(r"--jobserver-(?:auth|fds)=(\d+),(\d+)")  # --jobserver-auth=3,4
 
 
@@ -23,7 +24,7 @@ def check_descriptors(step: Step, job_server: str) -> None:
         if targets.get(int(read)) == targets.get(int(write)):  # Make may have closed them
             job_servers.add(targets.get(int(read), ""))
     for number, target in targets.items():
-        if number > 2 and target not in job_servers:
+        if number > 2 and target not in job_servers and not target.endswith(_LEAKED_BY_CMAKE):
             raise NotAStepError(f"it has inherited {target}")
 
 
