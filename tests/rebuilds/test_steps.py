@@ -205,6 +205,25 @@ def test_generated_source_may_name_the_checkout_as_those_of_ascendc_library_do(s
     assert outcomes(other) == ["is cached", *BOTH_RAN]
 
 
+def test_object_may_be_named_after_the_full_path_of_its_source(solo, tmp_path):
+    compiler = script(tmp_path / "kernelc", f'case "$*" in *far.c*) {SLOW}; esac; exec cc "$@"')
+    solo.env["CC"] = str(compiler)
+    solo.write("common/far.c", "int far;")
+    solo.add("a", "target_sources(a PRIVATE ../common/far.c)")
+    solo.build()
+    other = solo.checkout(tmp_path / "other")
+    other.write("a/a.c", returning('"edited"'))
+    assert "is cached" in outcomes(other, name="kernelc far")
+    assert other.assert_as_clean() == {"a": "current"}
+
+
+def test_output_whose_name_holds_its_folder_is_made_again_in_another(solo, tmp_path):
+    body, call = "mkdir -p obj$PWD; echo 1 >obj$PWD/k", "$tool; cp obj$PWD/k made.txt"
+    generator(solo, body, call).build()
+    other = generator(solo.checkout(tmp_path / "other"), body, call)
+    assert outcomes(other, name="tool") == ["is kept"]
+
+
 @pytest.mark.needs("ccache")
 def test_compile_through_ccache_under_ninja_is_a_step(solo, tmp_path):
     solo.write("a/op.toml", 'generator = "Ninja"')

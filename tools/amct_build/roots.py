@@ -12,6 +12,8 @@ from typing import NamedTuple
 TEMPORARY = "temporary"  # with a number, a file or folder in /tmp that one step is given
 
 _NAME = re.compile(r"\{(\w+)\}")  # {tree}
+# Below it, CMake repeats the full path of a source outside the project: a.dir/home/me/tree/k.c.o
+_OBJECT_FOLDER = re.compile(r".*?/CMakeFiles/[^/]+?\.dir(?=[/{])")
 _END_OF_FOLDER_NAME = r"(?![\w.-])"  # so that /a/tree is not found in /a/tree2
 
 
@@ -44,13 +46,20 @@ class Roots(NamedTuple):
     def shorten(self, path: str) -> str:
         """Write an absolute path from the nearest root, if it lies in one."""
         folder, name = self._nearest(path)
-        return f"{{{name}}}{path[len(folder) :]}" if name else path
+        if not name:
+            return path
+        rest = path[len(folder) :]
+        if found := "/CMakeFiles/" in rest and _OBJECT_FOLDER.match(rest):
+            rest = found[0] + self.shorten(rest[found.end() :])
+        return f"{{{name}}}{rest}"
 
     def expand(self, path: str) -> str:
         """Undo `shorten`."""
         if path[:1] != "{":
             return path
         name, _, rest = path[1:].partition("}")
+        if found := "/CMakeFiles/" in rest and _OBJECT_FOLDER.match(rest):
+            rest = found[0] + self.expand(rest[found.end() :])
         return self.folders.get(name, "/nonexistent") + rest
 
     def shorten_text(self, text: str) -> str:

@@ -129,7 +129,7 @@ class _Schedule:
         attempt = self._attempts[index] = self._cache.attempts[job.folder]
         if job.result and not (job.result.uncacheable_reason or attempt.written):
             self._tidy.add(job.operator.name)
-        return job._replace(seconds=attempt.seconds, steps=attempt.summary.steps)
+        return job._replace(seconds=attempt.seconds, steps=attempt.steps)
 
     def _conflicting_jobs(self) -> list[int]:
         conflicting: set[int] = set()

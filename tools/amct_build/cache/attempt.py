@@ -3,6 +3,7 @@
 import functools
 import os
 import time
+from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -57,6 +58,7 @@ class Attempt:
         self.arguments = list(action.arguments)
         self.start = self.end = time.monotonic()
         self.seconds: float = before.seconds if before else 0.0  # without waits for a token
+        self.steps: Counter[str] = before.steps if before else Counter()  # by their sources
         self._cache = cache
         self._mode = mode
         self._is_repeat = before is not None
@@ -280,3 +282,4 @@ class Attempt:
             recording.abort()
         elif recording:
             self.summary = recording.finish()
+            self.steps.update(self.summary.steps)

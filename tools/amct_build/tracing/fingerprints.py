@@ -52,7 +52,9 @@ _DESCRIPTIONS = {
 
 def describe(input: Input) -> str:
     """Name an input in a user's words."""
-    subject = input.subject.removeprefix("{tree}/").replace("{tree}", "the tree")
+    subject = (
+        input.subject.removeprefix("{tree}/").replace("{tree}/", "/").replace("{tree}", "the tree")
+    )
     return _DESCRIPTIONS.get(input.kind, "{}").format(subject)
 
 

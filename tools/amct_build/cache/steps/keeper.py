@@ -186,8 +186,9 @@ class Keeper:
         users, installed = relocate(inputs, [*step.arguments, *settings], fingerprints)
         fixed = [path for path in written.values() if not outputs.is_dependency_file(path)]
         users |= locations_held(fixed, users, fingerprints)
-        for input in outputs.temporary_names_held(roots, fixed, roots.shorten_text(text) + names):
-            users[input] = fingerprints[input]
+        ties = outputs.temporary_names_held(roots, fixed, roots.shorten_text(text) + names)
+        ties += outputs.roots_in_names(described, roots)
+        users |= {input: fingerprints[input] for input in ties}
 
         ran = [roots.shorten(path) for path in effects.programs if not is_installed(path, roots)]
         value = _Value(described, printed, sorted(ran), list(roots.spellings))

@@ -73,6 +73,12 @@ def check_nothing_private(
             raise NotAStepError(f"{path} is private")
 
 
+def roots_in_names(outputs: Sequence[Output], roots: Roots) -> list[Input]:
+    """Tie a result to each root whose path is a part of an output's name, as in obj$PWD/k.o."""
+    names = (name for folder, name in roots.spellings if any(folder in one.path for one in outputs))
+    return [Input(Kind.LOCATION, f"{{{name}}}") for name in names]
+
+
 def temporary_names_held(roots: Roots, paths: Collection[Path], text: str) -> list[Input]:
     """Tie a result to each temporary name that it holds, as `cc -c /tmp/x8f.c` makes x8f.o."""
     temporary = (name for name in roots.folders if name.startswith(TEMPORARY))
