@@ -112,6 +112,7 @@ def test_session_takes_tensors(with_extra):
                 try:
                     y = session.run({"x": Tensor(array)})["y"]
                     print(y.dtype, ascii(y.tolist()))
+                    assert session.run({"x": Tensor(y)})["y"].tolist() == y.tolist()
                 except ValueError as error:
                     print(error)
 

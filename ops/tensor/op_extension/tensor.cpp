@@ -44,7 +44,8 @@ std::shared_ptr<Storage> Copy(const void* source, int source_device, size_t byte
 // The name under which kTypes would list a dtype. dtype.name is slow, and runs Python code.
 std::string NameOf(nb::handle dtype) {
   const auto name = nb::cast<std::string>(dtype.attr("type").attr("__name__"));
-  if (name == "bytes_") return "str_";
+  // "str" is the type of NumPy 2's StringDType. PackStrings checks the items of an object array.
+  if (name == "bytes_" || name == "object_" || name == "str") return "str_";
   if (name == "bool_") return "bool";
   if (name == "longlong") return "int64";
   if (name == "ulonglong") return "uint64";
@@ -107,6 +108,11 @@ TensorDesc Reconcile(const TensorDesc& found, const TensorDesc* wanted) {
 std::shared_ptr<Storage> PackStrings(nb::handle array) {
   std::string packed;
   for (nb::handle item : array.attr("ravel")().attr("tolist")()) {
+    if (!nb::isinstance<nb::str>(item) && !nb::isinstance<nb::bytes>(item)) {
+      throw std::runtime_error(
+          std::string("a Tensor cannot hold dtype object with an item of type ") +
+          nb::inst_name(item).c_str() + "; only str and bytes");
+    }
     const nb::object text =
         nb::isinstance<nb::bytes>(item) ? item.attr("decode")() : nb::borrow(item);
     const auto utf8 = nb::cast<nb::bytes>(text.attr("encode")());
@@ -137,16 +143,24 @@ nb::list UnpackStrings(const Storage& storage) {
   return items;
 }
 
+// An array of dtype str would drop a NUL at the end of a string.
+nb::object StringArray(const nb::list& items) {
+  const nb::str nul("\0", 1);
+  bool ends_in_nul = false;
+  for (nb::handle item : items) ends_in_nul |= nb::cast<bool>(item.attr("endswith")(nul));
+  return nb::module_::import_("numpy").attr("array")(items, ends_in_nul ? "object" : "str");
+}
+
 }  // namespace
 
 Tensor Tensor::FromArray(nb::handle array, const TensorDesc* wanted) {
   const TensorDesc found{TypeOf(array.attr("dtype")),
                          nb::cast<std::vector<size_t>>(array.attr("shape"))};
   const TensorDesc desc = Reconcile(found, wanted);
+  if (desc.Is(DataType::kString)) return {desc, PackStrings(array)};
   if (!nb::cast<bool>(array.attr("flags").attr("c_contiguous"))) {
     throw std::runtime_error("the array is not C-contiguous; pass numpy.ascontiguousarray(data)");
   }
-  if (desc.Is(DataType::kString)) return {desc, PackStrings(array)};
 
   // Asked for plain bytes, NumPy also exports types that have no buffer format, such as bfloat16.
   Py_buffer buffer;
@@ -200,9 +214,7 @@ nb::object Tensor::ToNumpy(bool copy) const {
                              "; pass copy=True");
   }
   if (desc_.Is(DataType::kString)) {
-    const nb::object flat =
-        nb::module_::import_("numpy").attr("array")(UnpackStrings(*storage_), "str");
-    return flat.attr("reshape")(desc_.shape);
+    return StringArray(UnpackStrings(*storage_)).attr("reshape")(desc_.shape);
   }
   if (device() == kHost && desc_.Is(DataType::kBfloat16)) {
     return Tensor({&InfoOf(DataType::kFloat), desc_.shape}, WidenBfloat16(*storage_))

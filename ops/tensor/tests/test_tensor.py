@@ -182,10 +182,35 @@ def test_strings_are_utf8():
         tensor.__dlpack__()
 
 
+TEXT = np.array([["", "naïve", "昇腾"], ["a", "bc", "a\0b"]])
+BYTES = np.char.encode(TEXT, "utf-8")
+STRING_ARRAYS = [TEXT, TEXT.astype(object), BYTES, BYTES.astype(object)]
+if hasattr(np.dtypes, "StringDType"):
+    STRING_ARRAYS.append(TEXT.astype(np.dtypes.StringDType()))
+
+
+@pytest.mark.parametrize("array", STRING_ARRAYS, ids=lambda array: str(array.dtype))
+def test_strings_may_have_any_dtype_and_strides(array):
+    for view in np.asarray, np.transpose, lambda a: a[::-1, ::2], lambda a: a[:0]:
+        tensor = Tensor(view(array))
+        assert tensor.tensor_desc == TensorDesc(DataType.DT_STRING, view(TEXT).shape)
+        assert tensor.numpy(copy=True).tolist() == view(TEXT).tolist()
+
+
+def test_string_keeps_a_nul_at_its_end():
+    assert Tensor(np.array(["a\0", "b"], object)).numpy(copy=True).tolist() == ["a\0", "b"]
+
+
+def test_object_that_is_no_string_is_named():
+    with pytest.raises(RuntimeError, match="an item of type NoneType"):
+        Tensor(np.array(["a", None], object))
+
+
+@pytest.mark.parametrize("dtype", [None, object])
 @pytest.mark.parametrize("item", [b"\xff", "\ud800"])
-def test_text_that_is_not_utf8_is_refused(item):
+def test_text_that_is_not_utf8_is_refused(item, dtype):
     with pytest.raises(ValueError, match="utf-8"):
-        Tensor(np.array([item]))
+        Tensor(np.array([item], dtype))
 
 
 @pytest.mark.parametrize("data", [None, 140737488355328, [1.0], b"abc", np.float32(1)])
@@ -200,8 +225,8 @@ def test_unsupported_dtype_is_named(dtype):
         Tensor(np.zeros(2, dtype))
 
 
-@pytest.mark.parametrize("array", [np.ones((2, 3)).T, np.ones(4)[::2], np.array(["a", "b"])[::-1]])
-def test_strided_array_is_refused(array):
+@pytest.mark.parametrize("array", [np.ones((2, 3)).T, np.ones(4)[::2]])
+def test_strided_array_of_numbers_is_refused(array):
     with pytest.raises(RuntimeError, match="not C-contiguous"):
         Tensor(array)
 
