@@ -4,8 +4,10 @@
 // its one output. Device memory is host memory. It has two devices, and reads these variables:
 //
 //   CANN_LOG    the file that gets one line for each logged call: the function, then key=value
-//   CANN_FAIL   the name of a logged function that must fail
+//   CANN_FAIL   the name of a logged function that must fail, or an input such as x:1,2 that
+//               must not compile
 #include <acl/acl.h>
+#include <acl/acl_op_compiler.h>
 #include <graph/graph.h>
 #include <unistd.h>
 
@@ -14,6 +16,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <map>
 #include <mutex>
 #include <sstream>
 
@@ -21,6 +24,8 @@ struct aclDataBuffer {
   void* data;
   size_t size;
 };
+struct aclTensorDesc {};
+struct aclopAttr {};
 struct aclmdlDataset {
   std::vector<aclDataBuffer*> buffers;
 };
@@ -36,7 +41,8 @@ constexpr int kFailure = 500002;
 
 // Never freed: the provider still calls in while the process exits.
 std::mutex& mutex = *new std::mutex;
-auto& models = *new std::vector<aclmdlDesc>;
+auto& models = *new std::map<uint32_t, aclmdlDesc>;
+uint32_t next_model = 0;
 std::atomic<uintptr_t> streams{0};
 thread_local int device = 0;
 
@@ -65,8 +71,8 @@ void load(std::string compiled, uint32_t* id) {
   aclmdlDesc model;
   for (int64_t size; sizes >> size;) model.shape.push_back(size);
   std::lock_guard lock(mutex);
-  *id = models.size();
-  models.push_back(model);
+  *id = next_model++;
+  models[*id] = model;
 }
 
 size_t bytes(const aclmdlDesc* model) {
@@ -106,6 +112,8 @@ graphStatus aclgrphBuildModel(const Graph&, const Options& options, ModelBufferD
   const char* shape = options.at("input_shape").GetString();
   model.data.reset(reinterpret_cast<uint8_t*>(strdup(shape)), free);
   model.length = strlen(shape);
+  const char* failing = getenv("CANN_FAIL");
+  if (failing && !strcmp(failing, shape)) return kFailure;
   return record(__func__, describe(options));
 }
 
@@ -116,8 +124,13 @@ graphStatus aclgrphSaveModel(const char* name, const ModelBufferData& model) {
 
 }  // namespace ge
 
-aclError aclInit(const char*) { return 0; }
-aclError aclFinalize() { return 0; }
+aclError aclInit(const char*) {
+  static std::atomic<bool> done{false};
+  const int status = done.exchange(true) ? ACL_ERROR_REPEAT_INITIALIZE : 0;
+  record(__func__, " status=" + std::to_string(status));
+  return status;
+}
+aclError aclFinalize() { return record(__func__); }
 const char* aclGetRecentErrMsg() { return "the stand-in was told to fail"; }
 const char* aclrtGetSocName() { return "Ascend910B3"; }
 
@@ -181,7 +194,13 @@ aclError aclmdlLoadFromFile(const char* path, uint32_t* id) {
   load(compiled, id);
   return record(__func__);
 }
-aclError aclmdlUnload(uint32_t) { return record(__func__); }
+aclError aclmdlUnload(uint32_t id) {
+  {
+    std::lock_guard lock(mutex);
+    models.erase(id);
+  }
+  return record(__func__);
+}
 
 aclmdlDesc* aclmdlCreateDesc() { return new aclmdlDesc; }
 aclError aclmdlDestroyDesc(aclmdlDesc* model) { return destroy(model); }
@@ -220,15 +239,29 @@ aclError aclmdlExecuteAsync(uint32_t id, const aclmdlDataset* inputs, aclmdlData
   return record(__func__, " model=" + std::to_string(id) + " stream=" + std::to_string(number));
 }
 
-// The provider links these for single operators and for outputs of unknown shape. No test gets
-// there. The assembler names keep them apart from the headers' declarations.
+aclTensorDesc* aclCreateTensorDesc(aclDataType, int, const int64_t*, aclFormat) {
+  return new aclTensorDesc;
+}
+void aclDestroyTensorDesc(const aclTensorDesc* description) { delete description; }
+aclopAttr* aclopCreateAttr() { return new aclopAttr; }
+void aclopDestroyAttr(const aclopAttr* attributes) { delete attributes; }
+
+aclError aclopCompileAndExecute(const char*, int, const aclTensorDesc* const[],
+                                const aclDataBuffer* const inputs[], int,
+                                const aclTensorDesc* const[], aclDataBuffer* const outputs[],
+                                const aclopAttr*, aclopEngineType, aclopCompileType, const char*,
+                                aclrtStream) {
+  memcpy(outputs[0]->data, inputs[0]->data, std::min(inputs[0]->size, outputs[0]->size));
+  return record(__func__);
+}
+
+// The provider links these for other single operators and for outputs of unknown shape. No test
+// gets there. The assembler names keep them apart from the headers' declarations.
 #define UNUSED(name)                   \
   void unused_##name() __asm__(#name); \
   void unused_##name() { abort(); }
 
-UNUSED(aclCreateTensorDesc)
 UNUSED(aclDataTypeSize)
-UNUSED(aclDestroyTensorDesc)
 UNUSED(aclGetDataBufferAddr)
 UNUSED(aclGetTensorDescDimV2)
 UNUSED(aclGetTensorDescNumDims)
@@ -237,9 +270,6 @@ UNUSED(aclSetTensorConst)
 UNUSED(aclmdlExecute)
 UNUSED(aclmdlGetDatasetBuffer)
 UNUSED(aclmdlGetDatasetTensorDesc)
-UNUSED(aclopCompileAndExecute)
-UNUSED(aclopCreateAttr)
-UNUSED(aclopDestroyAttr)
 UNUSED(aclopSetAttrBool)
 UNUSED(aclopSetAttrFloat)
 UNUSED(aclopSetAttrInt)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from pathlib import Path
 
 import onnx
@@ -36,6 +37,23 @@ def logged_calls(log, function):
     """Return the details of each call of `function` in the stand-in's log."""
     lines = [line.split() for line in log.read_text().splitlines()]
     return [dict(pair.split("=") for pair in line[1:]) for line in lines if line[0] == function]
+
+
+def most_loaded_models(log):
+    """Return the most models that were loaded at once in one process."""
+    loaded = Counter()
+    most = 0
+    for line in log.read_text().splitlines():
+        function, process = line.split()[:2]
+        loaded[process] += function.startswith("aclmdlLoad") - (function == "aclmdlUnload")
+        most = max(most, loaded[process])
+    return most
+
+
+def repeated_compiles(log):
+    """Return how often a process compiled a shape that it had compiled before."""
+    builds = [(call["pid"], call["input_shape"]) for call in logged_calls(log, "aclgrphBuildModel")]
+    return len(builds) - len(set(builds))
 
 
 def save_model(path, graph):

@@ -10,7 +10,13 @@ import numpy as np
 import onnx
 import pytest
 
-from operators.cann_support import CANN_SITE, build_cann, logged_calls, save_model
+from operators.cann_support import (
+    CANN_SITE,
+    build_cann,
+    logged_calls,
+    most_loaded_models,
+    save_model,
+)
 from operators.runtime_support import ops_build, run
 
 pytestmark = pytest.mark.slow
@@ -55,7 +61,9 @@ class Process:
     def __init__(self, folder, env):
         self.folder = folder
         self.log = folder / "cann.log"
-        self.env = {**env, "CANN_LOG": str(self.log)}
+        self.temporary = folder / "tmp"
+        self.temporary.mkdir()
+        self.env = {**env, "CANN_LOG": str(self.log), "TMPDIR": str(self.temporary)}
 
     def __call__(self, story):
         self.log.write_text("")
@@ -83,17 +91,74 @@ def process(tmp_path, cann_env):
 def test_model_runs_on_every_npu_in_turn_and_is_freed(process):
     story = """
         with start(device_ids=None, instance_count=4) as session:
-            for rows in 1, 1, 3, 3:
+            for rows in 1, 1, 2, 2:
                 x = np.random.rand(rows, 2).astype(np.float32)
                 assert np.array_equal(session.run({"x": x})["y"], x)
         os._exit(0)  # so that only close() frees anything
     """
     assert process(story) == []
-    assert [call["device"] for call in process.calls("aclmdlExecuteAsync")] == list("0101")
-    shapes = [call["input_shape"] for call in process.calls("aclgrphBuildModel")]
-    assert shapes == ["x:1,2", "x:1,2", "x:3,2", "x:3,2"]
-    assert len(process.calls("aclmdlUnload")) == 4
+    assert [call["device"] for call in process.calls("aclmdlExecuteAsync")[4:]] == list("0101")
+    assert [call["input_shape"] for call in process.calls("aclgrphBuildModel")] == [
+        "x:1,2",
+        "x:2,2",
+    ]
+    assert len(process.calls("aclmdlUnload")) == 6
+    assert not list(process.temporary.glob("graph_session-*"))
     assert len(process.calls("aclrtFree")) == len(process.calls("aclrtMalloc")) > 0
+
+
+def test_batches_of_1_to_64_need_seven_compiles(process):
+    process("""
+        with start(instance_count=4) as session, ThreadPoolExecutor(4) as pool:
+            xs = [np.random.rand(rows, 2).astype(np.float32) for rows in [*range(1, 65)] * 2]
+            for x, outputs in zip(xs, pool.map(session.run, [{"x": x} for x in xs])):
+                assert np.array_equal(outputs["y"], x)
+    """)
+    shapes = [call["input_shape"] for call in process.calls("aclgrphBuildModel")]
+    assert sorted(shapes) == sorted(f"x:{2**power},2" for power in range(7))
+    assert most_loaded_models(process.log) <= 4 * 7
+
+
+ANY_SHAPE = "g (float[N, ?] x) => (float[N, ?] y) { y = Softmax<axis = 0>(x) }"
+TWICE_OVER_20_SHAPES = """
+    with start() as session:
+        for size in [*range(2, 22)] * 2:
+            for x in X, np.random.rand(size, size).astype(np.float32):
+                assert np.array_equal(session.run({"x": x})["y"], x)
+"""
+
+
+def test_slot_loads_eight_shapes_and_compiles_each_shape_once(process, tmp_path):
+    save_model(tmp_path / "model.onnx", ANY_SHAPE)
+    assert process(TWICE_OVER_20_SHAPES) == []
+    shapes = [call["input_shape"] for call in process.calls("aclgrphBuildModel")]
+    assert shapes == ["x:1,1", "x:1,2", *(f"x:{size},{size}" for size in range(2, 22))]
+    assert most_loaded_models(process.log) == 8
+    assert len(process.calls("aclmdlLoadFromFile")) == 20, "the shape in steady use stays loaded"
+    assert not list(tmp_path.rglob("*.om"))
+
+
+def test_compiled_models_on_disk_have_a_limit(process, tmp_path):
+    save_model(tmp_path / "model.onnx", ANY_SHAPE)
+    story = f"""
+from amct_ops.graph_session import _om_cache
+_om_cache._MAX_BYTES = 21  # three of the stand-in's files
+{textwrap.dedent(TWICE_OVER_20_SHAPES)}
+    print(len(list(_om_cache.Path().rglob("*.om"))))
+"""
+    assert process(story) == ["4"]
+
+
+def test_session_starts_after_another_library_has_initialised_acl(process):
+    story = """
+        import ctypes
+        assert ctypes.CDLL("libascendcl.so").aclInit(None) == 0  # as Tensor.to("npu:0") does
+        serve()
+    """
+    assert process(story) == [SERVED]
+    repeat_initialize = "100002"
+    assert [call["status"] for call in process.calls("aclInit")] == ["0", repeat_initialize]
+    assert not process.calls("aclFinalize")
 
 
 def test_device_that_does_not_exist_is_refused(process):
@@ -194,25 +259,48 @@ def test_second_model_cannot_have_other_compiler_options(process):
 @pytest.mark.parametrize(
     "function", ["aclgrphParseONNXFromMem", "aclgrphBuildModel", "aclmdlLoadFromMem"]
 )
-def test_static_model_that_cann_refuses_fails_in_the_constructor(process, function):
+def test_model_that_cann_refuses_fails_in_the_constructor(process, function):
     story = f"""
         os.environ["CANN_FAIL"] = "{function}"
         serve(**STATIC)
         serve(**ONE_BATCH, instance_count=2)
+        serve()
         del os.environ["CANN_FAIL"]
         serve(**STATIC)
     """
     *refusals, result = process(story)
-    assert len(refusals) == 2
+    assert len(refusals) == 3
     assert all("CANN cannot compile it" in line and function in line for line in refusals)
     assert result == SERVED
 
 
-def test_failed_compile_frees_the_device_even_if_the_error_is_kept(process):
-    process("""
+def test_single_operator_that_cann_refuses_fails_in_the_constructor(process, tmp_path):
+    save_model(tmp_path / "model.onnx", "g (float[N, 2] x) => (float[N, 2] y) { y = Relu(x) }")
+    story = """
+        serve(graph={"enable_cann_graph": False})
+        os.environ["CANN_FAIL"] = "aclopCompileAndExecute"
+        serve(graph={"enable_cann_graph": False})
+    """
+    result, refusal = process(story)
+    assert result == SERVED
+    assert "CANN cannot compile it" in refusal
+
+
+def test_dynamic_model_need_not_compile_for_the_smallest_sizes(process, tmp_path):
+    save_model(tmp_path / "model.onnx", ANY_SHAPE)
+    story = """
+        os.environ["CANN_FAIL"] = "x:1,1"
+        serve()
+    """
+    assert process(story)[-1] == SERVED
+
+
+@pytest.mark.parametrize("mode", ["{}", "STATIC"])
+def test_failed_compile_frees_the_device_even_if_the_error_is_kept(process, mode):
+    process(f"""
         os.environ["CANN_FAIL"] = "aclgrphBuildModel"
         try:
-            start(**STATIC, instance_count=2)
+            start(**{mode}, instance_count=2)
         except RuntimeError:
             os._exit(0)
     """)

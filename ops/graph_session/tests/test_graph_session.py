@@ -138,6 +138,8 @@ def test_bad_inputs_are_named_and_cost_no_slot(model, inputs, error, message):
         ("[N, 3]", {"static_model": True, "inputs": {"x": [1, 4]}}, r"model has \[-1, 3\]"),
         ("[N, 3]", {"max_batch_size": 2, "inputs": {"x": [1, 3]}}, r"configured as \[-1, 1, 3\]"),
         ("[2, 3]", {"static_model": True, "max_batch_size": 2}, "fixed at 2"),
+        ("[1, 3]", {"max_batch_size": 8}, "fixed at 1; set static_model"),
+        ("[8, 3]", {"max_batch_size": 8}, "fixed at 8; set it to 0"),
         ("", {"max_batch_size": 2}, "no axis to batch"),
     ],
 )
@@ -167,6 +169,37 @@ def test_values_pass_through_untouched(save_model, kind, array, static):
     assert not np.shares_memory(y, array)
 
 
+@pytest.mark.parametrize(
+    ("kind", "dtype"),
+    [
+        ("float8e4m3fn", ml_dtypes.float8_e4m3fn),
+        ("float8e4m3fnuz", ml_dtypes.float8_e4m3fnuz),
+        ("float8e5m2", ml_dtypes.float8_e5m2),
+        ("int4", ml_dtypes.int4),
+        ("uint4", ml_dtypes.uint4),
+    ],
+)
+def test_narrow_types_are_arrays_of_ml_dtypes(save_model, kind, dtype):
+    number = getattr(onnx.TensorProto, kind.upper())
+    narrow = save_model(f"g (float[] x) => ({kind}[] y) {{ y = Cast<to = {number}>(x) }}", "n.onnx")
+    widen = save_model(f"g ({kind}[] x) => (float[] y) {{ y = Cast<to = 1>(x) }}", "w.onnx")
+    grid = np.float32([[1, 2, 3], [4, 6, 7], [0, 1, 2 if kind == "uint4" else -2]])
+    with GraphSession(narrow) as narrowing, GraphSession(widen) as widening:
+        for x in grid, grid[:0], np.array(grid[2, 2]):
+            y = narrowing.run({"x": x})["y"]
+            assert (y.dtype, y.astype(np.float32).tolist()) == (dtype, x.tolist())
+            assert widening.run({"x": y.T})["y"].tolist() == x.T.tolist()
+
+
+def test_types_that_cannot_share_a_run_are_refused_at_the_start(save_model):
+    graph = "g (string[1] x) => (bfloat16[1] y) { n = Cast<to = 1>(x) y = Cast<to = 16>(n) }"
+    with pytest.raises(RuntimeError, match=r"cannot return 'y'.*strings or sequences \['x'\]"):
+        GraphSession(save_model(graph))
+    graph = "g (bfloat16[1] x) => (string[1] y) { n = Cast<to = 1>(x) y = Cast<to = 8>(n) }"
+    with GraphSession(save_model(graph)) as session:
+        assert session.run({"x": np.ones(1, ml_dtypes.bfloat16)})["y"].tolist() == ["1"]
+
+
 def test_strings_of_every_kind_arrive_whole(save_model):
     text = np.array(["abcdef", "昇腾"])
     with GraphSession(
@@ -191,6 +224,36 @@ def test_weights_may_be_external_and_listed_as_inputs(save_model, tmp_path, conf
     assert (tmp_path / "big/weights").stat().st_size == weights.nbytes
     with GraphSession("big", config) as session:
         np.testing.assert_array_equal(session.run({"x": weights})["y"], weights**2)
+
+
+@pytest.fixture
+def snapshot(save_model, tmp_path):
+    """A model and its weights behind links, as in Hugging Face's cache."""
+    proto = onnx.load(save_model("g (float[512] x) => (float[512] y) { y = Mul(x, w) }"))
+    weights = onnx.numpy_helper.from_array(np.full(512, 3, np.float32), "w")
+    proto.graph.initializer.append(weights)
+    (tmp_path / "blobs").mkdir()
+    onnx.save(proto, tmp_path / "blobs/1f", save_as_external_data=True, location="model.data")
+    (tmp_path / "blobs/model.data").rename(tmp_path / "blobs/2e")
+    folder = tmp_path / "snapshots/main"
+    folder.mkdir(parents=True)
+    (folder / "model.onnx").symlink_to("../../blobs/1f")
+    (folder / "model.data").symlink_to("../../blobs/2e")
+    return folder
+
+
+NPU = {"device": "npu", "device_ids": [0]}
+
+
+@pytest.mark.usefixtures("cann_options")
+@pytest.mark.parametrize("config", [{}, {"static_model": True}, {"dump_data": True}, NPU])
+def test_weights_may_be_behind_links_but_not_elsewhere(snapshot, tmp_path, config):
+    with GraphSession(snapshot, config) as session:
+        assert session.run({"x": np.ones(512, np.float32)})["y"].tolist() == [3] * 512
+    (snapshot / "model.data").unlink()
+    (snapshot / "model.data").symlink_to((tmp_path / "blobs/2e").rename(tmp_path / "other"))
+    with pytest.raises(RuntimeError, match=r"outside its folder|escapes"):
+        GraphSession(snapshot, config)
 
 
 def test_only_tensors_go_in_and_out(save_model):
@@ -303,6 +366,7 @@ def test_one_batch_call_is_one_dump(model):
     [
         ("Cast<to = 8>", "file", ["2"]),
         ("Cast<to = 16>", "file", [2]),
+        ("Cast<to = 17>", "file", [2]),
         ("SequenceConstruct", "file[0]", [2]),
     ],
 )

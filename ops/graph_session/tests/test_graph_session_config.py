@@ -41,6 +41,22 @@ CANN = "CANNExecutionProvider"
             {"graph": {"ge.exec.precision_mode": "force_fp16", "precision_mode": "force_fp32"}},
             "disagree",
         ),
+        ({"session": {"precison_mode": "force_fp32"}}, "did you mean 'precision_mode'"),
+        ({"session": {"session.disable_cpu_ep_falback": 1}}, "did you mean 'session.disable_cpu"),
+        ({"session": {"session.set_denormals_as_zero": 1}}, "did you mean 'session.set_denormal_"),
+        ({"session": {"session.disable_quant_qdq": "yes"}}, "disable_quant_qdq must match"),
+        ({"global": {"session.disable_cpu_ep_fallback": 1}}, "unknown provider option"),
+        ({"global": {"ge.exec.precison_mode": "force_fp32"}}, "mean 'ge.exec.precision_mode'"),
+        ({"session": {"ge.exec.precision_mode_v2": "cube_hif8"}}, "must match fp16"),
+        *(
+            ({where: {key: "1"}}, f"'{key}' can change results, and is not supported")
+            for where in ("global", "session", "graph")
+            for key in ("ge.exec.allow_hf32", "ge.exec.modify_mixlist", "ge.deterministic")
+        ),
+        (
+            {"device": "npu", "graph": {"enable_cann_graph": 0, "precision_mode": "force_fp32"}},
+            r"CANN does not get \['precision_mode'\]",
+        ),
     ],
 )
 def test_bad_config_is_refused(model, config, message):
@@ -55,10 +71,48 @@ def test_config_must_be_a_dict_or_text(model):
 
 def test_session_entries_arrive_as_strings(model, spy):
     values = ["a b", True, False, None, 1, 1e9, 0.5, [1, "é"], {"k": [None]}]
-    texts = ["a b", "true", "false", "null", "1", "1000000000", "0.5", '[1,"é"]', '{"k":[null]}']
-    with GraphSession(model, json.dumps({"session": dict(zip(texts, values))})):
+    texts = ["a b", "1", "0", "null", "1", "1000000000", "0.5", '[1,"é"]', '{"k":[null]}']
+    entries = {f"key{index}": value for index, value in enumerate(values)}
+    with pytest.warns(UserWarning, match="on unchecked"):
+        session = GraphSession(model, json.dumps({"session": entries}))
+    with session:
         (options,) = (session.get_session_options() for session in spy.alive)
-        assert [options.get_session_config_entry(text) for text in texts] == texts
+        assert [options.get_session_config_entry(key) for key in entries] == texts
+
+
+@pytest.mark.parametrize("key", ["session.disable_cpu_ep_fallback", "disable_cpu_ep_fallback"])
+@pytest.mark.parametrize(("on", "off"), [(True, False), ("true", "False"), (1, 0), ("1", "0")])
+def test_switch_of_the_session_is_obeyed_in_every_spelling(model, key, on, off):
+    GraphSession(model, {"session": {key: off}}).close()
+    with pytest.raises(RuntimeError, match="disabled fallback to the CPU"):
+        GraphSession(model, {"session": {key: on}})
+
+
+@pytest.mark.parametrize("where", ["global", "session", "graph", "GE_NPU_CONFIG"])
+@pytest.mark.parametrize(
+    ("key", "value", "arrives"),
+    [
+        ("precision_mode", "force_fp32", ("precision_mode", "force_fp32")),
+        ("ge.exec.precision_mode", "force_fp32", ("precision_mode", "force_fp32")),
+        ("ge.exec.precision_mode_v2", "origin", ("precision_mode", "must_keep_origin_dtype")),
+        ("ge.opSelectImplmode", "high_precision", ("op_select_impl_mode", "high_precision")),
+        ("ge.optypelistForImplmode", "Gelu", ("optypelist_for_implmode", "Gelu")),
+    ],
+)
+def test_compiler_option_reaches_the_provider_from_every_map(
+    model, cann_options, monkeypatch, where, key, value, arrives
+):
+    config = {where: {key: value}}
+    if where == "GE_NPU_CONFIG":
+        monkeypatch.setenv(where, json.dumps(config.pop(where)))
+    GraphSession(model, {"device": "npu", "device_ids": [0], **config}).close()
+    assert arrives in cann_options[0].items()
+
+
+def test_environment_cannot_drop_a_precision(model, monkeypatch):
+    monkeypatch.setenv("GE_NPU_CONFIG", '{"npu_mem_limit": 5}')
+    with pytest.raises(ValueError, match=r"\['precision_mode'\] would be lost"):
+        GraphSession(model, {"global": {"precision_mode": "force_fp32"}})
 
 
 @pytest.mark.parametrize(("config", "threads"), [({}, 0), ({"threads": 3}, 3)])
@@ -74,7 +128,7 @@ def test_each_device_gets_the_merged_options(model, cann_options):
         "device_ids": "3, 1",
         "global": {
             "precision_mode": "force_fp16",
-            "enable_cann_graph": False,
+            "dump_om_model": False,
             "npu_mem_limit": 2**33,
         },
         "graph": {"ge.exec.precision_mode": "force_fp32", "enable_cann_subgraph": True},
@@ -84,7 +138,6 @@ def test_each_device_gets_the_merged_options(model, cann_options):
     assert cann_options == 2 * [
         {
             "precision_mode": "force_fp32",
-            "enable_cann_graph": "0",
             "enable_cann_subgraph": "1",
             "npu_mem_limit": "8589934592",
             "dump_graphs": "0",

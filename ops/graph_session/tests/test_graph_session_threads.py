@@ -17,7 +17,7 @@ MOMENT = 0.1  # for what must not
 INPUTS = {"x": np.ones((2, 3), np.float32), "b": np.ones((2, 1), np.float32)}
 STATIC = {"static_model": True, "inputs": {"x": [2, 3], "b": [2, 1]}}
 ONE_BATCH = {"static_model": True, "max_batch_size": 2, "inputs": {"x": [3]}}
-NPU = {"device": "npu", "device_ids": [0]}
+NPU = {"device": "npu", "device_ids": [0], "inputs": STATIC["inputs"]}
 
 
 def spawn(function, *args):

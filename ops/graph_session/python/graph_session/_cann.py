@@ -5,20 +5,16 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
 
 from ._config import Config
+from ._options import COMPILER_DEFAULTS
 
 PROVIDER = "CANNExecutionProvider"
 
-# The provider gives these to CANN when it compiles its first graph, and never again.
-_PROCESS_DEFAULTS = {
-    "precision_mode": "force_fp16",
-    "op_select_impl_mode": "high_performance",
-    "optypelist_for_implmode": "",
-}
 _process_options: dict[str, str] = {}
 
 
@@ -53,10 +49,10 @@ def _compiler_options(config: Config) -> dict[str, str]:
     if not config.compiles_graphs:
         return {}
     given = config.provider_options
-    return {name: given.get(name, default) for name, default in _PROCESS_DEFAULTS.items()}
+    return {name: given.get(name, default) for name, default in COMPILER_DEFAULTS.items()}
 
 
-def safe_graph_name(proto: onnx.ModelProto, folder: Path, config: Config) -> str | None:
+def safe_graph_name(proto: onnx.ModelProto, weights: Iterable[Path], config: Config) -> str | None:
     """Return a name for the graph that no other model's .om file has, or None if none is needed.
 
     Before it compiles a graph, the provider looks for an .om file in the current folder. It chooses
@@ -65,9 +61,9 @@ def safe_graph_name(proto: onnx.ModelProto, folder: Path, config: Config) -> str
     if not config.compiles_graphs:
         return None
     files = sorted(file.name for file in Path().glob(f"*{PROVIDER}_*.om"))
-    if not files and config.provider_options["dump_om_model"] == "0":
+    if not files and config.provider_options.get("dump_om_model") != "1":
         return None
-    name = _digest(proto, folder, config)
+    name = _digest(proto, weights, config)
     if strays := [file for file in files if name not in file]:
         warnings.warn(
             f"GraphSession ignores {len(strays)} .om file(s) in {Path.cwd()}, such as {strays[0]}: "
@@ -77,22 +73,14 @@ def safe_graph_name(proto: onnx.ModelProto, folder: Path, config: Config) -> str
     return name
 
 
-def _digest(proto: onnx.ModelProto, folder: Path, config: Config) -> str:
+def _digest(proto: onnx.ModelProto, weights: Iterable[Path], config: Config) -> str:
     digest = hashlib.sha256(proto.SerializeToString())
     digest.update(repr([_compiler_options(config), config.session_options]).encode())
-    for location in _weight_files(proto.graph):
+    for path in weights:
         try:
-            with (folder / location).open("rb") as file:
+            with path.open("rb") as file:
                 while block := file.read(1 << 20):
                     digest.update(block)
         except OSError as error:
             raise RuntimeError(f"cannot read the model's weights: {error}") from error
     return digest.hexdigest()[:32]
-
-
-def _weight_files(graph: onnx.GraphProto) -> list[str]:
-    constants = [attribute.t for node in graph.node for attribute in node.attribute]
-    entries = [
-        entry for tensor in [*graph.initializer, *constants] for entry in tensor.external_data
-    ]
-    return sorted({entry.value for entry in entries if entry.key == "location"})

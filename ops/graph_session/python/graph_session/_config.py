@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import os
-import re
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from ._options import COMPILER_DEFAULTS, Options, check_known, sort_options
 
 DEFAULTS: dict[str, Any] = {
     "device": "cpu",
@@ -26,22 +26,6 @@ DEFAULTS: dict[str, Any] = {
     "graph": {},
     "dump_graph": False,
     "dump_data": False,
-}
-
-_SWITCH = "true|false|1|0"
-# Each option of the CANN provider, and the pattern of its values.
-_PROVIDER_OPTIONS = {
-    "npu_mem_limit": "[0-9]+",
-    "arena_extend_strategy": "kNextPowerOfTwo|kSameAsRequested",
-    "enable_cann_graph": _SWITCH,
-    "enable_cann_subgraph": _SWITCH,
-    "dump_graphs": _SWITCH,
-    "dump_om_model": _SWITCH,
-    "precision_mode": (
-        "force_fp16|force_fp32|allow_fp32_to_fp16|must_keep_origin_dtype|allow_mix_precision"
-    ),
-    "op_select_impl_mode": "high_performance|high_precision",
-    "optypelist_for_implmode": ".*",
 }
 
 
@@ -69,6 +53,10 @@ class Config:
         """Whether CANN compiles whole graphs, as it does unless told to run single operators."""
         return self.device == "npu" and self.provider_options.get("enable_cann_graph") != "0"
 
+    @property
+    def compiles_each_shape(self) -> bool:
+        return self.compiles_graphs and not self.static_model
+
     def slots_per_device(self, devices: int) -> int:
         if self.device_exec_blocks > 0:
             return self.device_exec_blocks
@@ -83,16 +71,12 @@ def parse_config(config: Mapping[str, Any] | str | None) -> Config:
     elif not isinstance(config, Mapping):
         raise TypeError(f"config must be a dict or JSON text, not {type(config).__name__}")
     for key in config:
-        _check_known(key, DEFAULTS, "config key")
+        check_known(key, DEFAULTS, "config key")
     values = {**DEFAULTS, **config}
     if values["device"] not in ("cpu", "npu"):
         raise ValueError(f"device must be 'cpu' or 'npu', not {values['device']!r}")
 
-    shared = "global"
-    if text := os.environ.get("GE_NPU_CONFIG"):
-        shared = "GE_NPU_CONFIG"
-        values[shared] = _json_object(text, shared)
-    dropped: list[str] = []
+    options = _merge_options(values)
     parsed = Config(
         device=values["device"],
         device_ids=_device_ids(values["device_ids"]),
@@ -102,19 +86,38 @@ def parse_config(config: Mapping[str, Any] | str | None) -> Config:
         static_model=_flag(values, "static_model"),
         max_batch_size=_count(values, "max_batch_size", also=0),
         inputs={name: _dims(name, dims) for name, dims in _map(values, "inputs").items()},
-        session_options=_without_ge(_options(values, "session"), dropped),
+        session_options=options.session,
         provider_options={
             "dump_graphs": "1" if _flag(values, "dump_graph") else "0",
-            "dump_om_model": "0",
-            **_provider_options(_options(values, shared), dropped),
-            **_provider_options(_options(values, "graph"), dropped),
+            **options.provider,
         },
         dump_graph=values["dump_graph"],
         dump_data=_flag(values, "dump_data"),
     )
-    for reason in dropped:
-        warnings.warn(f"GraphSession ignores {reason}", stacklevel=3)
+    chosen = sorted(COMPILER_DEFAULTS.keys() & options.provider)
+    if chosen and parsed.device == "npu" and not parsed.compiles_graphs:
+        raise ValueError(f"CANN does not get {chosen} when enable_cann_graph is false; remove one")
+    for warning in options.warnings:
+        warnings.warn(f"GraphSession {warning}", stacklevel=3)
     return parsed
+
+
+def _merge_options(values: Mapping[str, Any]) -> Options:
+    """Merge the option maps. `graph` wins over `session`, and that over `global`."""
+    maps = [sort_options(key, _map(values, key)) for key in ("global", "session", "graph")]
+    written = maps[0].provider
+    if text := os.environ.get("GE_NPU_CONFIG"):
+        maps[0] = sort_options("GE_NPU_CONFIG", _json_object(text, "GE_NPU_CONFIG"))
+    merged = Options()
+    for options in maps:
+        merged.provider.update(options.provider)
+        merged.session.update(options.session)
+        merged.warnings.extend(options.warnings)
+    if lost := sorted((COMPILER_DEFAULTS.keys() & written) - merged.provider.keys()):
+        raise ValueError(
+            f"GE_NPU_CONFIG replaces 'global', so {lost} would be lost; move it to 'graph'"
+        )
+    return merged
 
 
 def _json_object(text: str, source: str) -> dict[str, Any]:
@@ -125,13 +128,6 @@ def _json_object(text: str, source: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ValueError(f"{source} must be a JSON object, not {text!r}")
     return value
-
-
-def _check_known(key: object, known: Collection[str], kind: str) -> None:
-    if key not in known:
-        close = difflib.get_close_matches(str(key), known, n=1)
-        hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
-        raise ValueError(f"unknown {kind} {key!r}; {hint}")
 
 
 def _flag(values: Mapping[str, Any], key: str) -> bool:
@@ -177,39 +173,3 @@ def _device_ids(value: Any) -> list[int] | None:
     if len(set(ids)) < len(ids):
         raise ValueError(f"device_ids names a device twice: {value!r}")
     return list(ids)
-
-
-def _options(values: Mapping[str, Any], key: str) -> dict[str, str]:
-    options = {}
-    for name, value in _map(values, key).items():
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)
-        try:
-            text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-        except TypeError as error:
-            raise ValueError(f"{key}[{name!r}] is no JSON value: {error}") from None
-        options[name] = value if isinstance(value, str) else text
-    return options
-
-
-def _without_ge(options: dict[str, str], dropped: list[str]) -> dict[str, str]:
-    for name in [name for name in options if name.startswith("ge.")]:
-        del options[name]
-        dropped.append(f"{name!r}: ONNX Runtime has no such option")
-    return options
-
-
-def _provider_options(options: dict[str, str], dropped: list[str]) -> dict[str, str]:
-    mode = options.pop("ge.exec.precision_mode", None)
-    if mode is not None and options.setdefault("precision_mode", mode) != mode:
-        raise ValueError("precision_mode and ge.exec.precision_mode disagree; give only one")
-    if options.pop("device_id", None) is not None:
-        dropped.append("'device_id': device_ids chooses the devices")
-    for name, value in _without_ge(options, dropped).items():
-        _check_known(name, _PROVIDER_OPTIONS, "provider option")
-        pattern = _PROVIDER_OPTIONS[name]
-        if not re.fullmatch(pattern, value):
-            raise ValueError(f"provider option {name} must match {pattern}, not {value!r}")
-        if pattern == _SWITCH:
-            options[name] = "1" if value in ("true", "1") else "0"
-    return options

@@ -43,5 +43,8 @@ def _arrays(name: str, value: object) -> Iterator[tuple[str, NDArray[Any]]]:
         for index, item in enumerate(value):
             yield from _arrays(f"{name}[{index}]", item)
     elif isinstance(value, np.ndarray):
-        plain = {"object": "str", "bfloat16": "float32"}.get(value.dtype.name)
-        yield name, value.astype(plain) if plain else value
+        if value.dtype.kind == "O":
+            value = value.astype(str)
+        elif value.dtype.type.__module__ == "ml_dtypes":
+            value = value.astype(np.float32)
+        yield name, value

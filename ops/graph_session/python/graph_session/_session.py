@@ -18,10 +18,8 @@ from ._dump import DataDump
 from ._slots import Slots
 
 if TYPE_CHECKING:
-    from ._runtime import Runner
-    from ._signature import Input, Output, TensorLike
-
-_Arrays = dict[str, NDArray[Any]]
+    from ._runner import Runner
+    from ._signature import Arrays, Input, Output, TensorLike
 
 # CANN's graph engine cannot parse or build two models at once.
 _starting = threading.Lock()
@@ -85,14 +83,14 @@ class GraphSession:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def _run_whole(self, feeds: _Arrays, runner: Runner) -> _Arrays:
+    def _run_whole(self, feeds: Arrays, runner: Runner) -> Arrays:
         values = runner.run(feeds)
         if self._dump is None:
             return values
         self._dump.write({**feeds, **values})
         return {name: values[name] for name in self._signature.outputs}
 
-    def _run_rows(self, feeds: _Arrays, runner: Runner) -> _Arrays:
+    def _run_rows(self, feeds: Arrays, runner: Runner) -> Arrays:
         rows = [
             runner.run({name: array[row : row + 1] for name, array in feeds.items()})
             for row in range(len(next(iter(feeds.values()))))
@@ -104,7 +102,7 @@ class GraphSession:
         return outputs
 
 
-def _join(name: str, rows: list[_Arrays]) -> NDArray[Any]:
+def _join(name: str, rows: list[Arrays]) -> NDArray[Any]:
     try:
         return np.concatenate([np.atleast_1d(values[name]) for values in rows])
     except ValueError as error:

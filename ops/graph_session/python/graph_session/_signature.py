@@ -11,6 +11,7 @@ import onnx
 from numpy.typing import NDArray
 
 OPEN = -1  # the size of an axis that may have any size
+Arrays = dict[str, NDArray[Any]]
 
 
 class TensorLike(Protocol):

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
-    from ._runtime import Runner
+    from ._runner import Runner
 
 _Result = TypeVar("_Result")
 
