@@ -78,7 +78,7 @@ def add_model(server: Any, backend: str, batching: str) -> str:
 
 def cpu_seconds(server: Any) -> float:
     parent = psutil.Process(server.process.pid)
-    times = [process.cpu_times() for process in [parent, *parent.children()]]
+    times = [process.cpu_times() for process in [parent, *parent.children(recursive=True)]]
     return sum(one.user + one.system for one in times)
 
 

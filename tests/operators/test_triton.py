@@ -6,17 +6,28 @@ made with `pip install --target FOLDER tensorflow-cpu tf2onnx "numpy<2"`.
 
 import itertools
 import os
+import platform
 import re
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 
+import ml_dtypes
 import numpy as np
 import psutil
 import pytest
 
-from operators.cann_support import CANN_SITE, build_cann, logged_calls, require, save_model
+from operators.cann_support import (
+    CANN_SITE,
+    build_cann,
+    logged_calls,
+    most_loaded_models,
+    repeated_compiles,
+    require,
+    save_model,
+)
 from operators.runtime_support import ops_build, run
+from operators.soak import Soak
 from operators.triton_support import TRITON_SITE, Server, import_clients, request_inputs
 
 pytestmark = pytest.mark.slow
@@ -33,12 +44,19 @@ LOOK_UP = """
         rows = Expand(count, count)
     }
 """
+ONE_ROW_INSIDE = """
+    g (float[N, 2] x) => (float[?, 2] y) <int64[2] shape = {1, 2}> { y = Reshape(x, shape) }
+"""
+CPU = {"device": "cpu"}
 X = np.float32([[1, 2], [3, 4]])
 _numbers = itertools.count()
 
 
 def tensor(kind, name, dims, data_type="FP32"):
     return f'{kind} [{{ name: "{name}" data_type: TYPE_{data_type} dims: {dims} }}]\n'
+
+
+WRONG_OUTPUT = "max_batch_size: 8 " + tensor("input", "x", [2]) + tensor("output", "y", [3])
 
 
 def wait_for(rows):
@@ -139,20 +157,22 @@ def test_static_model_takes_only_its_configured_shape(models):
         assert "unexpected shape" in models.infer(name, protocol, x=X[:1])
 
 
-@pytest.mark.parametrize(
-    "config",
-    [
-        "max_batch_size: 4 " + tensor("input", "x", [1], "INT64"),
-        tensor("input", "x", [-1, 1], "INT64"),
-    ],
-    ids=["with a maximum", "open axis"],
-)
-def test_one_batch_model_runs_row_by_row(models, config):
+def test_one_batch_model_runs_row_by_row(models):
+    config = "max_batch_size: 4 " + tensor("input", "x", [1], "INT64")
     name = models.load(LOOK_UP, config, {"device": "cpu", "static_model": "1"})
     for protocol in PROTOCOLS:
         outputs = models.infer(name, protocol, x=np.int64([[2], [0], [1]]))
         assert outputs["y"] == [[30], [10], [20]]
         assert np.ravel(outputs["rows"]).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(("axis", "mode"), [(0, '"static_model": false'), (1, '"x": [2]')])
+def test_open_axis_0_is_cut_into_rows_only_if_they_are_independent(models, axis, mode):
+    graph = f"g (float[N, 2] x) => (float[N, 2] y) {{ y = Softmax<axis = {axis}>(x) }}"
+    name = models.load(graph, "", {"device": "cpu", "static_model": "1"})
+    expected = np.exp(X) / np.exp(X).sum(axis, keepdims=True)
+    np.testing.assert_allclose(models.infer(name, x=X)["y"], expected, rtol=1e-6)
+    assert mode in models.log(name)
 
 
 def test_requests_of_a_batch_share_one_run_and_a_bad_one_fails_alone(models):
@@ -203,6 +223,37 @@ def test_strings_scalars_and_halves_pass_through(models):
     assert "input 'text' must hold UTF-8 strings" in refusal
 
 
+def test_bfloat16_is_served(models):
+    graph = "g (bfloat16[N, 2] x) => (bfloat16[2, N] y) { y = Transpose(x) }"
+    name = models.load(graph)
+    x = np.array([[1.5, -2], [3e38, 1e-38], [0, 7]], ml_dtypes.bfloat16)
+    for protocol, rows in itertools.product(PROTOCOLS, [x, x[:1]]):
+        assert models.infer(name, protocol, x=rows) == {"y": rows.T.tolist()}
+
+
+def test_request_that_crashes_the_model_fails_alone(models):
+    graph = "g (int64[N, 2] x) => (int64[N, 1] y) { a, b = Split<axis = 1>(x) y = Div(a, b) }"
+    name = models.load(graph, wait_for(2))
+    crash, good = models.infer_together(name, [[[-(2**63), -1]], [[6, 3]]])
+    if platform.machine() == "x86_64":  # aarch64 does not trap on this division
+        assert "the model's process ended (Floating point exception)" in crash
+    assert good == {"y": [[2]]}
+    assert models.infer(name, x=np.int64([[8, 2], [9, 3]])) == {"y": [[4], [3]]}
+
+
+def test_slots_of_one_instance_run_at_the_same_time(models):
+    name = models.load(NEGATE, "", {"device": "cpu", "instance_count": "2"})
+    stopped, _ = models.server.workers(name)
+    stopped.suspend()
+    with ThreadPoolExecutor(2) as pool:
+        calls = [pool.submit(models.infer, name, protocol, x=X) for protocol in PROTOCOLS]
+        try:
+            assert len(wait(calls, 60, FIRST_COMPLETED).done) == 1
+        finally:
+            stopped.resume()
+    assert [call.result() for call in calls] == [{"y": (-X).tolist()}] * 2
+
+
 def test_client_gets_only_the_outputs_that_it_asks_for(models):
     name = models.load(LOOK_UP)
     wanted = [import_clients()["grpc"].InferRequestedOutput("rows")]
@@ -218,13 +269,30 @@ def test_client_gets_only_the_outputs_that_it_asks_for(models):
         (NEGATE, "", {}, "pip install onnxruntime-cann"),
         (NEGATE, tensor("output", "z", [1]), {}, "output 'z', but the model's outputs are ['y']"),
         (NEGATE, tensor("input", "x", [1, 1], "INT8"), {}, "but the model has TYPE_FP32"),
-        (NEGATE.replace("float", "bfloat16"), "", {}, "input 'x', which holds bfloat16"),
+        (NEGATE.replace("float", "float8e5m2"), "", {}, "input 'x', which holds float8_e5m2"),
+        (NEGATE.replace("N,", "1,"), "max_batch_size: 8", CPU, "is fixed at 1; set static_model"),
+        (ONE_ROW_INSIDE, "max_batch_size: 8", CPU, "the model runs only one row"),
+        (NEGATE, WRONG_OUTPUT, CPU, "output 'y' the shape [-1, 3], but the model gives [-1, 2]"),
         (NEGATE, "", {"device": "cpu", "static_model": "1"}, "needs every size of input 'x'"),
         (NEGATE, "", {"static_modle": "1"}, "did you mean 'static_model'"),
         (NEGATE, "", {"threads": "many"}, "threads must be a positive integer, not 'many'"),
         (b"\x0a\x10\x0a\x01x\x12\x0bPlaceholder", "", {}, "pip install tensorflow-cpu tf2onnx"),
     ],
-    ids=["file", "op", "npu", "name", "type", "bf16", "shape", "key", "value", "tensorflow"],
+    ids=[
+        "file",
+        "op",
+        "npu",
+        "name",
+        "type",
+        "float8",
+        "batch",
+        "inner batch",
+        "dims",
+        "shape",
+        "key",
+        "value",
+        "tensorflow",
+    ],
 )
 def test_model_that_cannot_load_says_why(models, graph, config, parameters, message):
     with pytest.raises(server_error(), match=re.escape(message)):
@@ -242,14 +310,17 @@ def test_failed_model_stops_no_other_and_loads_once_it_is_repaired(models):
     assert models.infer(broken, x=X) == {"y": (-X).tolist()}
 
 
-def test_instances_share_the_work_and_end_when_the_model_is_unloaded(models):
+def test_added_instance_shares_the_work_and_all_end_when_the_model_is_unloaded(models):
     parameters = {"device": "cpu", "dump_data": "1"}
-    name = models.load(LOOK_UP, "instance_group [{ count: 2 }]", parameters)
-    children = psutil.Process(models.server.process.pid).children()
-    instances = [child for child in children if f"/{name}/" in " ".join(arguments(child))]
-    assert len(instances) == 2
+    name = models.load(LOOK_UP, "instance_group [{ count: 1 }]", parameters)
+    config = models.server.models / name / "config.pbtxt"
+    config.write_text(config.read_text().replace("count: 1", "count: 2"))
+    models.client.load_model(name)
+    instances = models.server.instances(name)
+    workers = models.server.workers(name)
+    assert len(instances) == len(workers) == 2
     half_the_cores = max(1, len(os.sched_getaffinity(0)) // 2)
-    assert models.log(name).count(f'"threads": {half_the_cores}}}') == 2
+    assert f'"threads": {half_the_cores},' in models.log(name)
 
     outputs = models.infer_together(name, [[[index % 3]] for index in range(24)])
     assert [one["y"] for one in outputs] == [[[10]], [[20]], [[30]]] * 8
@@ -257,18 +328,48 @@ def test_instances_share_the_work_and_end_when_the_model_is_unloaded(models):
     assert len({dump.name.rpartition("-")[0] for dump in dumps}) == 2
 
     models.client.unload_model(name)
-    assert psutil.wait_procs(instances, timeout=60)[1] == []
+    assert psutil.wait_procs(instances + workers, timeout=60)[1] == []
     assert "unknown model" in models.infer(name, x=np.int64([[0]]))
 
 
-def arguments(process):
-    try:
-        return process.cmdline()
-    except psutil.NoSuchProcess:  # an instance of an earlier test, which has just ended
-        return []
+@pytest.fixture(scope="module")
+def cann(tmp_path_factory):
+    return build_cann(tmp_path_factory.mktemp("cann"))
 
 
-def test_repository_and_command_line_for_huaweis_back_end_reach_cann(staging, tmp_path):
+@pytest.mark.parametrize("device", ["cpu", "npu"])
+def test_short_soak(staging, cann, tmp_path, device):
+    log = tmp_path / "cann.log"
+    log.touch()
+    server = Server(tmp_path / "server", [staging, CANN_SITE])
+    with server.running(libraries=[cann], env={"CANN_LOG": log}):
+        report = Soak(server, device, slots=1).run(requests=300, rounds=1)
+    assert report.outcomes.keys() == {"right", "refused"}
+    assert report.outcomes.total() == 300
+    assert "ended (Killed)" in server.log.read_text()
+    assert most_loaded_models(log) == (8 if device == "npu" else 0)
+    assert repeated_compiles(log) == 0
+    assert not list(server.temporary.glob("npu_ge-*"))
+
+
+def test_model_that_cann_cannot_compile_does_not_load(staging, cann, tmp_path):
+    log = tmp_path / "cann.log"
+    env = {"CANN_LOG": log, "CANN_FAIL": "aclgrphBuildModel"}
+    # The model's parameter wins, although it has another name and is in a weaker map.
+    option = "--backend-config=npu_ge,graph.precision_mode=force_fp16"
+    parameters = {"device_ids": "0", "session": '{"ge.exec.precision_mode": "force_fp32"}'}
+    server = Server(tmp_path / "server", [staging, CANN_SITE])
+    with server.running(option, libraries=[cann], env=env):
+        models = Repository(server)
+        name = models.add(NEGATE, "", parameters)
+        with pytest.raises(server_error(), match="CANN cannot compile it"):
+            models.client.load_model(name)
+        assert not models.client.is_model_ready(name)
+    (options,) = logged_calls(log, "aclgrphBuildInitialize")
+    assert options["ge.exec.precision_mode"] == "force_fp32"
+
+
+def test_repository_and_command_line_for_huaweis_back_end_reach_cann(staging, cann, tmp_path):
     log = tmp_path / "cann.log"
     server = Server(tmp_path / "server", [staging, CANN_SITE])
     options = [
@@ -283,21 +384,25 @@ def test_repository_and_command_line_for_huaweis_back_end_reach_cann(staging, tm
     parameters = {
         "device_ids": "1,0",
         "profiling": "dynamic",
-        "device_exec_blocks": "4",
+        "device_exec_blocks": "2",
         "session.ge.exec.precision_mode_v2": "origin",
+        "op_select_impl_mode": "high_precision",
+        "session.disable_cpu_ep_fallback": "true",
     }
-    with server.running(*options, libraries=[build_cann(tmp_path)], env={"CANN_LOG": log}):
+    with server.running(*options, libraries=[cann], env={"CANN_LOG": log}):
         models = Repository(server)
         name = models.load(NEGATE, config, parameters)
         builds = logged_calls(log, "aclgrphBuildModel")
         # On the stand-in, every model returns its input.
         assert models.infer(name, x=X) == {"y": X.tolist()}
-    assert sorted(build["device"] for build in builds) == ["0", "1", "1"]
+    assert sorted(build["device"] for build in builds) == ["0", "0", "1", "1"]
     assert {build["input_shape"] for build in builds} == {"x:1,2"}
     modes = {call["ge.exec.precision_mode"] for call in logged_calls(log, "aclgrphBuildInitialize")}
     assert modes == {"must_keep_origin_dtype"}
-    assert len(logged_calls(log, "aclmdlUnload")) == 3
-    for ignored in "'ge.aicoreNum'", "'profiling' has no effect", "device_exec_blocks has no":
+    assert "ge.opSelectImplmode=high_precision" in log.read_text()
+    assert '"session.disable_cpu_ep_fallback": "true"' in models.log(name)
+    assert len(logged_calls(log, "aclmdlUnload")) == 4
+    for ignored in "'ge.aicoreNum'", "'profiling' has no effect":
         assert ignored in models.log(name)
     assert "shm-default-byte-size" not in models.log(name)
 

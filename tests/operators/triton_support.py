@@ -12,6 +12,9 @@ import urllib.request
 import venv
 from pathlib import Path
 
+import onnx
+import psutil
+
 TRITON_SITE = Path(sys.prefix) / "triton-site"
 PATIENCE = 120
 
@@ -35,12 +38,14 @@ class Server:
         self.models = folder / "models"
         self.backends = folder / "backends"
         self.log = folder / "server.log"
+        self.temporary = folder / "tmp"
         self.models.mkdir(parents=True)
+        self.temporary.mkdir()
 
         # Triton's Python ignores PYTHONPATH, and takes the environment of the python3 on PATH.
         venv.create(folder / "venv", symlinks=True)
         (packages,) = folder.glob("venv/lib/*/site-packages")
-        paths = [*sites, sysconfig.get_path("purelib")]
+        paths = [*sites, Path(onnx.__file__).parents[1]]
         (packages / "sites.pth").write_text("".join(f"{path}\n" for path in paths))
 
         self._home = TRITON_SITE / "pytriton/tritonserver"
@@ -69,6 +74,7 @@ class Server:
         env = {
             "PATH": f"{self.folder}/venv/bin:{os.defpath}",
             "LD_LIBRARY_PATH": ":".join(map(str, libraries)),
+            "TMPDIR": self.temporary,
             **(env or {}),
         }
         with self.log.open("w") as log:
@@ -88,6 +94,19 @@ class Server:
     def client(self, protocol="grpc"):
         address = f"127.0.0.1:{self.ports[protocol]}"
         return import_clients()[protocol].InferenceServerClient(address)
+
+    def instances(self, model):
+        """Return Triton's Python processes for a model."""
+        found = []
+        for child in psutil.Process(self.process.pid).children():
+            with contextlib.suppress(psutil.NoSuchProcess):  # of a model that was just unloaded
+                if f"/{model}/" in " ".join(child.cmdline()):
+                    found.append(child)
+        return found
+
+    def workers(self, model):
+        """Return the processes that run a model, one for each slot."""
+        return [worker for instance in self.instances(model) for worker in instance.children()]
 
     def _wait_until_live(self):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -11,28 +11,37 @@ from pathlib import Path
 from typing import Any
 
 from .._config import DEFAULTS
+from .._options import provider_name, refuse_unless_harmless, session_name
 
 _FLAGS = {"1": True, "true": True, "0": False, "false": False}
 _OPTION_MAPS = ("global", "session", "graph")
 # Triton's Python back end reads these itself.
 _TRITONS_OWN = ("EXECUTION_ENV_PATH", "FORCE_CPU_ONLY_INPUT_TENSORS")
-# Values of GE's `ge.exec.precision_mode_v2`, by the provider's names for them.
-_PRECISION_MODES = {
-    "fp16": "force_fp16",
-    "origin": "must_keep_origin_dtype",
-    "mixed_float16": "allow_mix_precision",
-}
 
 
 def read_parameters(model_config: Mapping[str, Any]) -> dict[str, Any]:
     """Return the config that the user wrote. A model's parameter wins over the command line."""
     own = {key: value["string_value"] for key, value in model_config["parameters"].items()}
-    config: dict[str, Any] = {}
-    for texts in _backend_config(_server_arguments()), own:
-        # Sorted, so that "graph.KEY" wins over the same key in "graph".
-        for key, text in sorted(texts.items()):
-            _set(config, key, text)
+    config = _read(_backend_config(_server_arguments()))
+    overrides = _read(own)
+    # The model may set an option in another map, or by another name.
+    replaced = {_meaning(key) for section in _OPTION_MAPS for key in overrides[section]}
+    for section in _OPTION_MAPS:
+        kept = {key: text for key, text in config[section].items() if _meaning(key) not in replaced}
+        overrides[section] = {**kept, **overrides[section]}
+    return {key: value for key, value in {**config, **overrides}.items() if value != {}}
+
+
+def _read(texts: Mapping[str, str]) -> dict[str, Any]:
+    config: dict[str, Any] = {section: {} for section in _OPTION_MAPS}
+    # Sorted, so that "graph.KEY" wins over the same key in "graph".
+    for key, text in sorted(texts.items()):
+        _set(config, key, text)
     return config
+
+
+def _meaning(option: str) -> str:
+    return provider_name(option) or session_name(option) or option
 
 
 def _server_arguments() -> list[str]:
@@ -58,32 +67,25 @@ def _backend_config(arguments: Sequence[str]) -> dict[str, str]:
 
 
 def _set(config: dict[str, Any], key: str, text: str) -> None:
-    if key.startswith("ge."):
-        key = f"global.{key}"
     section, _, option = key.partition(".")
-    if section in _OPTION_MAPS and option:
-        _set_option(config, section, option, text)
+    if key.startswith("ge.") or provider_name(key):
+        config["global"][key] = text
+    elif session_name(key):
+        config["session"][key] = text
+    elif section == "session" and option and "." not in option and not provider_name(option):
+        config["session"][key] = text  # the names of most session entries start with "session."
+    elif section in _OPTION_MAPS and option:
+        config[section][option] = text
     elif key in _OPTION_MAPS:
-        config.setdefault(key, {}).update(_parse(key, text))
+        config[key].update(_parse(key, text))
     elif key in DEFAULTS:
         config[key] = _parse(key, text)
     elif key not in _TRITONS_OWN:
         # Huawei's back end passes over keys that it does not know, so a repository may have some.
         if close := difflib.get_close_matches(key, DEFAULTS, n=1, cutoff=0.8):
             raise ValueError(f"unknown parameter {key!r}; did you mean {close[0]!r}?")
+        refuse_unless_harmless(key)
         warnings.warn(f"the parameter {key!r} has no effect", stacklevel=1)
-
-
-def _set_option(config: dict[str, Any], section: str, option: str, text: str) -> None:
-    if option == "ge.exec.precision_mode_v2":
-        if text not in _PRECISION_MODES:
-            raise ValueError(f"{option} must be one of {list(_PRECISION_MODES)}, not {text!r}")
-        option, text = "precision_mode", _PRECISION_MODES[text]
-    if option in ("precision_mode", "ge.exec.precision_mode"):
-        # GE takes the precision in any of the three maps. Here it belongs to the provider.
-        section = "global" if section == "global" else "graph"
-        option = "precision_mode"
-    config.setdefault(section, {})[option] = text
 
 
 def _parse(key: str, text: str) -> Any:

@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._signature import Input, Output, Signature
+import onnx
 
-# By NumPy's names. Triton's Python back end cannot pass bfloat16 as an array.
+from .._shapes import infer_shapes
+from .._signature import OPEN, Input, Output, Signature, shapes_fit
+
+# By NumPy's names.
 _TRITON_TYPES = {
+    "bfloat16": "TYPE_BF16",
     "bool": "TYPE_BOOL",
     "object": "TYPE_STRING",
     **{f"float{bits}": f"TYPE_FP{bits}" for bits in (16, 32, 64)},
@@ -59,10 +63,49 @@ def input_dims(model_config: Mapping[str, Any], signature: Signature) -> dict[st
     dims = {}
     for tensor in model_config["input"]:
         name = tensor["name"]
-        sizes = tensor["reshape"]["shape"] if "reshape" in tensor else tensor["dims"]
+        sizes = _sizes(tensor)
         is_scalar = signature.inputs[name].shape == () and sizes == [1]
         dims[name] = [] if is_scalar else sizes
     return dims
+
+
+def check_output_dims(
+    model_config: Mapping[str, Any], proto: onnx.ModelProto, signature: Signature, by_row: bool
+) -> None:
+    """Refuse sizes that the model cannot give for the configured inputs."""
+    batch = [OPEN] if model_config["max_batch_size"] else []
+    inputs = {name: batch + dims for name, dims in input_dims(model_config, signature).items()}
+    for name, value in signature.inputs.items():
+        if value.shape is None:
+            continue
+        if not shapes_fit(inputs[name], value.shape):
+            return  # GraphSession refuses this input, which is the better message
+        inputs[name] = list(map(max, inputs[name], value.shape))
+    inferred = infer_shapes(proto, inputs)
+    for tensor in model_config["output"]:
+        name = tensor["name"]
+        actual = _most_exact(inferred.get(name), signature.outputs[name].shape)
+        if actual is None:
+            continue
+        # Triton has no scalars, and the results of rows that run one by one are joined.
+        sent = [OPEN, *actual[1:]] if by_row else actual or [1]
+        wanted = batch + _sizes(tensor) or [1]
+        if not shapes_fit(wanted, sent):
+            raise ValueError(
+                f"config.pbtxt gives output {name!r} the shape {wanted}, but the model gives {sent}"
+            )
+
+
+def _most_exact(inferred: list[int] | None, declared: tuple[int, ...] | None) -> list[int] | None:
+    if inferred is None:
+        return None if declared is None else list(declared)
+    if declared is None or not shapes_fit(inferred, declared):
+        return inferred
+    return list(map(max, inferred, declared))
+
+
+def _sizes(tensor: Mapping[str, Any]) -> list[int]:
+    return list(tensor["reshape"]["shape"] if "reshape" in tensor else tensor["dims"])
 
 
 def _by_kind(signature: Signature) -> dict[str, Mapping[str, Input | Output]]:
