@@ -131,7 +131,9 @@ aclError aclInit(const char*) {
   return status;
 }
 aclError aclFinalize() { return record(__func__); }
-const char* aclGetRecentErrMsg() { return "the stand-in was told to fail"; }
+const char* aclGetRecentErrMsg() {
+  return getenv("CANN_FAIL") ? "the stand-in was told to fail" : nullptr;
+}
 const char* aclrtGetSocName() { return "Ascend910B3"; }
 
 aclError aclrtGetDeviceCount(uint32_t* count) {
