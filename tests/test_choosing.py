@@ -116,7 +116,7 @@ def test_part_of_a_name_means_no_soc(word):
     "args", [["--soc", "ascend310b1"], ["--soc"], ["--soc="], ["--soc", "cpu,"], ["--soc", "-v"]]
 )
 def test_bad_soc_lists_the_choices(tree, args):
-    assert "ascend910b, ascend910_93, ascend950, cpu" in tree.fails(*args)
+    assert "ascend910b, ascend910_93, ascend950, ascend310p, cpu" in tree.fails(*args)
 
 
 @pytest.mark.parametrize(
