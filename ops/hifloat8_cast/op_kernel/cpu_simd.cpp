@@ -34,12 +34,11 @@ AMCT_SIMD_INLINE Bytes Shift(Bytes bytes) {
   return Bytes(Words(bytes) << left >> right) & All(mask);
 }
 
-// Encoding. A tie goes away from zero, so only a fraction's top four bits, its sixteenths, matter.
-// A comparison gives -1 where it holds, so subtracting one adds 1.
+// Encoding common values. A tie goes away from zero, so only a fraction's top four bits, its
+// sixteenths, matter. A comparison gives -1 where it holds, so subtracting one adds 1.
 
-// Half a mantissa step in sixteenths, by abs(exponent), and by one less than that.
+// Half a mantissa step in sixteenths, by abs(exponent).
 constexpr Table kHalfStep = Tabulate([](int i) { return 8 >> MantissaBits(i); });
-constexpr Table kNextHalfStep = Tabulate([](int i) { return 8 >> MantissaBits(i + 1); });
 // The mantissa, by rounded sixteenths whose lowest set bit marks where the mantissa ends.
 constexpr Table kMantissa = Tabulate([](int i) { return i == 0 ? 0 : i / (i & -i) / 2; });
 constexpr Table kPowerAboveOne = Tabulate([](int i) { return PowerCode(i); });
@@ -66,11 +65,11 @@ AMCT_SIMD_INLINE Bytes Mantissa(Bytes rounded, Bytes half_step) {
   return Lookup(kMantissa, (rounded & (All(16) - half_step)) | half_step);
 }
 
-// Encodes zeros and magnitudes from 2^-14 to below 2^15, which is nearly all real data, in far
+// Encodes zeros and magnitudes from 2^-14 to below 2^15, which is nearly all real data, in
 // fewer instructions than EncodeAny. Returns false if it met another value.
 template <Wide wide>
 AMCT_SIMD_INLINE bool EncodeCommon(const uint16_t* values, uint8_t* codes) {
-  const Halves value = LoadValues(values);
+  const Halves value = Split(LoadValues(values));
   const Fields fields = FieldsOf<wide>(value);
   // bfloat16's subnormals all round to zero; float16's do not.
   const Bytes zero = wide == Wide::kBfloat16 ? Bytes(fields.exponent == 0)
@@ -87,30 +86,101 @@ AMCT_SIMD_INLINE bool EncodeCommon(const uint16_t* values, uint8_t* codes) {
   return !AnyTopBit(Unless(zero, distance + All(128 - kMaxExponent)));
 }
 
+// Encoding any value. Its place is the number of HiFloat8 magnitudes below the one that it rounds
+// to. From 2^-15 up, the place is a piecewise linear function of the magnitude's bit pattern, with
+// 8 steps to a binade around 1, then 4, and then 2. It is computed in half steps, and rounded last.
+
+// 2^exponent in half steps. The mantissa's width changes at exponents -15, -7, -3, 4 and 8.
+constexpr int HalfSteps(int exponent) {
+  int steps = 0;
+  for (int below = -kDenormalBias; below < exponent; ++below) steps += 2 << MantissaBits(below);
+  return steps;
+}
+
+// Bit patterns are narrowed to bytes that count sixteenths or quarters of a binade from here.
+constexpr int kOrigin = -8;
+constexpr int Sixteenths(int exponent) { return 16 * (exponent - kOrigin); }
+constexpr int Quarters(int exponent) { return 4 * (exponent - kOrigin); }
+
+// Right from 2^-7 to the last half step below 2^8, and constant beyond.
+AMCT_SIMD_INLINE Bytes InnerHalfSteps(Bytes sixteenths) {
+  static_assert(Sixteenths(0) == HalfSteps(0));
+  const Bytes below = Average(sixteenths, All(HalfSteps(-3) - 1));
+  const Bytes above = Average(sixteenths, All(HalfSteps(4) - 1));
+  return Max(Min(Max(sixteenths, below), above), All(HalfSteps(-7)));
+}
+
+// What to add to InnerHalfSteps beyond its range, up to the largest finite value.
+AMCT_SIMD_INLINE Bytes OuterHalfSteps(SignedBytes quarters) {
+  const SignedBytes saturated = Min(quarters, SignedBytes(All(Quarters(kMaxExponent))));
+  const SignedBytes inner =
+      Min(Max(quarters, SignedBytes(All(Quarters(-7)))), SignedBytes(All(Quarters(8) - 1)));
+  return Bytes(saturated) - Bytes(inner);
+}
+
+// For magnitudes up to 2^-14. Codes 7E, 7F and 7C follow the seven denormals.
+constexpr int SmallPlace(Wide wide, int bits) {
+  const int code = EncodeMagnitude(wide, bits);
+  return code < 8 ? code : 8 + (code ^ 0x7E);
+}
+
+// The next two correct the smallest places. An index that is beyond a table belongs to a larger
+// magnitude, so whatever it finds loses to the right place.
+
+AMCT_SIMD_INLINE Bytes WithBfloat16Denormals(Bytes place, SignedBytes quarters) {
+  constexpr Wide kWide = Wide::kBfloat16;
+  constexpr int kFirstBits = (Bias(kWide) - kDenormalBias) << FractionBits(kWide);
+  static constexpr Table kByHalfBinade = Tabulate(
+      [](int i) { return SmallPlace(kWide, kFirstBits + (i << (FractionBits(kWide) - 1))); });
+  // Read as unsigned, a negative count of quarters is 256 more. The average adds 128 to its half.
+  constexpr int kFirstAverage = (256 + Quarters(-kDenormalBias)) / 2 + 128;
+  const Bytes half_binades = Average(Bytes(quarters), All(255)) - All(kFirstAverage);
+  return Max(place, Lookup(kByHalfBinade, half_binades));
+}
+
+// Subnormals' bit patterns are proportional to their values, so a table covers three binades.
+AMCT_SIMD_INLINE Bytes WithFloat16Subnormals(Bytes place, Values magnitudes) {
+  constexpr Wide kWide = Wide::kFloat16;
+  static constexpr Table kByOnes = Tabulate([](int i) { return SmallPlace(kWide, i); });
+  static constexpr Table kByEights = Tabulate([](int i) { return SmallPlace(kWide, 8 * i); });
+  // By 64s. So far each subnormal has been placed as if it were a normal value near 2^-15.
+  static constexpr Table kExcess = Tabulate(
+      [](int i) { return (HalfSteps(-kMaxExponent) + i / 4 + 1) / 2 - SmallPlace(kWide, 64 * i); });
+  const Bytes ones = Narrow(magnitudes);
+  place -= LookupOrZero(kExcess, Narrow(magnitudes >> 6));
+  place = Max(place, Lookup(kByOnes, ones));
+  return Max(place, Lookup(kByEights, Shift<0, 3, 31>(ones)));
+}
+
+// A code is its place XORed with a key, which depends on bits 6..3 of the place.
+constexpr Table kPlaceKey = Tabulate([](int group) {
+  int exponent = -kDenormalBias;
+  while (HalfSteps(exponent) < 16 * group) ++exponent;
+  return PowerCode(exponent) ^ 8 * group;
+});
+
 template <Wide wide>
-AMCT_SIMD_INLINE void EncodeAny(const uint16_t* values, uint8_t* codes) {
-  // The conversion normalises subnormals, and the bits that it drops do not matter.
-  const Halves value = wide == Wide::kBfloat16 ? LoadValues(values) : LoadAsBfloat16(values);
-  const Fields fields = FieldsOf<Wide::kBfloat16>(value);
-  const SignedBytes exponent = SignedBytes(Min(fields.exponent, All(127 + kMaxExponent)) - 127);
+AMCT_SIMD_INLINE void EncodeAny(const uint16_t* from, uint8_t* codes) {
+  const Values values = LoadValues(from);
+  const Values magnitudes = values & 0x7FFF;
+  const Values from_origin = (magnitudes >> (FractionBits(wide) - 4)) - 16 * (Bias(wide) + kOrigin);
+  const Bytes sixteenths = Narrow(from_origin);
+  const SignedBytes quarters = NarrowSigned(from_origin >> 2);
 
-  const Bytes half_step = Lookup(kNextHalfStep, Min(Max(Abs(exponent), All(1)) - 1, All(15)));
-  const Bytes rounded =
-      (fields.sixteenths & ~Bytes(Bytes(exponent) == All(kMaxExponent))) + half_step;
-  // All of the binade below the smallest denormal rounds up.
-  const SignedBytes carry =
-      (SignedBytes(rounded) > SignedBytes(All(15))) | (Bytes(exponent) == All(-kDenormalBias));
-  const SignedBytes power = exponent - carry;
-  const Bytes normal = Mantissa(rounded, half_step) | Lookup(kPowerAboveOne, Bytes(power)) |
-                       LookupOrZero(kPowerBelowOne, Bytes(~power));
-  // Normal codes start at 8, and `normal` is 0 further down.
-  const SignedBytes denormal = Min(power + SignedBytes(All(kDenormalBias)), SignedBytes(All(8)));
-  Bytes code = Bytes(Max(SignedBytes(normal), denormal));
+  Bytes place;
+  if constexpr (wide == Wide::kFloat16) {
+    const Bytes half_steps = InnerHalfSteps(sixteenths) + OuterHalfSteps(quarters);
+    place = WithFloat16Subnormals(Average(half_steps, Bytes{}), magnitudes);
+  } else {
+    const SignedBytes no_steps = SignedBytes(All(Quarters(-7) - HalfSteps(-7)));
+    const Bytes half_steps = InnerHalfSteps(sixteenths) + OuterHalfSteps(Max(quarters, no_steps));
+    place = WithBfloat16Denormals(Average(half_steps, Bytes{}), quarters);
+  }
+  // Infinity has the place after the largest value, and NaN the one after that, which is its code.
+  place += Min(Narrow(magnitudes - (InfinityBits(wide) - 1)), All(2));
 
-  // Infinities and NaNs have saturated so far.
-  static constexpr Table kBeyond = {kInfinity - kLargest, kNan - kLargest};
-  code += Bytes(fields.exponent == 255) & Lookup(kBeyond, Min(value.low + value.low, All(1)));
-  StoreCodes(codes, code | (value.high & All(kSign) & ~Bytes(code == 0)));
+  const Bytes code = place ^ Lookup(kPlaceKey, Shift<0, 3, 15>(place));
+  StoreCodes(codes, code | UnlessZero(place, Bytes(NarrowSigned(values)) & All(kSign)));
 }
 
 // Decoding. A code's rank counts eighths of a binade from 2^-15, and is its float16 pattern less
@@ -176,8 +246,11 @@ template <Wide wide>
 AMCT_SIMD_TARGET int64_t Run(const uint16_t* values, uint8_t* codes, int64_t count) {
   const int64_t whole = count - count % kLanes;
   // Vectors to do again are listed, as a branch on each would often be mispredicted.
-  constexpr int kBatch = 256;
+  constexpr int kBatch = 128;
   int64_t again[kBatch];
+  // Where many need that, it is faster to stop trying EncodeCommon for a while.
+  constexpr int kMany = kBatch / 4;
+  constexpr int kVectorsWithoutTrying = 64 * kBatch;
   for (int64_t at = 0; at < whole;) {
     int listed = 0;
     for (const int64_t end = std::min(whole, at + kBatch * kLanes); at < end; at += kLanes) {
@@ -187,6 +260,14 @@ AMCT_SIMD_TARGET int64_t Run(const uint16_t* values, uint8_t* codes, int64_t cou
       listed += !EncodeCommon<wide>(values + at, codes + at);
     }
     for (int i = 0; i < listed; ++i) EncodeAny<wide>(values + again[i], codes + again[i]);
+    if (listed < kMany) continue;
+
+    const int64_t end = std::min(whole, at + kVectorsWithoutTrying * kLanes);
+    for (; at < end; at += kLanes) {
+      Prefetch(values + at);
+      Prefetch(codes + at);
+      EncodeAny<wide>(values + at, codes + at);
+    }
   }
   return whole;
 }

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <cstring>
 
 #include "cpu_simd.h"
 
@@ -13,10 +14,45 @@ constexpr int kLanes = kVectorBytes;
 using Bytes = uint8_t __attribute__((vector_size(kLanes)));
 using SignedBytes = int8_t __attribute__((vector_size(kLanes)));
 using Words = uint16_t __attribute__((vector_size(kLanes)));
+using SignedWords = int16_t __attribute__((vector_size(kLanes)));
 using Table = std::array<uint8_t, 16>;
 
-// 16-bit values, split so that one instruction handles twice as many. Lanes may be in any order:
-// StoreCodes undoes that of the two loads of values, and StoreValues that of LoadCodes.
+// Hides a constant's value. Short of registers, GCC 12 would otherwise build it anew in each turn
+// of a loop, which costs more than reading it from the stack.
+template <typename Vector>
+AMCT_SIMD_INLINE Vector Hidden(Vector constant) {
+#if defined(AMCT_HAS_AVX2)
+  asm("" : "+x"(constant));
+#endif
+  return constant;
+}
+
+AMCT_SIMD_INLINE Bytes All(int value) { return Hidden(Bytes{} + static_cast<uint8_t>(value)); }
+AMCT_SIMD_INLINE SignedWords AllWords(int16_t value) { return Hidden(SignedWords{} + value); }
+
+// kLanes bit patterns of 16 bits. Split and Narrow may reorder the lanes; StoreCodes undoes that.
+struct Values {
+  SignedWords first;
+  SignedWords second;
+
+  AMCT_SIMD_INLINE Values operator&(int16_t mask) const {
+    return {first & AllWords(mask), second & AllWords(mask)};
+  }
+  AMCT_SIMD_INLINE Values operator-(int16_t bits) const {
+    return {first - AllWords(bits), second - AllWords(bits)};
+  }
+  AMCT_SIMD_INLINE Values operator>>(int shift) const { return {first >> shift, second >> shift}; }
+};
+
+AMCT_SIMD_INLINE Values LoadValues(const uint16_t* from) {
+  SignedWords first, second;
+  std::memcpy(&first, from, sizeof first);
+  std::memcpy(&second, from + kLanes / 2, sizeof second);
+  return {first, second};
+}
+
+// 16-bit values, split so that one instruction handles twice as many. LoadCodes may reorder the
+// lanes, and StoreValues undoes that.
 struct Halves {
   Bytes low;
   Bytes high;
@@ -24,20 +60,22 @@ struct Halves {
 
 #if defined(AMCT_HAS_AVX2)
 
-// The empty asm hides the value. Short of registers, GCC 12 would otherwise build a constant anew
-// in each turn of a loop, which costs more than reading it from the stack.
-AMCT_SIMD_INLINE Bytes All(int value) {
-  Bytes bytes = Bytes{} + static_cast<uint8_t>(value);
-  asm("" : "+x"(bytes));
-  return bytes;
-}
-
 // Clears the lanes that a comparison has set.
 AMCT_SIMD_INLINE Bytes Unless(Bytes mask, Bytes bytes) {
   return Bytes(_mm256_andnot_si256(__m256i(mask), __m256i(bytes)));
 }
 
-// An index is below 16, or from 128 up to give 0.
+// Clears the lanes of `signs`, each 0 or 0x80, in which `test` is 0.
+AMCT_SIMD_INLINE Bytes UnlessZero(Bytes test, Bytes signs) {
+  return Bytes(_mm256_sign_epi8(__m256i(signs), __m256i(test)));
+}
+
+// (a + b + 1) / 2, without overflow.
+AMCT_SIMD_INLINE Bytes Average(Bytes a, Bytes b) {
+  return Bytes(_mm256_avg_epu8(__m256i(a), __m256i(b)));
+}
+
+// An index from 128 up gives 0. One from 16 to 127 gives 0 or any entry.
 AMCT_SIMD_INLINE Bytes Lookup(const Table& table, Bytes index) {
   const __m128i entries = _mm_loadu_si128(reinterpret_cast<const __m128i*>(table.data()));
   return Bytes(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(entries), __m256i(index)));
@@ -45,35 +83,26 @@ AMCT_SIMD_INLINE Bytes Lookup(const Table& table, Bytes index) {
 
 // Any index from 16 up gives 0.
 AMCT_SIMD_INLINE Bytes LookupOrZero(const Table& table, Bytes index) {
-  return Lookup(table, Bytes(_mm256_adds_epu8(__m256i(index), _mm256_set1_epi8(0x70))));
+  return Lookup(table, Bytes(_mm256_adds_epu8(__m256i(index), __m256i(All(0x70)))));
 }
 
 AMCT_SIMD_INLINE bool AnyTopBit(Bytes bytes) { return _mm256_movemask_epi8(__m256i(bytes)) != 0; }
 
-AMCT_SIMD_INLINE Halves Split(__m256i first, __m256i second) {
+AMCT_SIMD_INLINE Halves Split(Values values) {
   const __m128i order = _mm_setr_epi8(0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15);
-  first = _mm256_shuffle_epi8(first, _mm256_broadcastsi128_si256(order));
-  second = _mm256_shuffle_epi8(second, _mm256_broadcastsi128_si256(order));
+  const __m256i both_orders = _mm256_broadcastsi128_si256(order);
+  const __m256i first = _mm256_shuffle_epi8(__m256i(values.first), both_orders);
+  const __m256i second = _mm256_shuffle_epi8(__m256i(values.second), both_orders);
   return {Bytes(_mm256_unpacklo_epi64(first, second)), Bytes(_mm256_unpackhi_epi64(first, second))};
 }
 
-AMCT_SIMD_INLINE Halves LoadValues(const uint16_t* values) {
-  const auto* from = reinterpret_cast<const __m256i*>(values);
-  return Split(_mm256_loadu_si256(from), _mm256_loadu_si256(from + 1));
+// Both saturate.
+AMCT_SIMD_INLINE Bytes Narrow(Values values) {
+  return Bytes(_mm256_packus_epi16(__m256i(values.first), __m256i(values.second)));
 }
 
-// The upper halves of 16 float16 values widened to float32.
-AMCT_SIMD_INLINE __m256i TruncateToBfloat16(const uint16_t* values) {
-  const auto* from = reinterpret_cast<const __m128i*>(values);
-  const __m256i first = _mm256_castps_si256(_mm256_cvtph_ps(_mm_loadu_si128(from)));
-  const __m256i second = _mm256_castps_si256(_mm256_cvtph_ps(_mm_loadu_si128(from + 1)));
-  const __m256i packed =
-      _mm256_packus_epi32(_mm256_srli_epi32(first, 16), _mm256_srli_epi32(second, 16));
-  return _mm256_permute4x64_epi64(packed, 0xD8);
-}
-
-AMCT_SIMD_INLINE Halves LoadAsBfloat16(const uint16_t* values) {
-  return Split(TruncateToBfloat16(values), TruncateToBfloat16(values + 16));
+AMCT_SIMD_INLINE SignedBytes NarrowSigned(Values values) {
+  return SignedBytes(_mm256_packs_epi16(__m256i(values.first), __m256i(values.second)));
 }
 
 AMCT_SIMD_INLINE void StoreCodes(uint8_t* codes, Bytes lanes) {
@@ -94,9 +123,11 @@ AMCT_SIMD_INLINE void StoreValues(uint16_t* values, Halves halves) {
 
 #else
 
-AMCT_SIMD_INLINE Bytes All(int value) { return Bytes{} + static_cast<uint8_t>(value); }
-
 AMCT_SIMD_INLINE Bytes Unless(Bytes mask, Bytes bytes) { return bytes & ~mask; }
+
+AMCT_SIMD_INLINE Bytes UnlessZero(Bytes test, Bytes signs) { return signs & vtstq_u8(test, test); }
+
+AMCT_SIMD_INLINE Bytes Average(Bytes a, Bytes b) { return vrhaddq_u8(a, b); }
 
 AMCT_SIMD_INLINE Bytes Lookup(const Table& table, Bytes index) {
   return Bytes(vqtbl1q_u8(vld1q_u8(table.data()), uint8x16_t(index)));
@@ -108,22 +139,17 @@ AMCT_SIMD_INLINE Bytes LookupOrZero(const Table& table, Bytes index) {
 
 AMCT_SIMD_INLINE bool AnyTopBit(Bytes bytes) { return vmaxvq_u8(uint8x16_t(bytes)) >= 128; }
 
-AMCT_SIMD_INLINE Halves LoadValues(const uint16_t* values) {
-  const uint8x16x2_t split = vld2q_u8(reinterpret_cast<const uint8_t*>(values));
-  return {Bytes(split.val[0]), Bytes(split.val[1])};
+AMCT_SIMD_INLINE Halves Split(Values values) {
+  const uint8x16x2_t split = vuzpq_u8(Bytes(values.first), Bytes(values.second));
+  return {split.val[0], split.val[1]};
 }
 
-// The upper halves of 8 float16 values widened to float32.
-AMCT_SIMD_INLINE uint8x16_t TruncateToBfloat16(const uint16_t* values) {
-  const float16x8_t narrow = vreinterpretq_f16_u16(vld1q_u16(values));
-  const uint16x8_t first = vreinterpretq_u16_f32(vcvt_f32_f16(vget_low_f16(narrow)));
-  const uint16x8_t second = vreinterpretq_u16_f32(vcvt_high_f32_f16(narrow));
-  return vreinterpretq_u8_u16(vuzp2q_u16(first, second));
+AMCT_SIMD_INLINE Bytes Narrow(Values values) {
+  return vqmovun_high_s16(vqmovun_s16(values.first), values.second);
 }
 
-AMCT_SIMD_INLINE Halves LoadAsBfloat16(const uint16_t* values) {
-  const uint8x16x2_t split = vuzpq_u8(TruncateToBfloat16(values), TruncateToBfloat16(values + 8));
-  return {Bytes(split.val[0]), Bytes(split.val[1])};
+AMCT_SIMD_INLINE SignedBytes NarrowSigned(Values values) {
+  return vqmovn_high_s16(vqmovn_s16(values.first), values.second);
 }
 
 AMCT_SIMD_INLINE void StoreCodes(uint8_t* codes, Bytes lanes) {
