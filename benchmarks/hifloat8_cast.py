@@ -10,9 +10,8 @@ from amct_ops.hifloat8_cast import decode_from_hifloat8, encode_to_hifloat8
 
 from timing import best_times, print_table
 
-ELEMENTS = 4 * 1024 * 1024
-# Vectors that hold a tiny, huge or non-finite value are encoded a second time, more slowly.
-WORST_CASE = "encode, random bits"
+SIDE = 2048
+ELEMENTS = SIDE * SIDE
 
 
 def main() -> None:
@@ -22,12 +21,17 @@ def main() -> None:
     same_traffic = torch.ones(ELEMENTS * 3 // 2, dtype=torch.uint8)
     rows = []
     for dtype in (torch.float16, torch.bfloat16):
-        values = torch.randn(ELEMENTS).to(dtype)
+        values = torch.randn(SIDE, SIDE).to(dtype)
+        codes = encode_to_hifloat8(values)
+        tiny = (torch.randn(ELEMENTS) * 1e-5).to(dtype)
         any_bits = torch.randint(-(2**15), 2**15, (ELEMENTS,), dtype=torch.int16).view(dtype)
         casts = {
             "encode": partial(encode_to_hifloat8, values),
-            "decode": partial(decode_from_hifloat8, encode_to_hifloat8(values), dtype),
-            WORST_CASE: partial(encode_to_hifloat8, any_bits),
+            "decode": partial(decode_from_hifloat8, codes, dtype),
+            "encode, tiny values": partial(encode_to_hifloat8, tiny),
+            "encode, random bits": partial(encode_to_hifloat8, any_bits),
+            "encode, transposed": partial(encode_to_hifloat8, values.T),
+            "decode, transposed": partial(decode_from_hifloat8, codes.T, dtype),
         }
         for name, cast in casts.items():
             best = best_times({"cast": cast, "clone": same_traffic.clone}, repeats=300)

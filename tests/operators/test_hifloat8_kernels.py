@@ -48,6 +48,15 @@ def assert_matches_oracle(command, cast, dtype, data, **variables):
     np.testing.assert_array_equal(output, oracle(cast, dtype, data), f"{len(data)} elements")
 
 
+def assert_transposed_inputs_are_right(command, cast):
+    for rows, columns in [(2, 3), (33, 17), (531, 70), (2051, 65), (257, 259), (35, 2051)]:
+        data = some_inputs(cast, rows * columns)
+        result = run_on(data, [*command, cast, "float16", str(rows)])
+        assert result.returncode == 0, result.stderr.decode()
+        expected = oracle(cast, "float16", data).reshape(columns, rows).T
+        assert result.stdout == expected.tobytes(), (rows, columns)
+
+
 @pytest.fixture(scope="module")
 def on_arm(tmp_path_factory):
     return DRIVER.for_arm(tmp_path_factory.mktemp("arm"))
@@ -72,6 +81,18 @@ def test_arm_matches_the_oracle_on_every_input(on_arm, path, dtype, cast):
         assert_matches_oracle(on_arm, cast, dtype, some_inputs(cast, count), AMCT_OPS_CPU=path)
 
 
+@each_dtype
+def test_neon_encodes_every_input_beside_a_nan(on_arm, dtype):
+    # That takes each of them to the encoder for rare values.
+    data = np.insert(every_input("encode"), slice(None, None, 8), 0x7FFF)
+    assert_matches_oracle(on_arm, "encode", dtype, data)
+
+
+@each_cast
+def test_neon_casts_transposed_inputs(on_arm, cast):
+    assert_transposed_inputs_are_right(on_arm, cast)
+
+
 def test_arm_refuses_avx2(on_arm):
     result = run(on_arm, "decode", "float16", every_input("decode"), AMCT_OPS_CPU="avx2")
     assert b"must be portable or neon" in result.stderr
@@ -88,6 +109,7 @@ def test_cpu_kernels_stay_inside_their_buffers(objects, tmp_path):
     for cast in ("encode", "decode"):
         for count in (1, 31, 32, 33, 8191, 8192, 8225, 20_001):
             assert_matches_oracle(on_host, cast, "float16", some_inputs(cast, count))
+        assert_transposed_inputs_are_right(on_host, cast)
 
 
 @each_cast

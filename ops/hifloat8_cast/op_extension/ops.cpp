@@ -4,6 +4,7 @@
 
 #include "binding.h"
 #include "cpu.h"
+#include "tiles_tensor.h"
 
 namespace amct::hifloat8 {
 namespace {
@@ -14,11 +15,18 @@ constexpr int64_t kGrainSize = 1 << 16;
 template <typename In, typename Out>
 void Cast(Wide wide, const at::Tensor& input, const at::Tensor& output) {
   const CpuPath path = SelectCpuPath();
+  const auto cast = [=](const In* from, Out* to, int64_t count) {
+    CastOnCpu(path, wide, from, to, count);
+  };
+  if (const auto shape = AsTransposed(input)) {
+    return ForAllTiles<In, Out>(path, *shape, input, output, kGrainSize, RowByRow(cast));
+  }
+
   const at::Tensor dense = input.contiguous();
   const auto* from = static_cast<const In*>(dense.const_data_ptr());
   auto* to = static_cast<Out*>(output.mutable_data_ptr());
   at::parallel_for(0, dense.numel(), kGrainSize, [&](int64_t begin, int64_t end) {
-    CastOnCpu(path, wide, from + begin, to + begin, end - begin);
+    cast(from + begin, to + begin, end - begin);
   });
 }
 

@@ -69,6 +69,29 @@ def test_every_bit_pattern_matches_the_oracle(dtype):
 
 
 @each_path
+def test_every_bit_pattern_is_right_beside_a_nan(dtype):
+    # That takes each of them to the encoder for rare values.
+    values = all_values(dtype).view(-1, 8)
+    assert_both_casts_are_right(torch.cat([values, values[:, :1] * torch.nan], dim=1), ALL_CODES)
+
+
+def test_long_runs_of_common_and_of_tiny_values(dtype):
+    values = torch.randn(3, 300_001, generator=torch.Generator().manual_seed(0))
+    values[1] *= 1e-6
+    assert_both_casts_are_right(values.to(dtype), ALL_CODES)
+
+
+@each_path
+@pytest.mark.parametrize(
+    "shape", [(2, 3), (17, 33), (70, 531), (259, 2051), (2051, 35), (3, 65, 257)], ids=str
+)
+def test_transposed_inputs(dtype, shape):
+    count = np.prod(shape).item()
+    values, codes = shuffled(all_values(dtype), count), shuffled(ALL_CODES, count)
+    assert_both_casts_are_right(values.view(shape).mT, codes.view(shape).mT)
+    assert_both_casts_are_right(values.view(shape)[..., 1:].mT, codes.view(shape)[..., 1:].mT)
+
+
 def test_codes_have_the_digest_of_the_reference_implementation(dtype):
     digest = hashlib.sha256(encode_to_hifloat8(all_values(dtype)).numpy()).hexdigest()
     assert digest[:16] == ("8ea30fbd881e596d" if dtype == torch.float16 else "0b4ba9138ffb58db")
