@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,7 +60,9 @@ class Driver:
 
     def _static(self, compiler, folder):
         files = [self.main, *self.sources, "-o", "driver"]
-        subprocess.run([compiler, *self.flags, "-O3", "-static", *files], cwd=folder, check=True)
+        as_shipped = re.findall(r"-f[a-z-]+", (self.kernels.parent / "CMakeLists.txt").read_text())
+        flags = [*self.flags, *as_shipped, "-O3", "-static"]
+        subprocess.run([compiler, *flags, *files], cwd=folder, check=True)
         return folder / "driver"
 
 

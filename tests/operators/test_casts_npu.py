@@ -98,6 +98,23 @@ def test_hifloat4_gives_npu_tensors_the_same_results_as_cpu_tensors(run_with_whe
     run_with_wheel(script, STANDIN_DEVICES="2", STANDIN_CHIP="Ascend950PR_9599")
 
 
+def test_hifloat4s_npu_kernel_gives_float32_the_oracles_bits(run_with_wheel):
+    # It gets CPU tensors, because the stand-in computes none of the torch operators that it calls.
+    script = f"""
+        import runpy
+        oracle = runpy.run_path("{OPS}/hifloat4_cast/tests/hifloat4_oracle.py")
+        bits = oracle["hard_blocks"]("float32")
+        expected = torch.from_numpy(oracle["expected_bits"](bits, "float32").view("i4"))
+        values = torch.from_numpy(bits.view("f4"))
+        keys = torch.DispatchKeySet(torch.DispatchKey.PrivateUse1)
+        kernel = torch.ops.amct.hifloat4_fake_quant.default.redispatch
+        for result in (kernel(keys, values), kernel(keys, values.T, 0).T):
+            assert torch.equal(result.view(torch.int32), expected)
+        assert kernel(keys, values.T, 0).is_contiguous()
+    """
+    run_with_wheel(script)
+
+
 def test_a_failed_launch_raises_and_an_older_error_does_not(run_with_wheel):
     script = """
         import ctypes, os

@@ -21,7 +21,7 @@ def assert_matches_oracle(command, dtype, bits, **variables):
     """`bits` has the shape (slabs, 64, columns)."""
     result = run_on(bits, [*command, dtype, str(bits.shape[2])], **variables)
     assert result.returncode == 0, f"{bits.shape}: {result.stderr.decode()}"
-    output = np.frombuffer(result.stdout, np.uint16).reshape(bits.shape)
+    output = np.frombuffer(result.stdout, bits.dtype).reshape(bits.shape)
     np.testing.assert_array_equal(output, oracle.expected_bits(bits, dtype, 1), f"{bits.shape}")
 
 
@@ -69,7 +69,7 @@ def test_cpu_kernels_stay_inside_their_buffers(objects, tmp_path):
         assert_cpu_edges_are_right(on_host, dtype)
 
 
-@each_dtype
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_ascend_c_gets_every_scale_and_rounding_right(on_npu, dtype):
     assert_matches_oracle(on_npu, dtype, oracle.hard_blocks(dtype)[:, :, None])
 

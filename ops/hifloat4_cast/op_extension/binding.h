@@ -13,7 +13,9 @@ namespace amct::hifloat4 {
 constexpr const char* kName = "hifloat4_fake_quant";
 
 inline at::Tensor EmptyResult(const at::Tensor& input, int64_t qdim) {
-  RequireWide(input.scalar_type(), kName, "input");
+  const at::ScalarType type = input.scalar_type();
+  TORCH_CHECK(type == at::kHalf || type == at::kBFloat16 || type == at::kFloat, kName,
+              ": input must be float16, bfloat16 or float32, got ", DtypeName(type));
   const int64_t axes = input.dim();
   TORCH_CHECK(axes > 0, kName, ": input must have at least one axis, got a 0-d tensor");
   TORCH_CHECK(-axes <= qdim && qdim < axes, kName, ": qdim must be from ", -axes, " to ", axes - 1,

@@ -3,6 +3,7 @@
 #include <torch/library.h>
 
 #include "binding.h"
+#include "float32_steps.h"
 #include "npu.h"
 #include "npu_binding.h"
 
@@ -14,8 +15,10 @@ at::Tensor FakeQuantNpu(const at::Tensor& input, int64_t qdim) {
   at::Tensor result = EmptyResult(input, qdim);
   if (input.numel() == 0) return result;
 
-  const at::Tensor dense = Dense(input);
   const Layout layout = LayoutOf(input, qdim);
+  if (input.scalar_type() == at::kFloat) return FakeQuantInSteps(input.contiguous(), layout);
+
+  const at::Tensor dense = Dense(input);
   const void* order = TableOnDevice(GetTileOrder(layout), input.device());
   const auto* from = static_cast<const uint16_t*>(dense.const_data_ptr());
   auto* to = static_cast<uint16_t*>(result.mutable_data_ptr());

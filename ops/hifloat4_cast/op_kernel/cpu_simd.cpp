@@ -166,7 +166,7 @@ AMCT_SIMD_INLINE void QuantizeBatch(const uint16_t* input, uint16_t* output, int
 }
 
 template <Wide wide>
-AMCT_SIMD_TARGET void Rows(const uint16_t* input, uint16_t* output, int64_t count) {
+AMCT_SIMD_TARGET void QuantizeRows(const uint16_t* input, uint16_t* output, int64_t count) {
   for (int64_t first = 0; first < count; first += kBatch) {
     const int blocks = std::min<int64_t>(kBatch, count - first);
     QuantizeBatch<wide>(input + first * kBlock, output + first * kBlock, blocks);
@@ -180,16 +180,15 @@ constexpr int kPanel = 1024;
 
 // If `width` is no multiple of kWordLanes, the last vector overlaps the one before it.
 template <Wide wide>
-AMCT_SIMD_INLINE void QuantizePanel(const uint16_t* input, uint16_t* output, int width,
-                                    int64_t stride) {
+AMCT_SIMD_INLINE void QuantizePanel(Rows<const uint16_t> input, Rows<uint16_t> output, int width) {
+  const int64_t stride = input.stride;
   const int vectors = (width + kWordLanes - 1) / kWordLanes;
   const int last_column = width - kWordLanes;
   // The 2 spare entries spread a quad's vectors over all of the cache's sets.
   alignas(Words) uint16_t quad_largest[kPanel / kWordLanes][kQuadsInBlock + 2][kWordLanes];
   for (int quad = 0; quad < kQuadsInBlock; ++quad) {
     for (int vector = 0; vector < vectors; ++vector) {
-      const uint16_t* from =
-          input + quad * kQuad * stride + std::min(vector * kWordLanes, last_column);
+      const uint16_t* from = input[quad * kQuad] + std::min(vector * kWordLanes, last_column);
       const Words upper = Max(Magnitudes(from), Magnitudes(from + stride));
       const Words lower = Max(Magnitudes(from + 2 * stride), Magnitudes(from + 3 * stride));
       Put(quad_largest[vector][quad], Max(upper, lower));
@@ -214,36 +213,36 @@ AMCT_SIMD_INLINE void QuantizePanel(const uint16_t* input, uint16_t* output, int
       const Pair other = LoadPair<wide>(quad_largest[vector][quad ^ 1]);
       const PairScale scale = {QuadScale(block_scales[vector].first, own.first, other.first),
                                QuadScale(block_scales[vector].second, own.second, other.second)};
-      const int64_t at = quad * kQuad * stride + std::min(vector * kWordLanes, last_column);
+      const int column = std::min(vector * kWordLanes, last_column);
       for (int row = 0; row < kQuad; ++row) {
-        QuantizePair<wide>(input + at + row * stride, output + at + row * stride, scale);
+        QuantizePair<wide>(input[quad * kQuad + row] + column, output[quad * kQuad + row] + column,
+                           scale);
       }
     }
   }
 }
 
 template <Wide wide>
-AMCT_SIMD_TARGET void Columns(const uint16_t* input, uint16_t* output, int64_t count,
-                              int64_t stride) {
+AMCT_SIMD_TARGET void QuantizeColumns(Rows<const uint16_t> input, Rows<uint16_t> output,
+                                      int64_t count) {
   for (int64_t next = 0; next < count; next += kPanel) {
     // A last panel that would not fill a vector starts earlier.
     const int64_t first = std::min(next, count - kWordLanes);
     const int width = std::min<int64_t>(kPanel, count - first);
-    QuantizePanel<wide>(input + first, output + first, width, stride);
+    QuantizePanel<wide>(input.From(0, first), output.From(0, first), width);
   }
 }
 
 }  // namespace
 
 void FakeQuantRows(Wide wide, const uint16_t* input, uint16_t* output, int64_t count) {
-  if (wide == Wide::kFloat16) return Rows<Wide::kFloat16>(input, output, count);
-  Rows<Wide::kBfloat16>(input, output, count);
+  if (wide == Wide::kFloat16) return QuantizeRows<Wide::kFloat16>(input, output, count);
+  QuantizeRows<Wide::kBfloat16>(input, output, count);
 }
 
-void FakeQuantColumns(Wide wide, const uint16_t* input, uint16_t* output, int64_t count,
-                      int64_t stride) {
-  if (wide == Wide::kFloat16) return Columns<Wide::kFloat16>(input, output, count, stride);
-  Columns<Wide::kBfloat16>(input, output, count, stride);
+void FakeQuantColumns(Wide wide, Rows<const uint16_t> input, Rows<uint16_t> output, int64_t count) {
+  if (wide == Wide::kFloat16) return QuantizeColumns<Wide::kFloat16>(input, output, count);
+  QuantizeColumns<Wide::kBfloat16>(input, output, count);
 }
 
 }  // namespace amct::hifloat4
@@ -254,7 +253,7 @@ namespace amct::hifloat4 {
 
 // Only the portable path can be chosen on this processor.
 void FakeQuantRows(Wide, const uint16_t*, uint16_t*, int64_t) { std::abort(); }
-void FakeQuantColumns(Wide, const uint16_t*, uint16_t*, int64_t, int64_t) { std::abort(); }
+void FakeQuantColumns(Wide, Rows<const uint16_t>, Rows<uint16_t>, int64_t) { std::abort(); }
 
 }  // namespace amct::hifloat4
 

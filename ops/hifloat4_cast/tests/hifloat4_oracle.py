@@ -1,7 +1,8 @@
 """HiFloat4 in NumPy, and inputs that reach every decision in it.
 
 The oracle computes in float64, where each product is exact, and shares no step with the kernels:
-it chooses scales and codes from lists of their possible values.
+it chooses scales and codes from lists of their possible values. Products are then rounded to
+float32, as the format says. That changes only those of a float32 input.
 """
 
 from functools import cache
@@ -9,9 +10,14 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 
-DTYPES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
+DTYPES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16, "float32": np.float32}
+BITS = {"float16": np.uint16, "bfloat16": np.uint16, "float32": np.uint32}
 SCALES = np.array([m * 2.0**e for e in range(-48, 16) for m in (1, 1.25, 1.5, 1.75)])[:-1]
 HALFWAY_CODES = (np.arange(7) + 0.5) / 4
+
+
+def product(a, b):
+    return (a * b).astype(np.float32).astype(np.float64)
 
 
 def to_bfloat16(values):
@@ -28,26 +34,27 @@ def nearest_scale(wanted):
 
 
 def expected_bits(bits, dtype, qdim=-1):
-    """Take and return the uint16 patterns of the type named `dtype`."""
+    """Take and return the bit patterns of the type named `dtype`."""
     rows = np.moveaxis(bits, qdim, -1)
     with np.errstate(invalid="ignore"):
         values = rows.reshape(-1, 8, 2, 4).view(DTYPES[dtype]).astype(np.float64)
     finite = np.isfinite(values).all(axis=(1, 2, 3), keepdims=True)
     sizes = np.where(finite, np.abs(values), 0)
 
-    scale = nearest_scale(to_bfloat16(sizes.max(axis=(1, 2, 3), keepdims=True) * (73 / 512)))
-    scaled = sizes * to_bfloat16(1 / scale)
+    largest = sizes.max(axis=(1, 2, 3), keepdims=True)
+    scale = nearest_scale(to_bfloat16(product(largest, 73 / 512)))
+    scaled = product(sizes, to_bfloat16(1 / scale))
     group = np.where(scaled.max(axis=(2, 3), keepdims=True) >= 4, 2, 1)
     quad = np.where(scaled.max(axis=3, keepdims=True) / group >= 2, 2, 1)
     codes = np.searchsorted(HALFWAY_CODES, to_bfloat16(scaled / group / quad), side="right")
 
     results = np.where(finite, np.copysign(codes / 4 * group * quad * scale, values), np.nan)
-    results = results.astype(np.float32).astype(DTYPES[dtype]).view(np.uint16)
+    results = results.astype(np.float32).astype(DTYPES[dtype]).view(BITS[dtype])
     return np.moveaxis(results.reshape(rows.shape), -1, qdim)
 
 
 def bits_of(values, dtype):
-    return np.asarray(values, np.float32).astype(DTYPES[dtype]).view(np.uint16)
+    return np.asarray(values, np.float32).astype(DTYPES[dtype]).view(BITS[dtype])
 
 
 def scrambled(blocks):
@@ -80,9 +87,30 @@ def every_element(dtype, largest):
     return np.hstack([np.full((len(groups), 8), top, np.uint16), groups])
 
 
+def float32_blocks():
+    """bfloat16's hard blocks with more bits, and the neighbours of each value that decides."""
+    widened = hard_blocks("bfloat16")[::8].astype(np.uint32) << 16
+    blocks = [widened | np.random.default_rng(2).integers(2**16, size=widened.shape, dtype="u4")]
+    # Each product that is rounded to bfloat16 changes its result just around these.
+    ties = (np.arange(0x3D00, 0x4100, dtype=np.uint32) << 16 | 0x8000).view(np.float32)
+    for offset in range(-2, 3):
+        largest = np.zeros((len(ties), 64), np.uint32)
+        largest[:, 0] = bits_of(ties / np.float32(73 / 512), "float32").astype(int) + offset
+        blocks.append(largest)
+        for mantissa in (1, 1.25, 1.5, 1.75):
+            deciding = np.concatenate([ties[ties < 7], [2, 4]]) / to_bfloat16(1 / mantissa)
+            elements = np.resize(bits_of(deciding, "float32").astype(int) + offset, (143, 7))
+            groups = np.zeros((143, 64), np.uint32)
+            groups[:, 0], groups[:, 8::8] = bits_of(7 * mantissa, "float32"), elements
+            blocks.append(groups)
+    return np.vstack(blocks)
+
+
 @cache
 def hard_blocks(dtype):
     """Every scale, and every rounding for each of a scale's four mantissas. A block to a row."""
+    if dtype == "float32":
+        return float32_blocks()
     blocks = [every_largest(dtype)]
     blocks += [every_element(dtype, 7 * mantissa) for mantissa in (1, 1.25, 1.5, 1.75)]
     # Results that are subnormal in float16, and scales that are clamped in bfloat16.

@@ -20,11 +20,12 @@ each_dtype = pytest.mark.parametrize("dtype", oracle.DTYPES)
 
 
 def tensor_of(bits, dtype):
-    return torch.tensor(bits.view(np.int16)).view(getattr(torch, dtype))
+    return torch.tensor(bits.view(f"i{bits.itemsize}")).view(getattr(torch, dtype))
 
 
 def bits_of(tensor):
-    return tensor.view(torch.int16).numpy().view(np.uint16)
+    integers = tensor.view(torch.int32 if tensor.itemsize == 4 else torch.int16)
+    return integers.numpy().view(f"u{tensor.itemsize}")
 
 
 def assert_matches_oracle(x, qdim=-1):
@@ -136,6 +137,35 @@ def test_any_strides_and_the_input_is_untouched(dtype, view):
     np.testing.assert_array_equal(bits_of(x), bits)
 
 
+@each_dtype
+@pytest.mark.parametrize(
+    ("shape", "order"),
+    [
+        ((2112, 64), (1, 0)),
+        ((64, 320), (1, 0)),
+        ((3, 128), (1, 0)),
+        ((64, 5), (1, 0)),
+        ((3, 576, 64), (0, 2, 1)),
+        ((2, 64, 3, 128), (0, 3, 1, 2)),
+        ((64, 2, 64, 24), (0, 2, 3, 1)),
+    ],
+    ids=str,
+)
+def test_transposed_inputs_on_each_axis(dtype, shape, order):
+    bits = oracle.some_blocks(dtype, math.prod(shape) // 64, 1)
+    x = tensor_of(bits, dtype).view(shape).permute(order)
+    for qdim in (axis for axis, length in enumerate(x.shape) if length % 64 == 0):
+        assert_matches_oracle(x, qdim)
+
+
+def test_float32_is_not_rounded_to_bfloat16_first():
+    # The scale is 1.25, and 1.0899 * bf16(1 / 1.25) rounds to just below the tie of codes 3 and 4.
+    x = torch.zeros(64)
+    x[0], x[8] = 8.75, 1.0899
+    assert hifloat4_fake_quant(x)[8] == 0.9375
+    assert hifloat4_fake_quant(x.bfloat16())[8] == 1.25
+
+
 def test_names_and_defaults_are_upstreams():
     assert amct_ops.hifloat4_cast.ops.hifloat4_fake_quant is hifloat4_fake_quant
     x = torch.arange(4096).view(64, 64).bfloat16()
@@ -148,7 +178,7 @@ def test_names_and_defaults_are_upstreams():
 @pytest.mark.parametrize(
     ("shape", "dtype", "qdim", "message"),
     [
-        ((64,), torch.float32, -1, r"input must be float16 or bfloat16, got torch\.float32"),
+        ((64,), torch.float64, -1, r"must be float16, bfloat16 or float32, got torch\.float64"),
         ((), torch.float16, -1, "input must have at least one axis"),
         ((2, 64), torch.float16, 2, r"qdim must be from -2 to 1 .*, got 2"),
         ((2, 64), torch.float16, -3, r"qdim must be from -2 to 1 .*, got -3"),

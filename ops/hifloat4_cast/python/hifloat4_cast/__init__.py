@@ -1,4 +1,4 @@
-"""Rounds float16 or bfloat16 to the values of HiFloat4, a 4-bit format with shared scales."""
+"""Rounds floats to the values of HiFloat4, a 4-bit format with shared scales."""
 
 from pathlib import Path as _Path
 

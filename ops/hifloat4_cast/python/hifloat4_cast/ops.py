@@ -4,7 +4,7 @@ import torch
 
 
 def hifloat4_fake_quant(x: torch.Tensor, qdim: int = -1) -> torch.Tensor:
-    """Quantise a float16 or bfloat16 tensor to HiFloat4, and return the values in the same dtype.
+    """Quantise float16, bfloat16 or float32 to HiFloat4, and return the values in the same dtype.
 
     Each 64 neighbours on the axis `qdim` share a scale, so its length must be a multiple of 64.
     """
