@@ -12,6 +12,8 @@ from torchao.prototype.mx_formats.mx_tensor import to_mx  # type: ignore[import-
 from timing import best_times, print_table
 
 M, N = 512, 1024
+# N and K.
+ONE_ROW = [(1024, 128), (4096, 32), (4096, 128), (1024, 1024), (4096, 1024)]
 OUTPUTS = {
     "int8": torch.int8,
     "int4": torch.quint4x2,
@@ -57,6 +59,18 @@ def measure(k: int, output: str) -> list[str]:
     return [f"{times['matmul'] * 1e3:.2f} ms", f"{theirs:.2f}x", f"{ours:.2f}x"]
 
 
+def measure_one_row(n: int, k: int) -> list[str]:
+    x, rotation = torch.randn(1, n).bfloat16(), torch.randn(k, k).bfloat16()
+    left, right = x.float().view(-1, k), rotation.float()
+    calls = [partial(rotate_quant, x, rotation, dst_dtype=dtype) for dtype in OUTPUTS.values()]
+    matmul = partial(torch.mm, left, right, out=torch.empty_like(left))
+    # A pair at a time, so that neither side finds its operands in the cache more often.
+    pairs = [best_times({"matmul": matmul, "ours": ours}, 300) for ours in calls]
+    fastest_matmul = min(times["matmul"] for times in pairs)
+    ratios = [times["ours"] / times["matmul"] for times in pairs]
+    return [f"{fastest_matmul * 1e6:.1f} µs", *(f"{ratio:.2f}x" for ratio in ratios)]
+
+
 def measure_dequantize(output: str) -> list[str]:
     """Compare with quantising at K = 32, the smallest and so the fastest rotation for all types."""
     x = torch.randn(M, N).bfloat16()
@@ -74,13 +88,17 @@ def measure_dequantize(output: str) -> list[str]:
 def main() -> None:
     torch.manual_seed(0)
     rows = []
+    single_rows = []
     inverse_rows = []
     for threads in sorted({1, torch.get_num_threads()}):
         torch.set_num_threads(threads)
         rows += [[threads, k, name, *measure(k, name)] for k in (128, 1024) for name in OUTPUTS]
+        single_rows += [[threads, n, k, *measure_one_row(n, k)] for n, k in ONE_ROW]
         inverse_rows += [[threads, name, *measure_dequantize(name)] for name in DEQUANTIZED]
     print(f"rotate_quant, bfloat16, M={M}, N={N}: time as a multiple of the bare fp32 matmul\n")
     print_table(["Threads", "K", "Output", "Matmul", "Eager", "Ours"], rows)
+    print("\nThe same with one row\n")
+    print_table(["Threads", "N", "K", "Matmul", *OUTPUTS], single_rows)
     print(f"\ndequantize, M={M}, N={N}: time as a multiple of rotate_quant's with K=32\n")
     to_each_dtype = ["To float32", "To float16", "To bfloat16"]
     print_table(["Threads", "Type", "Quantise", *to_each_dtype], inverse_rows)

@@ -118,6 +118,8 @@ def rotate_cases():
             ("quint4x2", (9, 264), (264, 264)),
             (rotate.FP4, (5, 1056), (33, 32, 32)),
             (rotate.E4M3, (26, 96), (96, 96)),
+            ("int8", (1, 1008), (144, 144)),
+            (rotate.E5M2, (1, 480), (3, 160, 160)),
         ]:
             yield *rotate.exact_operands(rng, shape, rotation_shape, dtype), {"dst_dtype": dst}
 

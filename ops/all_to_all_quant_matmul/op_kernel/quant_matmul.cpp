@@ -60,7 +60,7 @@ void Compute(const QuantMatmulJob& job, CpuPath path, ParallelFor parallel_for) 
   const int64_t height = CeilDiv(job.rows, CeilDiv(job.rows, kBlockHeight));
   const int64_t strips = CeilDiv(job.columns, kBlockWidth);
   parallel_for(CeilDiv(job.rows, height) * strips, 1, [&](int64_t begin, int64_t end) {
-    WeightDecoder<T> weights(job);
+    Weights<T> weights(job, path);
     const Buffer<SumOf<T>> buffer(height * kBlockWidth);
     const Rows<SumOf<T>> sums{buffer.get(), kBlockWidth};
     for (int64_t task = begin; task < end; ++task) {
@@ -70,7 +70,7 @@ void Compute(const QuantMatmulJob& job, CpuPath path, ParallelFor parallel_for) 
       const int64_t width = std::min(kBlockWidth, job.columns - column);
       for (int64_t k = 0; k < job.depth; k += kBlockDepth<T>) {
         const Block block{k, std::min(kBlockDepth<T>, job.depth - k), column, width};
-        Multiply(path, a.From(first, k), rows, weights.Decode(path, block), width, k > 0, sums);
+        weights.AddProduct(a.From(first, k), rows, block, sums);
       }
       Vectorised(path, [&](auto isa) {
         for (int64_t i = 0; i < rows; ++i) {

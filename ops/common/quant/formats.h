@@ -51,6 +51,7 @@ constexpr int kExponentBias = 127;
 constexpr int32_t kFractionMask = (1 << kFractionBits) - 1;
 constexpr int32_t kInfBits = 0x7F800000;
 constexpr int32_t kNanBits = 0x7FC00000;
+constexpr uint16_t kFloat16Nan = 0x7E00;
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 inline uint32_t Bits(float value) {
@@ -103,6 +104,7 @@ enum class Rounding { kNearestEven, kNearestAway, kDown };
 template <int kExponentWidth, int kMantissaWidth, int32_t kLargestCode, bool kHasInf>
 struct SmallFloat {
   static constexpr int kSignShift = kExponentWidth + kMantissaWidth;
+  static constexpr int32_t kMagnitudeMask = (1 << kSignShift) - 1;
   static constexpr int kBias = (1 << (kExponentWidth - 1)) - 1;
   static constexpr int kMaxExponent = (kLargestCode >> kMantissaWidth) - kBias;
   static constexpr int kDropped = kFractionBits - kMantissaWidth;
@@ -110,13 +112,23 @@ struct SmallFloat {
   static constexpr int32_t kLargestBits = (kLargestCode << kDropped) + kRebias;
 
   static float Decode(uint32_t code) {
-    const int32_t magnitude = code & ((1 << kSignShift) - 1);
+    const int32_t magnitude = code & kMagnitudeMask;
     const float subnormal = magnitude * FromBits(PowerOfTwoBits(1 - kBias - kMantissaWidth));
     uint32_t bits = (magnitude << kDropped) + kRebias;
     bits = magnitude < (1 << kMantissaWidth) ? Bits(subnormal) : bits;
     bits = magnitude > kLargestCode ? kInfBits : bits;
     bits = magnitude > kLargestCode + kHasInf ? kNanBits : bits;
     return FromBits(bits | (code >> kSignShift) << 31);
+  }
+
+  static bool IsNan(uint8_t code) { return (code & kMagnitudeMask) > kLargestCode + kHasInf; }
+
+  // Returns the float16 that is the code's value divided by kFloat16Factor, unless that is NaN.
+  // Processors have an instruction to widen float16, so this is a fast way to decode many codes.
+  static constexpr float kFloat16Factor = 1 << (15 - kBias);
+  static uint16_t NumberToFloat16(uint8_t code) {
+    const int16_t at_top = code << (15 - kSignShift);
+    return (at_top >> (5 - kExponentWidth)) & (0x8000 | kMagnitudeMask << (10 - kMantissaWidth));
   }
 
   // Saturates at the magnitude whose fp32 bits are `limit`, then rounds. Zero keeps its sign.
@@ -147,7 +159,7 @@ using Float16 = SmallFloat<5, 10, 0x7BFF, true>;
 
 // Overflow gives Inf, whose code is the one that 2^16 would have.
 inline uint16_t EncodeFloat16(float value) {
-  return MagnitudeBits(value) > kInfBits ? 0x7E00 : Float16::Encode(value, PowerOfTwoBits(16));
+  return MagnitudeBits(value) > kInfBits ? kFloat16Nan : Float16::Encode(value, PowerOfTwoBits(16));
 }
 
 // Calls `visit` with an E4M3, an E5M2 or an E2M1.

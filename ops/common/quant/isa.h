@@ -1,7 +1,7 @@
 // Compiles one piece of plain C++ once for each CPU path.
 //
 // Each path is a type that holds the few things which compilers do not vectorise well unaided:
-// float16 conversion, and the registers of the matmul. Portable documents the members.
+// 16-bit conversion, and the registers of the matmul. Portable documents the members.
 #pragma once
 
 #include <cstdint>
@@ -36,24 +36,37 @@ struct Portable {
   using Floats = float __attribute__((vector_size(16)));
   using Ints = int32_t __attribute__((vector_size(16)));
 
-  // sums[j] += a[0] * b[j]. The operators' products are exact in fp32, so a path that fuses the
-  // two steps gets the same sums.
-  static void MultiplyAdd(const float* a, const float* b, Floats& sums) {
-    Floats lanes;
-    std::memcpy(&lanes, b, sizeof lanes);
-    sums += a[0] * lanes;
+  template <Format kFormat>
+  static void LoadHalves(const uint16_t* in, Floats& lanes) {
+    using Words = uint32_t __attribute__((vector_size(16)));
+    uint16_t __attribute__((vector_size(8))) narrow;
+    std::memcpy(&narrow, in, sizeof narrow);
+    const Words halves = __builtin_convertvector(narrow, Words);
+    if constexpr (kFormat == Format::kBFloat16) {
+      lanes = Floats(halves << 16);
+    } else {
+      // Float16::Decode, which compilers do not vectorise for so few values.
+      const Ints magnitude = Ints(halves & Float16::kMagnitudeMask);
+      const Ints subnormal = Ints(__builtin_convertvector(magnitude, Floats) * 0x1p-24f);
+      const Ints normal = (magnitude << Float16::kDropped) + Float16::kRebias;
+      const Ints bits = magnitude < 0x400 ? subnormal : normal;
+      const Ints beyond = (magnitude >= 0x7C00) & kInfBits;
+      lanes = Floats(Words(bits | beyond) | (halves >> 15) << 31);
+    }
   }
 
+  // sums[j] += a[0] * b[j]. The operators' products are exact in fp32, so a path that fuses the
+  // two steps gets the same sums.
+  static void MultiplyAdd(const float* a, const Floats& b, Floats& sums) { sums += a[0] * b; }
+
   // sums[j] += a[0] * b[2j] + a[1] * b[2j + 1], for -127 <= a <= 127 and -128 <= b <= 127.
-  // Within those bounds the two products and their sum fit in 16 bits.
-  static void MultiplyAdd(const int16_t* a, const int16_t* b, Ints& sums) {
+  // b holds int16_t. Within those bounds the two products and their sum fit in 16 bits.
+  static void MultiplyAdd(const int16_t* a, const Ints& b, Ints& sums) {
     using Shorts = int16_t __attribute__((vector_size(16)));
     using Words = uint32_t __attribute__((vector_size(16)));
     uint32_t pair;
-    Shorts lanes;
     std::memcpy(&pair, a, sizeof pair);
-    std::memcpy(&lanes, b, sizeof lanes);
-    const Words products = Words(Shorts(Words{} + pair) * lanes);
+    const Words products = Words(Shorts(Words{} + pair) * Shorts(b));
     sums += Ints(products + (products << 16)) >> 16;
   }
 
@@ -87,15 +100,24 @@ struct Avx2 {
   using Floats = float __attribute__((vector_size(32)));
   using Ints = int32_t __attribute__((vector_size(32)));
 
-  AMCT_TARGET_AVX2 static void MultiplyAdd(const float* a, const float* b, Floats& sums) {
-    sums = _mm256_fmadd_ps(_mm256_set1_ps(*a), _mm256_loadu_ps(b), sums);
+  template <Format kFormat>
+  AMCT_TARGET_AVX2 static void LoadHalves(const uint16_t* in, Floats& lanes) {
+    const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(in));
+    if constexpr (kFormat == Format::kFloat16) {
+      lanes = _mm256_cvtph_ps(halves);
+    } else {
+      lanes = Floats(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
+    }
   }
 
-  AMCT_TARGET_AVX2 static void MultiplyAdd(const int16_t* a, const int16_t* b, Ints& sums) {
+  AMCT_TARGET_AVX2 static void MultiplyAdd(const float* a, const Floats& b, Floats& sums) {
+    sums = _mm256_fmadd_ps(_mm256_set1_ps(*a), b, sums);
+  }
+
+  AMCT_TARGET_AVX2 static void MultiplyAdd(const int16_t* a, const Ints& b, Ints& sums) {
     int32_t pair;
     std::memcpy(&pair, a, sizeof pair);
-    const __m256i lanes = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(b));
-    sums += Ints(_mm256_madd_epi16(_mm256_set1_epi32(pair), lanes));
+    sums += Ints(_mm256_madd_epi16(_mm256_set1_epi32(pair), __m256i(b)));
   }
 
   template <class Body>
@@ -125,14 +147,24 @@ struct Neon {
   using Floats = float32x4_t;
   using Ints = int32x4_t;
 
-  static void MultiplyAdd(const float* a, const float* b, Floats& sums) {
-    sums = vfmaq_n_f32(sums, vld1q_f32(b), *a);
+  template <Format kFormat>
+  static void LoadHalves(const uint16_t* in, Floats& lanes) {
+    if constexpr (kFormat == Format::kFloat16) {
+      lanes = vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(in)));
+    } else {
+      lanes = vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(in), 16));
+    }
   }
 
-  static void MultiplyAdd(const int16_t* a, const int16_t* b, Ints& sums) {
+  static void MultiplyAdd(const float* a, const Floats& b, Floats& sums) {
+    sums = vfmaq_n_f32(sums, b, *a);
+  }
+
+  static void MultiplyAdd(const int16_t* a, const Ints& b, Ints& sums) {
     int32_t pair;
     std::memcpy(&pair, a, sizeof pair);
-    sums = vpadalq_s16(sums, vmulq_s16(vreinterpretq_s16_s32(vdupq_n_s32(pair)), vld1q_s16(b)));
+    const int16x8_t pairs = vreinterpretq_s16_s32(vdupq_n_s32(pair));
+    sums = vpadalq_s16(sums, vmulq_s16(pairs, vreinterpretq_s16_s32(b)));
   }
 
   template <class Body>

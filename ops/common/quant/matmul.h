@@ -9,45 +9,16 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
-#include <memory>
-#include <new>
 #include <type_traits>
 
+#include "../matrix.h"
 #include "isa.h"
 
 namespace amct::quant {
 
-constexpr int64_t CeilDiv(int64_t value, int64_t step) { return (value + step - 1) / step; }
-constexpr int64_t RoundUp(int64_t value, int64_t step) { return CeilDiv(value, step) * step; }
-
 // Splits [0, count) among threads, giving each at least `grain`.
 using RangeTask = std::function<void(int64_t begin, int64_t end)>;
 using ParallelFor = void (*)(int64_t count, int64_t grain, const RangeTask& task);
-
-// Uninitialised memory that starts on a cache line.
-template <class T>
-class Buffer {
- public:
-  explicit Buffer(int64_t count)
-      : data_(static_cast<T*>(::operator new(count * sizeof(T), kAlignment))) {}
-  T* get() const { return data_.get(); }
-
- private:
-  static constexpr std::align_val_t kAlignment{64};
-  struct Free {
-    void operator()(T* data) const { ::operator delete(data, kAlignment); }
-  };
-  std::unique_ptr<T, Free> data_;
-};
-
-// Row-major, with `stride` elements from one row to the next.
-template <class T>
-struct Rows {
-  T* data;
-  int64_t stride;
-  T* operator[](int64_t row) const { return data + row * stride; }
-  Rows From(int64_t row, int64_t column) const { return {(*this)[row] + column, stride}; }
-};
 
 // Room for `columns` and a panel's overhang. It also keeps the rows of a matrix whose width is a
 // power of two from all falling into one cache set.
@@ -65,6 +36,9 @@ template <class T>
 constexpr int64_t kBlockDepth = 256 * kStep<T>;
 constexpr int64_t kBlockWidth = 128;
 
+// A right operand has a Load, which fills a register with the values of one step from
+// (k, column + offset) on. `column` starts a panel, and `offset` lies within it.
+
 // The right operand, cut into panels of kPanelWidth columns that each lie together in memory.
 template <class T>
 struct Panels {
@@ -73,6 +47,11 @@ struct Panels {
 
   static int64_t Size(int64_t depth, int64_t width) { return depth * RoundUp(width, kPanelWidth); }
   T* At(int64_t k, int64_t column) const { return data + column * depth + k * kPanelWidth; }
+
+  template <class Isa, class Vector>
+  void Load(Isa, int64_t k, int64_t column, int offset, Vector& lanes) const {
+    std::memcpy(&lanes, At(k, column) + offset * kStep<T>, sizeof lanes);
+  }
 
   // Stores the kStep<T> rows from k on, which must be readable up to a whole number of panels.
   void Store(int64_t k, Rows<T> rows, int64_t width) const {
@@ -93,10 +72,23 @@ struct Panels {
   }
 };
 
+// A right operand of float16 or bfloat16, read where it lies. With few rows on the left, making
+// panels would take longer than the matmul.
+template <Format kFormat>
+struct Halves {
+  Rows<const uint16_t> rows;
+
+  template <class Isa>
+  void Load(Isa isa, int64_t k, int64_t column, int offset, typename Isa::Floats& lanes) const {
+    isa.template LoadHalves<kFormat>(rows[k] + column + offset, lanes);
+  }
+};
+
 namespace detail {
 
-template <int kRows, class Isa, class T>
-void MultiplyTile(Rows<T> a, const T* panel, int64_t depth, bool add, Rows<SumOf<T>> c) {
+template <int kRows, class Isa, class T, class Right>
+void MultiplyTile(Isa isa, Rows<T> a, Right b, int64_t column, int64_t depth, bool add,
+                  Rows<SumOf<T>> c) {
   using Sums = std::conditional_t<kStep<T> == 1, typename Isa::Floats, typename Isa::Ints>;
   constexpr int kVectors = kPanelWidth / Isa::kLanes;
   // Only loops that are unrolled in full leave these in registers.
@@ -109,10 +101,16 @@ void MultiplyTile(Rows<T> a, const T* panel, int64_t depth, bool add, Rows<SumOf
     sums[i] = start;
   }
   for (int64_t k = 0; k < depth; k += kStep<T>) {
-    const T* b = panel + k * kPanelWidth;
+    Sums lanes[kVectors];
+#pragma GCC unroll 4
+    for (int i = 0; i < kVectors; ++i) {
+      Sums loaded;
+      b.Load(isa, k, column, i * Isa::kLanes, loaded);
+      lanes[i] = loaded;
+    }
 #pragma GCC unroll 24
     for (int i = 0; i < kRows * kVectors; ++i) {
-      Isa::MultiplyAdd(a[i / kVectors] + k, b + i % kVectors * Isa::kLanes * kStep<T>, sums[i]);
+      Isa::MultiplyAdd(a[i / kVectors] + k, lanes[i % kVectors], sums[i]);
     }
   }
 #pragma GCC unroll 24
@@ -122,16 +120,19 @@ void MultiplyTile(Rows<T> a, const T* panel, int64_t depth, bool add, Rows<SumOf
   }
 }
 
-// Takes kRows rows at a time, and leaves the last few to lower tiles.
-template <int kRows, class T>
-void MultiplyBlock(CpuPath path, Rows<T> a, int64_t rows, Panels<T> b, int64_t depth, int64_t width,
+}  // namespace detail
+
+// As Multiply, for a part of the operands that stays in the cache. It takes kRows rows at a time,
+// and leaves the last few to lower tiles.
+template <int kRows = kTileRows, class T, class Right>
+void MultiplyBlock(CpuPath path, Rows<T> a, int64_t rows, Right b, int64_t depth, int64_t width,
                    bool add, Rows<SumOf<T>> c) {
   const int64_t whole = rows - rows % kRows;
   for (int64_t row = 0; row < whole; row += kRows) {
     Vectorised(path, [=](auto isa) {
       for (int64_t column = 0; column < width; column += kPanelWidth) {
-        MultiplyTile<kRows, decltype(isa)>(a.From(row, 0), b.At(0, column), depth, add,
-                                           c.From(row, column));
+        detail::MultiplyTile<kRows>(isa, a.From(row, 0), b, column, depth, add,
+                                    c.From(row, column));
       }
     });
   }
@@ -141,18 +142,15 @@ void MultiplyBlock(CpuPath path, Rows<T> a, int64_t rows, Panels<T> b, int64_t d
   }
 }
 
-}  // namespace detail
-
 // c = a * b, or c += a * b if `add`. It writes whole panels, so up to 15 columns past `width`.
 template <class T>
 void Multiply(CpuPath path, Rows<T> a, int64_t rows, Panels<T> b, int64_t width, bool add,
               Rows<SumOf<T>> c) {
   for (int64_t column = 0; column < width; column += kBlockWidth) {
     for (int64_t k = 0; k < b.depth; k += kBlockDepth<T>) {
-      detail::MultiplyBlock<kTileRows>(
-          path, a.From(0, k), rows, Panels<T>{b.At(k, column), b.depth},
-          std::min(kBlockDepth<T>, b.depth - k), std::min(kBlockWidth, width - column),
-          add || k > 0, c.From(0, column));
+      MultiplyBlock(path, a.From(0, k), rows, Panels<T>{b.At(k, column), b.depth},
+                    std::min(kBlockDepth<T>, b.depth - k), std::min(kBlockWidth, width - column),
+                    add || k > 0, c.From(0, column));
     }
   }
 }
