@@ -7,9 +7,11 @@ torch_npu and its task queue, to the libopapi.so of quant_opapi.cpp. No value is
 import ctypes
 import json
 import os
+import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import amct_ops
 import pytest
@@ -97,7 +99,10 @@ ROTATE_DEFAULTS = {
 @on("A2", "A3")
 @pytest.mark.parametrize(
     ("dst", "dtype", "width"),
-    [(None, "int8", 128), (torch.quint4x2, "int32", 16), (torch_npu.int4, "int32", 16)],
+    [
+        (None, "int8", 128),
+        *((dst, "int32", 16) for dst in (torch.int4, torch.quint4x2, torch_npu.int4)),
+    ],
 )
 @pytest.mark.parametrize("leading", [(6,), (2, 3)], ids=str)
 def test_integer_rotate_quant(launched, dst, dtype, width, leading):
@@ -344,6 +349,7 @@ def test_comm_mode_selects_the_second_version(launched, mode):
             ("int4-smoothed", {}, {"all2all_axes": [-2, -1], "group_sizes": [3, 4, 5]}),
             ("static-int4", {}, {"x1_dtype": torch_npu.int4, "y_dtype": torch_npu.float16}),
             ("fp8-default", {}, {"all2all_axes": [], "comm_quant_dtype": 28, "y_dtype": -1}),
+            ("static-int4", {}, {"x1_dtype": torch.int4, "x2_dtype": torch.int4}),
             ("fp8-default", {"x2": torch.uint8}, {"x2_dtype": E4M3}),
             ("mx-fp8", {"x1_scale": torch.uint8}, {"x1_scale_dtype": E8M0}),
             ("mx-fp4", {"x1": FP4, "x2": FP4}, {"x1_dtype": None, "x2_dtype": None}),
@@ -358,10 +364,20 @@ def test_other_spellings_give_the_same_call(launched, mode, views, changes):
     assert outputs[1].dtype == arguments["x1"].dtype
 
 
-@on("A5")
-def test_dynamic_fp8_is_given_no_x1_scale(launched):
-    matmul(npu_arguments("fp8-default"), x1_scale=ones(6, dtype=torch.float32))
-    assert only(launched(), MATMUL)["x1Scale"] is None
+@on("A2")
+def test_the_readmes_example_is_one_that_the_chip_takes(launched):
+    readme = Path(__file__).parents[2] / "ops/all_to_all_quant_matmul/README.md"
+    example = re.search(r"```python\n(.*?)```", readme.read_text(), re.DOTALL)[1]
+    # The stand-in has no HCCL.
+    example = example.replace("import torch.distributed as dist", "")
+    dist = mock.Mock(**{"group.WORLD": "ranks"})
+    exec(example.replace('device = "cpu"', 'device = "npu"'), {"dist": dist})
+    call = only(launched(), MATMUL)
+    assert (call["x1"].dtype, call["x2"].dtype, call["output"].dtype) == (
+        "bfloat16",
+        "int8",
+        "bfloat16",
+    )
 
 
 @on("A5")

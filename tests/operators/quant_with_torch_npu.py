@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 import torch
 import torch_npu
-from amct_ops import all_to_all_quant_matmul as matmul_package
 from amct_ops.all_to_all_quant_matmul import all_to_all_quant_matmul
 from amct_ops.rotate_quant import dequantize, rotate_quant
 
@@ -153,15 +152,3 @@ REFUSALS = [
 def test_what_a_chip_cannot_run_is_refused(chip, name, arguments, message):
     with pytest.raises(RuntimeError, match=f"^{name}: .*{re.escape(message)}"):
         on_chip(chip, name, arguments)
-
-
-def test_a_group_is_named_by_its_hccl_communicator():
-    backend = mock.Mock(spec=torch_npu._C._distributed_c10d.ProcessGroupHCCL)
-    backend.get_hccl_comm_name.side_effect = "communicator of {}".format
-    group = mock.Mock(spec=torch.distributed.ProcessGroup)
-    group.size.return_value, group._get_backend.return_value = 2, backend
-    with mock.patch("torch.distributed.get_rank", return_value=5):
-        assert matmul_package._name_of(group, 2, torch.device("npu:1")) == "communicator of 5"
-    group._get_backend.assert_called_once_with(torch.device("npu:1"))
-    with pytest.raises(RuntimeError, match="world_size is 4, but the group has 2 ranks"):
-        matmul_package._name_of(group, 4, torch.device("npu:1"))

@@ -149,13 +149,15 @@ def test_each_soc_gets_the_operators_that_it_supports(on_soc, soc):
     assert lines == [*(f"{name} CPU Meta PrivateUse1" for name in names), str(8 * 127)]
 
 
-def run_checks(script, env):
-    output = python("-m", "pytest", "-q", "-p", "no:cacheprovider", HERE / script, env=env)
+def run_checks(*scripts, env):
+    paths = [HERE / script for script in scripts]
+    output = python("-m", "pytest", "-q", "-p", "no:cacheprovider", *paths, env=env)
     assert re.search(r"^\d+ passed", output, re.MULTILINE)
 
 
 def test_agreement_with_the_real_torch_npu(on_soc):
-    run_checks("quant_with_torch_npu.py", env={**on_soc["ascend950"], "STANDIN_DEVICES": "1"})
+    scripts = "quant_with_torch_npu.py", "quant_compiled_for_npu.py"
+    run_checks(*scripts, env={**on_soc["ascend950"], "STANDIN_DEVICES": "1"})
 
 
 @pytest.fixture(scope="module")

@@ -46,7 +46,6 @@ void ClearUnused(Call& call, MatmulMode mode) {
   call.Set("all2all_axes", c10::IValue());
   call.Set("comm_quant_dtype", c10::IValue());
   if (mode != MatmulMode::kMx) call.Set("group_sizes", c10::IValue());
-  if (mode == MatmulMode::kDynamicFp8) call.Set("x1_scale", c10::IValue());
 }
 
 // A contiguous tensor with the usual strides. torch allows any stride on an axis of length 1, but

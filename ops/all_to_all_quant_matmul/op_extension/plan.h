@@ -70,7 +70,7 @@ inline Format Content(const Call& call, const std::string& name) {
     return call.Choice(label, {Format::kE4M3, Format::kE5M2, Format::kE2M1, Format::kE8M0});
   }
   const auto format = storage == at::kInt ? Format::kInt4 : FormatOf(storage);
-  call.Require(format && storage != at::kQUInt4x2, name, " cannot be ", Name(storage));
+  call.Require(format.has_value(), name, " cannot be ", Name(storage));
 
   constexpr int64_t kInt32Code = static_cast<int64_t>(at::kInt);  // In torch and ACL alike.
   const int64_t code = call.Int(label, static_cast<int64_t>(storage));
@@ -138,7 +138,10 @@ inline void CheckScales(const Call& call, const MatmulPlan& plan) {
       RequireScale(call, "x1_scale", Format::kFloat32, {batch});
       break;
     case MatmulMode::kDynamicFp8:
-      break;  // Huawei documents that x1_scale has no effect here.
+      call.Require(!call.Has("x1_scale"),
+                   "x1_scale must be None with fp8 weights, because this mode has no smoothing "
+                   "and computes its own row scales");
+      break;
     case MatmulMode::kMx:
       call.Require(hidden % 64 == 0, "H must be divisible by 64 for MX, not ", hidden);
       RequireScale(call, "x1_scale", Format::kE8M0, {batch, hidden / 64, 2});

@@ -23,7 +23,6 @@ Outputs OnMeta(Call& call) {
 // The part of x1_scale that goes with this rank's rows.
 at::Tensor OwnScale(c10d::ProcessGroup& group, MatmulMode mode, const at::Tensor& scale,
                     int64_t rows) {
-  if (mode == MatmulMode::kDynamicFp8) return {};
   if (mode == MatmulMode::kMx) return Exchange(group, scale);
   if (mode != MatmulMode::kStaticInt4) return Contiguous(scale);
   return scale.narrow(0, group.getRank() * rows, rows).contiguous();

@@ -153,7 +153,8 @@ def call_compiled_and_use_some(group, calls, backend, way):
     torch.compiler.reset()
     common = {"hcom": group.group_name, "world_size": group.size()}
     wanted = calls["wanted"]
-    function = torch.ops.amct.all_to_all_quant_matmul if way == "raw" else all_to_all_quant_matmul
+    raw = torch.ops.amct.all_to_all_quant_matmul
+    function = raw if way.startswith("raw") else all_to_all_quant_matmul
 
     def layers():
         results = [function(**common, **arguments)[0] for arguments in batches]
@@ -164,14 +165,14 @@ def call_compiled_and_use_some(group, calls, backend, way):
 
     @torch.compile(fullgraph=True, backend=backend)
     def model(gain):
-        if way == "checkpoint":
+        if way.endswith("checkpoint"):
             return checkpoint(scaled, gain, use_reentrant=False)
-        if way == "cond":
+        if way.endswith("cond"):
             return torch.cond(gain > 0, scaled, lambda gain: scaled(-gain), (gain,))
         return layers()
 
     batches = [to_torch(arguments) for arguments in calls["arguments"]]
-    gain = torch.ones(1, requires_grad=way == "checkpoint")
+    gain = torch.ones(1, requires_grad=way.endswith("checkpoint"))
     # A graph from the disk cache would show what an earlier build did.
     with torch._functorch.config.patch(enable_autograd_cache=False):
         return _results([y.detach() for y in model(gain)])

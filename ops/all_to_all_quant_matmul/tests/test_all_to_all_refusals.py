@@ -63,6 +63,8 @@ REFUSALS = {
         ({"x1": zeros(6, 4096, dtype=np.int32)}, "W * H must be at most 65535, not 65536"),
     ],
     "fp8-e4m3": [
+        ({"x1_scale": zeros(128, dtype=BF16)}, "x1_scale must be None with fp8 weights"),
+        ({"x1_scale": zeros(6, dtype=np.float32)}, "x1_scale must be None with fp8 weights"),
         ({"x1_quant_dtype": "int8"}, "must be float8_e5m2 or float8_e4m3fn, not int8"),
         ({"bias": zeros(16, dtype=BF16)}, "bias must be float32, not bfloat16"),
     ],

@@ -154,6 +154,21 @@ def test_every_fp8_code_and_mx_scale_is_decoded(cluster, path, dtype):
     check(cluster, case, path=path)
 
 
+@every_mode
+@pytest.mark.parametrize("layout", ["contiguous", "transposed"])
+def test_one_row_has_the_bits_that_it_has_in_a_batch(cluster, mode, layout):
+    case = make_case(mode, 2, m=9, h=299, n=299)
+    for own in case:
+        # Every code of the weights, NaN too, in a column of its own.
+        own["x2"].view(np.uint8)[5, :256] = np.arange(256)[: own["x2"][5].nbytes]
+    for_rows = ["x1"] if mode.startswith(("int", "fp8")) else ["x1", "x1_scale"]
+    first_rows = [{**own, **{name: own[name][::9] for name in for_rows}} for own in case]
+    alone = cluster.run(ranks.call, first_rows, layout=layout)
+    check_results(alone, first_rows)
+    for (y, _), (batch, _) in zip(alone, cluster.run(ranks.call, case)):
+        assert y.tobytes() == batch[0].tobytes()
+
+
 @pytest.mark.parametrize(
     ("mode", "views", "labels"),
     [
@@ -162,8 +177,7 @@ def test_every_fp8_code_and_mx_scale_is_decoded(cluster, path, dtype):
         ("int8", {}, {"x1_dtype": 256 + 27, "x1_quant_dtype": 999, "group_sizes": [7, 0, 65535]}),
         ("int8", {}, {"all2all_axes": [-2, -1], "comm_mode": "ccu", "group_sizes": []}),
         ("int8", {}, {"all2all_axes": [], "comm_quant_dtype": 28}),
-        ("fp8-default", {}, {"x1_scale": np.full(128, 3, np.float16)}),
-        ("fp8-e4m3", {}, {"x1_scale": np.full((6, 1), np.nan, np.float32)}),
+        ("static-int4", {}, {"x1_dtype": torch.int4, "x2_dtype": torch.int4}),
         ("int8", {}, {"common_quant_mode": 0, "comm_quant_dtype": -1, "x1_quant_mode": 7}),
         (
             "mx-fp8",
@@ -224,8 +238,10 @@ def test_compiles_once_for_all_batch_sizes(cluster, mode):
     ("backend", "way", "wanted"),
     [
         *itertools.product(["aot_eager", "inductor"], ["function", "raw"], [[1], [1, 0], []]),
-        ("aot_eager", "checkpoint", [1]),
-        ("aot_eager", "cond", [1]),
+        *itertools.product(
+            ["aot_eager"], ["checkpoint", "cond", "raw checkpoint", "raw cond"], [[1]]
+        ),
+        ("inductor", "raw checkpoint", [0, 1]),
     ],
     ids=str,
 )

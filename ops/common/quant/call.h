@@ -8,6 +8,7 @@
 #include <ATen/core/stack.h>
 #include <torch/library.h>
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -58,9 +59,10 @@ class Call {
   Format Choice(std::string_view name, std::initializer_list<Format> allowed) const {
     if (!Has(name)) return *allowed.begin();
     const int64_t code = (*this)[name].toInt();
+    const auto chosen = std::find(allowed.begin(), allowed.end(), FormatOfCode(code));
+    if (chosen != allowed.end()) return *chosen;
     std::string names;
     for (const Format& format : allowed) {
-      if (FormatOfCode(code) == format) return format;
       names += names.empty() ? "" : &format + 1 == allowed.end() ? " or " : ", ";
       names += Name(format);
     }

@@ -41,14 +41,18 @@ inline c10::ScalarType ScalarTypeOf(Format format) {
 }
 
 inline std::optional<Format> FormatOfCode(int64_t code) {
+  constexpr int64_t kTorchInt4 = 40;  // The table has torch.quint4x2, which torch_npu uses.
+  if (code == kTorchInt4) return Format::kInt4;
   for (const Dtype& dtype : kDtypes) {
     if (code == dtype.scalar_type || code == kAclOffset + dtype.acl) return dtype.format;
   }
   return std::nullopt;
 }
 
+// What a tensor of this dtype holds. The names of int4 are only labels: it is stored in int32.
 inline std::optional<Format> FormatOf(c10::ScalarType type) {
-  return FormatOfCode(static_cast<int64_t>(type));
+  const auto format = FormatOfCode(static_cast<int64_t>(type));
+  return format == Format::kInt4 ? std::nullopt : format;
 }
 
 inline std::string Name(c10::ScalarType type) {

@@ -48,7 +48,9 @@ def test_acl_codes_mean_the_same_as_torch_dtypes(dst):
     assert_same(by_code, rotate_quant(*operands, dst_dtype=dst))
 
 
-@pytest.mark.parametrize("dst", [None, torch.int8, torch.quint4x2, 1, 16, 256 + 2, 256 + 29])
+@pytest.mark.parametrize(
+    "dst", [None, torch.int8, torch.int4, torch.quint4x2, 1, 16, 40, 256 + 2, 256 + 29]
+)
 def test_integer_types_take_leading_axes(dst):
     x, rotation = bf16(5, 2, 3, 64).transpose(0, 2), bf16(32, 32)
     y, scale = rotate_quant(x, rotation, dst_dtype=dst, axis=3)

@@ -59,6 +59,36 @@ def test_dense_rotation_is_exact_when_its_sums_are(dst, dtype, m, n, k):
     check_every_path(*operands, {"dst_dtype": dst})
 
 
+@every_input
+@pytest.mark.parametrize(
+    ("n", "shape"), [(1024, (1024, 1024)), (1248, (96, 96)), (480, (3, 160, 160))]
+)
+@pytest.mark.parametrize("path", ["portable", ""])
+def test_a_few_rows_have_the_bits_that_they_have_in_a_batch(monkeypatch, path, dtype, n, shape):
+    monkeypatch.setenv("AMCT_OPS_CPU", path)
+    rng = np.random.default_rng(3)
+    x, rotation = (tensor(rng.normal(size=size).astype(dtype)) for size in ((40, n), shape))
+    dst = "int8" if len(shape) == 2 else E4M3
+    batch = run(x, rotation, dst)
+    for rows in (1, 2, 5, 18):
+        np.testing.assert_equal(run(x[:rows], rotation, dst), [part[:rows] for part in batch])
+
+
+def test_a_rotation_changed_in_place_is_read_again():
+    x, rotation = torch.arange(32.0).half()[None], torch.eye(32).half()
+    before, _ = rotate_quant(x, rotation)
+    rotation.numpy()[:] *= -1  # Unseen by torch's version counter.
+    assert torch.equal(rotate_quant(x, rotation)[0], -before)
+
+
+@pytest.mark.parametrize("function", [rotate_quant, torch.ops.amct.rotate_quant])
+def test_torch_int4_means_int4(function):
+    x, rotation = oracle.exact_operands(np.random.default_rng(4), (3, 64), (32, 32), BF16)
+    outputs = function(tensor(x), tensor(rotation), dst_dtype=torch.int4)
+    expected = oracle.rotate_quant(x, rotation, "quint4x2")
+    np.testing.assert_equal([array(output) for output in outputs], list(expected))
+
+
 LAYOUTS = {
     "contiguous": lambda t: t,
     "transposed": lambda t: t.transpose(0, -1).contiguous().transpose(0, -1),

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence as _Sequence
 from pathlib import Path as _Path
-from typing import Any as _Any
 
 import torch
+
+from . import _group, _ordering, _torchair
 
 __all__ = ["all_to_all_quant_matmul"]
 
 _LIBRARY = _Path(__file__).parent / "liball_to_all_quant_matmul_ops.so"
 torch.ops.load_library(str(_LIBRARY))  # type: ignore[no-untyped-call]
-
-from ._ordering import choose_overload as _choose_overload  # noqa: E402 (needs the library)
+_ordering.keep_calls_in_order()
+_torchair.register_converter()
 
 
 def all_to_all_quant_matmul(
@@ -59,7 +60,7 @@ def all_to_all_quant_matmul(
         all2all_out_flag: Whether to return A.
         bias: (N,). With dynamic fp8 it is added before the scales are applied.
         x1_scale: Optional smoothing (W*H,) for dynamic integers, row scales (BS,) for static int4,
-            or MX scales (BS, H/64, 2). Dynamic fp8 ignores it.
+            or MX scales (BS, H/64, 2). Dynamic fp8 takes none.
         x2_scale: Required. Column scales (N,), or MX scales (N, W*H/64, 2).
         x1_quant_mode, x2_quant_mode: 7 and 2 (the default) quantise A dynamically, to suit x2's
             int8, int4 or fp8. 3 and 2 are static int4, and 6 and 6 are MX.
@@ -79,10 +80,10 @@ def all_to_all_quant_matmul(
             sent by then. On the CPU, every rank also raises it if the ranks differ in the shape
             or dtype of `x1`.
     """
-    y, exchanged = _choose_overload()(
+    y, exchanged = torch.ops.amct.all_to_all_quant_matmul.default(
         x1,
         x2,
-        hcom if isinstance(hcom, str) else _name_of(hcom, world_size, x1.device),
+        hcom if isinstance(hcom, str) else _group.name_of(hcom, world_size, x1.device),
         world_size,
         bias=bias,
         x1_scale=x1_scale,
@@ -110,21 +111,3 @@ def all_to_all_quant_matmul(
         all2all_out_flag=all2all_out_flag,
     )
     return y, exchanged if all2all_out_flag else None
-
-
-def _name_of(group: torch.distributed.ProcessGroup, world_size: int, device: torch.device) -> str:
-    # torch.distributed gives None before it is set up, and a number to a rank outside the group.
-    if not isinstance(group, torch.distributed.ProcessGroup):
-        raise RuntimeError(
-            "all_to_all_quant_matmul: hcom must be a process group that this rank is in, "
-            f"or its name, not {group!r}"
-        )
-    if group.size() != world_size:
-        raise RuntimeError(
-            f"all_to_all_quant_matmul: world_size is {world_size}, "
-            f"but the group has {group.size()} ranks"
-        )
-    if device.type != "npu":
-        return group.group_name
-    backend: _Any = group._get_backend(device)
-    return str(backend.get_hccl_comm_name(torch.distributed.get_rank()))

@@ -7,13 +7,27 @@ from pathlib import Path as _Path
 
 import torch
 
+from . import _torchair
+
 __all__ = ["dequantize", "hadamard", "rotate_quant"]
 
 _LIBRARY = _Path(__file__).parent / "librotate_quant_ops.so"
 torch.ops.load_library(str(_LIBRARY))  # type: ignore[no-untyped-call]
+_torchair.register_converter()
 
-# Every way to ask for int8 or int4: by default, as a dtype, or by torch's or torch_npu's number.
-_INTEGER_TYPES = (None, torch.int8, torch.quint4x2, 1, 16, 258, 285)
+# Every way to ask for int8 or int4: by default, or by torch's or torch_npu's number.
+_INTEGER_TYPES = (None, 1, 16, 40, 258, 285)
+# Of axis, round_mode, scale_alg, dst_type_max and transpose_y.
+_DEFAULTS = (-1, "rint", 0, 0.0, False)
+# torch takes a microsecond to turn a dtype into its number.
+_DTYPE_CODES = {
+    torch.int8: 1,
+    torch.int4: 16,  # type: ignore[attr-defined]
+    torch.quint4x2: 16,
+    torch.float8_e5m2: 23,
+    torch.float8_e4m3fn: 24,
+}
+_ROTATE_QUANT = torch.ops.amct.rotate_quant.default
 
 
 def rotate_quant(
@@ -35,7 +49,7 @@ def rotate_quant(
         rotation: x's dtype, of shape (K, K), or (N/K, K, K) for the MX types.
         alpha: If between 0 and 1, each MX block is first clamped to this share of its largest
             magnitude. A number is rounded to bfloat16, and 0.0 means None.
-        dst_dtype: `torch.int8` (the default), `torch.quint4x2`, or an MX type:
+        dst_dtype: `torch.int8` (the default), `torch.int4` or `torch.quint4x2`, or an MX type:
             `torch.float4_e2m1fn_x2`, `torch.float8_e4m3fn` or `torch.float8_e5m2`.
             torch_npu's constants work too.
         axis: Must be the last one.
@@ -56,6 +70,9 @@ def rotate_quant(
     if alpha is not None and not isinstance(alpha, torch.Tensor):
         alpha = None if alpha == 0 else x.new_full((1,), alpha, dtype=torch.bfloat16)
 
+    if isinstance(dst_dtype, torch.dtype):
+        dst_dtype = _DTYPE_CODES.get(dst_dtype, dst_dtype)
+
     # For the integer types the operator takes only a matrix, as the chips do.
     as_matrix = (
         isinstance(x, torch.Tensor) and x.dim() not in (0, 2) and dst_dtype in _INTEGER_TYPES
@@ -66,17 +83,23 @@ def rotate_quant(
             raise RuntimeError(f"rotate_quant: axis must be the last one, -1 or {last}, not {axis}")
         axis = -1
 
-    y, scale = torch.ops.amct.rotate_quant.default(
-        x.unsqueeze(0).flatten(0, -2) if as_matrix else x,
-        rotation,
-        alpha=alpha,
-        dst_dtype=dst_dtype,
-        axis=axis,
-        round_mode=round_mode,
-        scale_alg=scale_alg,
-        dst_type_max=dst_type_max,
-        transpose_y=transpose_y,
-    )
+    # For one row, passing every keyword would take as long as the kernel.
+    options: dict[str, object] = {}
+    if alpha is not None:
+        options["alpha"] = alpha
+    if dst_dtype is not None:
+        options["dst_dtype"] = dst_dtype
+    if (axis, round_mode, scale_alg, dst_type_max, transpose_y) != _DEFAULTS:
+        options.update(
+            axis=axis,
+            round_mode=round_mode,
+            scale_alg=scale_alg,
+            dst_type_max=dst_type_max,
+            transpose_y=transpose_y,
+        )
+
+    matrix = x.unsqueeze(0).flatten(0, -2) if as_matrix else x
+    y, scale = _ROTATE_QUANT(matrix, rotation, **options)
     if as_matrix:
         leading = x.shape[:-1]
         return y.view(*leading, y.shape[-1]), scale.view(leading)
