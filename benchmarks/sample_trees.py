@@ -187,6 +187,7 @@ def write_extension(root: Path) -> Path:
 def write_kernels(root: Path, count: int = 40, seconds: float = 1.0) -> Path:
     """One operator with many kernels, each of which takes so long to compile."""
     Sample("", 1).write(root)
+    (root / "setup.py").unlink()  # plain CMake and Make run none either
     _write(root / "op0/CMakeLists.txt", KERNELS)
     _write(root / "op0/kernelc", KERNEL_COMPILER.replace("MICROSECONDS", str(int(seconds * 1e6))))
     (root / "op0/kernelc").chmod(0o755)

@@ -155,8 +155,11 @@ class Inference:
         return any(_ASSEMBLER_READ.search(read_text(path)) for path in read)
 
     def _is_output(self, path: str) -> bool:
-        if self._trace.areas[path] is Area.OWN or path in self.outputs.paths:
+        area = self._trace.areas[path]
+        if area is Area.OWN or path in self.outputs.paths:
             return True
+        if area is Area.INSTALLED and not self._trace.has_changed_installed:  # as most paths are
+            return path in self._history.earlier
         return path in self._history.earlier or self.outputs.is_in_new_folder(path)
 
     def _task(self, activity: Activity) -> Task:

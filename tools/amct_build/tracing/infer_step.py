@@ -14,7 +14,7 @@ from ..action import Input, Inputs, Kind
 from ..system.compilers import DRIVER_NAME, LINKER_NAME
 from ..system.digests import ABSENT, FOLDER
 from . import log
-from .areas import Areas
+from .areas import Area, Areas
 from .fingerprints import Fingerprints
 from .infer import Inference
 from .outputs import state_now
@@ -149,7 +149,7 @@ def _states_of_outputs(
 def _probed_in_new_folders(trace: Trace, inference: Inference) -> Iterator[str]:
     outputs = inference.outputs
     for path in trace.activities[_TASK].accesses.keys() - outputs.paths:
-        if outputs.is_in_new_folder(path):
+        if trace.areas[path] is not Area.INSTALLED and outputs.is_in_new_folder(path):
             if trace.first_states[path] != log.NOTHING:
                 raise NotAStepError(f"it uses {path}, which another command put into its folder")
             yield path
