@@ -7,7 +7,7 @@ import pytest
 
 from amct_build.system import files
 from habits import log_of
-from trees import members, returning, script
+from trees import empty_environment, members, returning, script
 
 SLOW = "sleep 0.2"
 KERNEL_COMPILER = f'{SLOW}; cc -fPIC -MD -MF "$2.d" $3 -c "$1" -o "$2"'
@@ -159,6 +159,16 @@ def test_step_runs_again_if_the_build_gives_it_something_else(solo, body, first,
     assert in_folder(solo) == "1\n"
     assert "is cached" not in outcomes(generator(solo, body, second), name="tool")
     assert in_folder(solo) == "2\n"
+
+
+def test_unrelated_package_leaves_a_step_of_python_cached_and_its_build_current(solo, tmp_path):
+    python = ["--python", empty_environment(tmp_path / "venv")]
+    (site,) = tmp_path.glob("venv/lib/python*/site-packages")
+    body, call = "python3 -c 'print(1)' >made.txt", "$tool; python3 -c pass"
+    generator(solo, body, call).build(*python)
+    solo.write(site / "unrelated.py", "")
+    assert outcomes(generator(solo, body, call), *python, name="tool") == ["is cached"]
+    assert solo.build(*python) == {"a": "current"}
 
 
 def test_variable_in_a_command_line_counts(solo):

@@ -19,7 +19,7 @@ from ..system.digests import ABSENT, Digests
 from ..tracing.changes import has_changed_users_files
 from ..tracing.fingerprints import MODIFIED_DURING_BUILD, Fingerprints
 from ..tracing.fingerprints import describe as describe_input
-from ..tracing.packages import without_unrelated
+from ..tracing.packages import may_be_unrelated, without_unrelated
 from .relocation import locations_held, other_readings, relocate
 from .restore import with_tree_changes
 
@@ -170,8 +170,12 @@ def all_inputs(result: ActionResult, fingerprints: Fingerprints) -> Inputs:
 
 
 def located(inputs: Inputs, fingerprints: Fingerprints) -> Inputs:
+    """Restate the inputs of a result that fits for this checkout."""
     inherited = {}
     for input, fingerprint in inputs.items():
+        # The result fits, so it holds for the packages as they are now.
+        if may_be_unrelated(input) and fingerprint != MODIFIED_DURING_BUILD:
+            fingerprint = fingerprints.lasting[input]
         if fingerprints.has_path(input):
             input = input._replace(subject=fingerprints.path_of(input))
         if input.kind is not Kind.LOCATION:  # that concerns only this result's own files

@@ -36,6 +36,10 @@ def may_enumerate(texts: Iterable[str]) -> bool:
     )
 
 
+def may_be_unrelated(input: Input) -> bool:
+    return input.kind is Kind.PACKAGES or ".dist-info" in input.subject
+
+
 def without_unrelated(
     changed: list[Input], own: Inputs, installed: Inputs, fingerprints: Fingerprints
 ) -> list[Input]:
