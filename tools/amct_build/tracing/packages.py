@@ -48,7 +48,7 @@ def without_unrelated(
     for input in changed:
         if input.kind is Kind.PACKAGES:
             names = {*installed[input].split("/")} ^ {*fingerprints[input].split("/")}
-            entries.update(f"{fingerprints.path_of(input)}/{name}" for name in names)
+            entries.update(f"{fingerprints.path_of(input)}/{name}" for name in names if name)
         elif found := _METADATA.search(fingerprints.path_of(input)):  # as read for entry points
             entries.add(found.string[: found.end(1)])
         else:
