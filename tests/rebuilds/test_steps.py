@@ -275,6 +275,11 @@ DUP = "import os; os.write(os.dup(1), b'1')"
             "$tool & until [ -s made.txt ]; do sleep 0.01; done; echo 2 >>made.txt; echo >go; wait",
             "another command writes",
         ),
+        (
+            f"{WRITE}; echo >k.o; while [ -e k.o ]; do sleep 0.01; done",
+            "$tool & until [ -s k.o ]; do sleep 0.01; done; rm k.o; wait",
+            "k.o, which is gone",
+        ),
         (f"{WRITE}; touch stamp", ":>stamp; $tool", "the mode or the times"),
         (f"{WRITE}; rm old", ":>old; $tool", "leaves no file"),
         (f"{WRITE}; :>$XDG_CACHE_HOME/../elsewhere", "$tool", "outside the build folder"),

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from ..action import Input, Inputs, Kind
+from ..system import files
 from ..system.compilers import DRIVER_NAME, LINKER_NAME
 from ..system.digests import ABSENT, FOLDER
 from . import log
@@ -22,6 +23,7 @@ from .steps import Step
 from .tasks import CHANGES, merge_inputs
 from .trace import Trace
 
+_WRITES = log.CHANGES - {log.TOUCH}
 _TASK = "step"
 _EMPTY = hashlib.sha256().hexdigest()
 _WRITES_REGARDLESS = re.compile(r"(.+-)?as|rm|mkdir")  # as compilers and linkers do
@@ -57,7 +59,7 @@ def infer_effects(
 
     changed = inference.outputs.paths - trace.private
     lasting = {path for path in changed if not inference.outputs.is_temporary(path)}
-    _check_changes(step, trace, changed, lasting, may_write)
+    _check_changes(step, records, trace, changed, lasting, may_write)
 
     # A folder that it makes without a look may be there already, from a neighbour.
     seen = _seen_before_change(records) | trace.activities[_TASK].listings.keys()
@@ -90,6 +92,7 @@ def _trace_of(records: Iterable[log.Record], areas: Areas) -> Trace:
 
 def _check_changes(
     step: Step,
+    records: Iterable[log.Record],
     trace: Trace,
     changed: set[str],
     lasting: set[str],
@@ -100,12 +103,22 @@ def _check_changes(
             raise NotAStepError(f"it writes {path}, outside the build folder and the tree")
         if state_now(path) in (log.NOTHING, "o"):
             raise NotAStepError(f"it leaves no file at {path}")
+    # At Ctrl-C, Make removes the output of a command that may have just succeeded.
+    removed = _removed_by_itself(records)
+    for path in filter(may_write, changed - lasting):
+        if removed.isdisjoint((path, *files.folders_above(path))):
+            raise NotAStepError(f"it wrote {path}, which is gone")
     for path in changed & step.shared_paths:
         raise NotAStepError(f"another command writes {path} too")
     for path in filter(may_write, trace.touched - changed):
         raise NotAStepError(f"it changes the mode or the times of {path}")
     if all(state_now(path) == "d" for path in lasting):
         raise NotAStepError("it writes no file")
+
+
+def _removed_by_itself(records: Iterable[log.Record]) -> set[str]:
+    last_changes = {path: kind for kind, _, _, path in records if kind in _WRITES}
+    return {path for path, kind in last_changes.items() if kind == log.DELETE}
 
 
 def _seen_before_change(records: Iterable[log.Record]) -> set[str]:
