@@ -50,11 +50,14 @@ def reuse(build: Build, command: Sequence[str]) -> list[str]:
     project = f"{start['minimum']}\nproject(detection LANGUAGES {languages})\n"
     try:
         result = build.sandbox.require(_action(project, command, build))
+        found = {name: result.path(name).read_bytes() for name in result.digests}
     except CommandError:  # the operator's own run will show why
         return []
+    except FileNotFoundError:  # the result did not fit the next job, which is replacing it
+        return []
     for name in result.names("CMakeFiles"):
-        files.copy(result.path(f"CMakeFiles/{name}"), build.folder / "CMakeFiles" / name)
-    entries = os.fsdecode(result.path(_ENTRIES).read_bytes()).splitlines()
+        files.write_atomically(build.folder / "CMakeFiles" / name, found[f"CMakeFiles/{name}"])
+    entries = os.fsdecode(found[_ENTRIES]).splitlines()
     return [*entries, "CMAKE_PLATFORM_INFO_INITIALIZED:INTERNAL=1"]
 
 
