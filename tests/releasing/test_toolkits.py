@@ -98,6 +98,21 @@ def test_equal_builds_are_stored_once_and_no_build_sees_the_shells_toolkit(solo,
     assert not list(solo.root.glob("build/ascend*"))
 
 
+def test_toolkit_behind_a_link_is_cached_until_the_link_moves(solo, tmp_path):
+    link = tmp_path / "current"
+    solo.write("a/a.c", '#include "release.h"\n' + returning("RELEASE"))
+    solo.append("a/CMakeLists.txt", f"target_include_directories(a PRIVATE {link}/include)")
+    for version in ("8.5.0", "9.0.0"):
+        home = standin.make_toolkit(tmp_path / version, version)
+        solo.write(home / "include/release.h", f'#define RELEASE "{version}"')
+        link.unlink(missing_ok=True)
+        link.symlink_to(home)
+        for status in ("built", "current"):
+            solo.build("--cann", link)
+            assert [job["status"] for job in solo.last["operators"]] == [status]
+        assert imported(solo, AMCT_OPS_SOC="A2")[0] == version
+
+
 def test_what_is_no_toolkit_is_refused_before_any_build(solo, cann, tmp_path):
     runtime = solo.write(tmp_path / f"nnrt/latest/{standin.ARCH_DIR}/ascend_nnrt_install.info", "")
     solo.write(tmp_path / "nnrt/set_env.sh", "")

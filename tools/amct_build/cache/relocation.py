@@ -41,9 +41,13 @@ def relocate(
     environment, roots = fingerprints.environment, fingerprints.roots
     tree = roots.folders["tree"]
     mentions = _find_mentions(inputs, arguments, environment)
+    # Such as /usr/local/Ascend/cann. The root's name already stands for where the link leads.
+    links_to_roots = {folder for folder, name in roots.spellings if folder != roots.folders[name]}
     users, others = {}, {}
     for input, fingerprint in inputs.items():
         kind, path = input
+        if path in links_to_roots and fingerprint.startswith(LINK_TO):
+            continue
         if not path.startswith("/"):
             others[input] = fingerprint
         elif is_installed(path, roots):
