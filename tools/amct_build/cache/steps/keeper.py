@@ -150,15 +150,12 @@ class Keeper:
             return True
         return (areas[path] is Area.OWN or areas.is_in_tree(path)) and "/.git/" not in f"{path}/"
 
-    def _is_among_sources(self, path: str) -> bool:
-        return self._trace.areas.is_in_tree(path)
-
     def _is_generated(self, path: str) -> bool:
         is_this_builds = self._trace.areas[path] is Area.OWN or path in self._trace.old_states
         return is_this_builds or bool(self._cache.generated.get(path))
 
     def _may_replace(self, path: str) -> bool:
-        return self._is_generated(path) or not self._is_among_sources(path)
+        return self._is_generated(path) or not self._trace.areas.is_in_tree(path)
 
     def _create(
         self,
@@ -178,7 +175,7 @@ class Keeper:
         names = "\n".join(f"{output.path} {output.target}" for output in described)
         variables = {**fingerprints.environment.variables, **step.variables}
         outputs.check_nothing_private(
-            written.values(), text + names, variables, self._is_among_sources
+            written.values(), text + names, variables, self._trace.areas.is_in_tree
         )
 
         settings = filter(None, variables_set_by_build(step, fingerprints.environment).values())
