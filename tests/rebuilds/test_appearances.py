@@ -125,7 +125,9 @@ def test_python_package_that_is_installed_later_mends_a_failure(solo, tmp_path):
 def test_installing_the_wheel_does_not_make_it_stale(solo, tmp_path):
     run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"])
     python = tmp_path / "env/bin/python"
-    word_operator(solo, printed_by('python3 -c "print(1)"'))
+    # Any other package counts for a script that searches them all.
+    solo.write("a/word.py", "import pkgutil\nprint(any(pkgutil.iter_modules()))")
+    word_operator(solo, printed_by("python3 ${CMAKE_SOURCE_DIR}/word.py"))
     solo.build("--python", python)
     (site,) = (tmp_path / "env").glob("lib/*/site-packages")
     shutil.unpack_archive(solo.wheel, site, "zip")
