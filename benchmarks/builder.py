@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import builder_steps
@@ -78,17 +78,19 @@ def contenders(bench: Bench, sample: Sample) -> dict[str, Times]:
     return found
 
 
+def speed_ups(times: dict[str, list[float]], others: list[str]) -> Iterator[list[str]]:
+    for who in others:
+        pairs = zip(times[who], times["ops_build"], strict=True)
+        yield [f"Speed-up over {who}", *(f"{theirs / ours:.3g}x" for theirs, ours in pairs)]
+
+
 def compare(bench: Bench, sample: Sample) -> None:
     rounds = [contenders(bench, sample) for _ in range(bench.repeats)]
     times = {
         who: [statistics.median(r[who][s] for r in rounds) for s in SCENARIOS] for who in rounds[0]
     }
-    ours = times["ops_build"]
     rows = [[f"{who} (s)", *(f"{t:.3f}" for t in found)] for who, found in times.items()]
-    for who in ("script", "scikit-build-core"):
-        if who in times:
-            ratios = (theirs / own for theirs, own in zip(times[who], ours, strict=True))
-            rows.append([f"Speed-up over {who}", *(f"{ratio:.3g}x" for ratio in ratios)])
+    rows += speed_ups(times, [who for who in ("script", "scikit-build-core") if who in times])
     print_table([sample.title, *SCENARIOS], rows)
 
 
@@ -106,16 +108,20 @@ def one_operator(bench: Bench) -> None:
 def back_end(bench: Bench) -> None:
     """Time a project's own build beside ours. With no change, its own reuses its objects."""
     own = [sys.executable, "-m", "build", "--no-isolation", "--wheel"]
-    rounds: dict[str, list[tuple[float, float]]] = {"ops_build": [], "python -m build": []}
+    commands = {
+        "ops_build": OPS_BUILD,
+        "python -m build": own,
+        "python -m build, without ccache": ["env", "TORCH_NO_COMPILER_WRAPPER=1", *own],
+    }
+    rounds: dict[str, list[tuple[float, float]]] = {who: [] for who in commands}
     for _ in range(bench.repeats):
-        for who, command in zip(rounds, (OPS_BUILD, own), strict=True):
+        for who, command in commands.items():
             bench.forget()
             tree = write_extension(bench.folder())
             rounds[who].append((bench.run(command, tree).seconds, bench.run(command, tree).seconds))
     times = {who: list(map(statistics.median, zip(*rounds[who], strict=True))) for who in rounds}
     rows = [[f"{who} (s)", *(f"{t:.3f}" for t in found)] for who, found in times.items()]
-    ratios = (theirs / ours for ours, theirs in zip(*times.values(), strict=True))
-    rows.append(["Speed-up", *(f"{ratio:.3g}x" for ratio in ratios)])
+    rows += speed_ups(times, list(commands)[1:])
     print_table(["One torch extension", *SCENARIOS[:2]], rows)
 
 

@@ -359,7 +359,10 @@ def test_chips_whose_wheels_have_different_names_cannot_share_one(empty):
 
 
 @pytest.mark.slow
-def test_torch_extension_imports_and_pins_its_torch(empty):
+def test_torch_extension_imports_and_pins_its_torch(empty, tmp_path):
+    for wrapper in ("ccache", "sccache"):  # torch would put either before its compiler
+        script(tmp_path / "wrappers" / wrapper, "exit 1")
+    empty.env["PATH"] = f"{tmp_path / 'wrappers'}:{empty.env['PATH']}"
     source = """
         #include <Python.h>
         #include <c10/core/Device.h>

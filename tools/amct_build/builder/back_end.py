@@ -19,6 +19,7 @@ from ..system import files
 from ..system.clock import IMPORTS_CLOCK, has_todays_date
 from . import diagnose, leftovers
 from .build_requirements import check_requirements
+from .ccache import compiles_elsewhere
 from .context import Build
 from .definitions import config_settings_for
 
@@ -57,21 +58,27 @@ def _open_project(build: Build) -> front_end.ProjectBuilder:
     has_setuptools = (root / "setup.py").is_file() or "setuptools.build_meta" in _text(settings)
     script = TOOL / "resources/scripts/run_back_end.py"
     wrapper = [str(script), str(job.folder) if has_setuptools else ""]
-    budget = str(build.context.budget)
-    ours = {"MAX_JOBS": budget, "CMAKE_BUILD_PARALLEL_LEVEL": budget}
-    ours = {
-        name: text for name, text in ours.items() if name not in job.operator.settings.environment
-    }
 
     def run(
         cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
     ) -> None:
-        variables = {**build.variables, **ours, **(extra_environ or {})}
+        variables = {**_variables(build), **(extra_environ or {})}
         scratch = job.folder / ".exchange"
         done = run_hook(build.sandbox, cmd, wrapper, variables, project=root, scratch=scratch)
         diagnose.check(job, done, diagnose.BUILD)
 
     return front_end.ProjectBuilder(root, job.toolchain.python.executable, run)
+
+
+def _variables(build: Build) -> dict[str, str]:
+    job, budget = build.job, str(build.context.budget)
+    ours = {"MAX_JOBS": budget, "CMAKE_BUILD_PARALLEL_LEVEL": budget}
+    if not compiles_elsewhere(build.ccache, job.toolchain):
+        # torch would use any ccache or sccache on PATH. Steps keep the same compiles without a
+        # second preprocessing, and sccache's server cannot be traced.
+        ours["TORCH_NO_COMPILER_WRAPPER"] = "1"
+    own = job.operator.settings.environment
+    return build.variables | {name: text for name, text in ours.items() if name not in own}
 
 
 def _require(lines: Iterable[str], build: Build) -> None:
