@@ -1,12 +1,14 @@
 """Look an action up, run it if need be, and keep its result."""
 
+from __future__ import annotations
+
 import contextlib
 import logging
 import os
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ..action import RESULT_FOLDER, Action, ActionResult, Environment, Keep, Owner, Workspace
 from ..generated import GeneratedFiles
@@ -16,10 +18,12 @@ from ..system.jobserver import Launcher
 from ..tracing.fingerprints import Fingerprints
 from ..tracing.tracer import Tracer
 from . import results, team
-from .attempt import Attempt, Mode
 from .restore import repeat_tree_changes
 from .store import Store
 from .values import Values
+
+if TYPE_CHECKING:
+    from .attempt import Attempt, Mode
 
 _log = logging.getLogger(__name__)
 
@@ -81,7 +85,7 @@ class ActionCache:
         if mode is None and (result := self.find(action)):
             return result
 
-        attempt = self._attempt(action, mode or Mode())  # incremental if that is safe, else clean
+        attempt = self._attempt(action, mode)  # incremental if that is safe, else clean
         while mode := attempt.mode_for_rerun():  # a safe build, or an untraced one
             self._say(attempt.explain_rerun(mode))
             attempt = self._attempt(action, mode)
@@ -183,7 +187,10 @@ class ActionCache:
         for fingerprints in list(self._fingerprints.values()):
             fingerprints.forget_tree()
 
-    def _attempt(self, action: Action, mode: Mode) -> Attempt:
+    def _attempt(self, action: Action, mode: Mode | None) -> Attempt:
+        from .attempt import Attempt, Mode  # a build with no change needs none of its modules
+
+        mode = mode or Mode()
         before = self.attempts.get(action.folder) if action.folder and mode.reason else None
         attempt = Attempt(action, self, mode, before)
         if action.folder:

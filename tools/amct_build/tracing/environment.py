@@ -16,9 +16,10 @@ from .trace import CONTENT, Trace
 
 # string(TIMESTAMP year "%Y")
 _READS_CLOCK = re.compile(r"\bstring\s*\(\s*TIMESTAMP\b", re.IGNORECASE)
-# What CMake writes for itself names no variable that the project's own files do not.
-_CMAKES_OWN = re.compile(
-    r"/(CMakeFiles/|\.cmake/|CMakeCache\.txt$|cmake_install\.cmake$)|\.ninja\w*$"
+# What CMake writes for itself names no variable that the project's own files do not. Nor does a
+# compiler's list of headers, a.o.d.
+_OF_BUILD_TOOLS = re.compile(
+    r"/(CMakeFiles/|\.cmake/|CMakeCache\.txt$|cmake_install\.cmake$)|\.(ninja\w*|o\.d)$"
 )
 _CMAKES_MAKEFILE = "# CMAKE generated file"
 
@@ -63,7 +64,7 @@ def _of_generated_code(trace: Trace) -> Iterator[Input]:
 
     Python's command lines are such scripts too, as with `python -c` or `python -m`.
     """
-    used = [p for p in trace.read_outputs if os.path.isfile(p) and not _CMAKES_OWN.search(p)]
+    used = [p for p in trace.read_outputs if os.path.isfile(p) and not _OF_BUILD_TOOLS.search(p)]
     scripts = [path for path in used if may_be_script(path) and _is_script(path)]
     programs = trace.run_code.intersection(used).difference(scripts)
     if hashes := variables.hash_words([*map(read_text, scripts), *trace.python_lines], programs):

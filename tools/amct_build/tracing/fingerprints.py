@@ -246,7 +246,7 @@ class Fingerprints:
 
     def _file(self, path: str) -> str:
         found = self.digests.fingerprint(path)
-        if os.path.dirname(path) in self._environment_folders and not found.startswith(LINK_TO):
+        if path.rpartition("/")[0] in self._environment_folders and not found.startswith(LINK_TO):
             # pyvenv.cfg and the first line of each script hold the environment's own path.
             text = read_text(path)
             if text and path.endswith("/pyvenv.cfg"):
