@@ -111,6 +111,11 @@ def test_toolkit_behind_a_link_is_cached_until_the_link_moves(solo, tmp_path):
             solo.build("--cann", link)
             assert [job["status"] for job in solo.last["operators"]] == [status]
         assert imported(solo, AMCT_OPS_SOC="A2")[0] == version
+    # The CMake file has the link's path, whichever toolkit is chosen.
+    link.unlink()
+    link.symlink_to(tmp_path / "8.5.0/cann")
+    solo.build("--cann", home)
+    assert imported(solo, AMCT_OPS_SOC="A2")[0] == "8.5.0"
 
 
 def test_what_is_no_toolkit_is_refused_before_any_build(solo, cann, tmp_path):

@@ -6,7 +6,7 @@ reading becomes the input. Another checkout also checks the other reading, if it
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,14 +41,16 @@ def relocate(
     environment, roots = fingerprints.environment, fingerprints.roots
     tree = roots.folders["tree"]
     mentions = _find_mentions(inputs, arguments, environment)
-    # Such as /usr/local/Ascend/cann. The root's name already stands for where the link leads.
+    # Such as /usr/local/Ascend/cann
     links_to_roots = {folder for folder, name in roots.spellings if folder != roots.folders[name]}
     users, others = {}, {}
     for input, fingerprint in inputs.items():
         kind, path = input
         if path in links_to_roots and fingerprint.startswith(LINK_TO):
-            continue
-        if not path.startswith("/"):
+            # A root's name stands for where the link leads, unless a script has the link's path.
+            if path in mentions.scripts:
+                users[input] = fingerprint
+        elif not path.startswith("/"):
             others[input] = fingerprint
         elif is_installed(path, roots):
             others[Input(kind, roots.shorten(path))] = fingerprint
@@ -113,20 +115,10 @@ def locations_held(
             above = "{tree}" + "/.." * subject.split("/").count("..")
             subjects.setdefault(os.path.normpath(roots.expand(above)), above)
     subjects.pop("/", None)
-    needles = {os.fsencode(cmake_safe(folder)): subject for folder, subject in subjects.items()}
-    held = {needles[needle] for path in outputs for needle in found_in(path, needles)}
+    spelled = {cmake_safe(folder): subject for folder, subject in subjects.items()}
+    held = {spelled[folder] for folder in files.words_in(outputs, spelled)}
     locations = [Input(Kind.LOCATION, subject) for subject in sorted(held)]
     return {input: fingerprints[input] for input in locations}
-
-
-def found_in(path: Path, needles: Mapping[bytes, str]) -> Iterator[bytes]:
-    overlap = max(map(len, needles), default=1)
-    tail = b""
-    with path.open("rb") as stream:
-        for chunk in files.chunks(stream):
-            window = tail + chunk
-            yield from (needle for needle in needles if needle in window)
-            tail = chunk[-overlap:]
 
 
 def _find_mentions(inputs: Inputs, arguments: Iterable[str], environment: Environment) -> _Mentions:

@@ -139,6 +139,21 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
     temporary.replace(path)
 
 
+def words_in(paths: Iterable[Path], words: Iterable[str]) -> set[str]:
+    """Return the words that any of the files holds. A large file is read a piece at a time."""
+    needles = {os.fsencode(word): word for word in words}
+    overlap = max(map(len, needles), default=0)
+    found: set[str] = set()
+    for path in paths if needles else ():
+        tail = b""
+        with path.open("rb") as stream:
+            for chunk in chunks(stream):
+                window = tail + chunk
+                found.update(word for needle, word in needles.items() if needle in window)
+                tail = chunk[-overlap:]
+    return found
+
+
 def write_record(path: Path, value: object) -> None:
     write_atomically(path, pack_record(value))
 

@@ -14,7 +14,6 @@ from ...system.secrets import is_secret_name
 from ...tracing import log
 from ...tracing.infer_step import NotAStepError
 from ...tracing.outputs import state_now
-from ..relocation import found_in
 
 # Copying more than this would take about as long as running the step.
 _BYTES_A_SECOND = 20 << 20
@@ -154,6 +153,4 @@ def _for_make(path: str) -> str:
 
 
 def _held(words: Collection[str], paths: Collection[Path], text: str) -> set[str]:
-    needles = {os.fsencode(word): word for word in words}
-    in_files = {needles[one] for path in paths if needles for one in found_in(path, needles)}
-    return in_files | {word for word in words if word in text}
+    return files.words_in(paths, words) | {word for word in words if word in text}
