@@ -13,7 +13,7 @@ CACHING = {"tracing", "cache"}
 # A module may import those in earlier rows only, and its own parts.
 LAYERS = [
     {"__init__", "errors", "resources"},
-    {"roots", "socs", "core_metadata"},
+    {"roots", "socs", "core_metadata", "manifest_format"},
     {"settings", "system"},
     {"action"},
     {"generated", "hooks"},
@@ -72,8 +72,9 @@ def test_run_time_code_needs_only_the_standard_library():
 
 def test_idle_build_imports_nothing_slow(tree):
     tree.write("pyproject.toml", "[project]\nname = 'amct_ops'\nversion = '1'")
-    tree.build()
-    lines = tree.run(env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.splitlines()
+    tree.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    tree.run()
+    lines = tree.run().stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "amct_build.pipeline" in imported
-    assert not imported & {"rich", "elftools", "packaging", "build"}
+    assert not imported & {"rich", "elftools", "packaging", "build", "amct_build.cache.attempt"}

@@ -4,11 +4,12 @@ import hashlib
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple
 
 from .action import LOG, ActionResult, Environment, Owner, Workspace
 from .core_metadata import CoreMetadata
 from .errors import Error
+from .manifest_format import Manifest
 from .roots import Roots
 from .settings import OperatorSettings
 from .settings.values import underscored
@@ -21,8 +22,6 @@ BUNDLED = TOOL / "_bundled" if (TOOL / "_bundled").is_dir() else TOOL.parents[1]
 DEFAULT_PACKAGE = "amct_ops"
 RUNTIME = BUNDLED / "amct_ops"  # the code that every wheel runs at import
 PROJECT_RUNTIME = "_ops_build"  # its folder in a root project's packages, whose names are their own
-MANIFEST = "_manifest.json"
-MANIFEST_FORMAT = 4  # the newest
 OWN_WHEEL = "wheel"  # in a result, the folder with the files of a back end's wheel
 COMPILE_COMMANDS = "compile_commands.json"
 # A vendor tree's AI CPU kernels, which are aarch64 code whatever the host is.
@@ -394,52 +393,6 @@ class Variant(NamedTuple):
     findings: tuple[Finding, ...] = ()  # on what it lacks
     init: Path | None = None  # the tree's `__init__.py`, if setup.py has changed it
     other_archs: Sequence[str] = ()  # of a project that chooses among its device code itself
-
-
-class _OptionalInSoc(TypedDict, total=False):
-    at_least: dict[str, str]  # minor versions, by their packages
-    environment: str
-    other_archs: list[str]  # for which it holds device code too
-    cann: str  # if the wheel is for several toolkits
-
-
-class SocRecord(_OptionalInSoc):
-    """One variant, in the manifest."""
-
-    name: str
-    arch: str
-    folder: str
-    operators: dict[str, list[str]]  # their packages, by their names
-    links: dict[str, str]  # minor versions, by their packages
-    vendors: list[str]
-
-
-class KnownSoc(TypedDict):
-    name: str
-    arch: str
-    family: str
-    chips: list[str]
-
-
-class _OptionalInManifest(TypedDict, total=False):
-    not_a_release: str
-
-
-class Manifest(_OptionalInManifest):
-    """What a wheel says of itself, as JSON. docs/wheels.md describes it."""
-
-    format: int
-    name: str
-    version: str
-    tag: str
-    tool: str
-    cann: str | None
-    torch: str | None
-    torch_npu: str | None
-    compiler: str | None
-    glibc: str | None
-    socs: list[SocRecord]
-    known_socs: list[KnownSoc]
 
 
 class Contents(NamedTuple):

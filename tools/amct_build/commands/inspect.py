@@ -17,15 +17,8 @@ from typing import Any, NamedTuple
 
 from ..action import Actions
 from ..errors import DamagedError, Error
-from ..model import (
-    MANIFEST,
-    MANIFEST_FORMAT,
-    Finding,
-    Member,
-    Python,
-    SocRecord,
-    Tree,
-)
+from ..manifest_format import MANIFEST, MANIFEST_FORMAT, SocRecord
+from ..model import Finding, Member, Python, Tree
 from ..pipeline import read_only_cache
 from ..socs import Soc
 from ..system import elf, files

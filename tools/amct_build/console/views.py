@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..action import RESULT_FOLDER
 from ..errors import Error
-from ..model import Job, Member, Outcome, Python, SocRecord, Tree, Wheel
+from ..manifest_format import SocRecord
+from ..model import Job, Member, Outcome, Python, Tree, Wheel
 from ..system.elf import is_library_name
 from ..wheel.pack import EDITABLE, is_sanitized
 from .stream import Part, counted, short, size

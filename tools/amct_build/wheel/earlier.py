@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..model import DEFAULT_PACKAGE, MANIFEST, PROJECT_RUNTIME, Manifest, Tree
+from ..manifest_format import MANIFEST, Manifest
+from ..model import DEFAULT_PACKAGE, PROJECT_RUNTIME, Tree
 from ..staged import tops_of
 from ..system import files
 

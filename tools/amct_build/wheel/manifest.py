@@ -7,17 +7,8 @@ from pathlib import Path
 
 from .. import __version__
 from ..action import Actions
-from ..model import (
-    Contents,
-    Finding,
-    KnownSoc,
-    Manifest,
-    Member,
-    Metadata,
-    SocRecord,
-    Tree,
-    Variant,
-)
+from ..manifest_format import KnownSoc, Manifest, SocRecord
+from ..model import Contents, Finding, Member, Metadata, Tree, Variant
 from ..settings import Settings
 from ..socs import Soc
 from ..system.elf import Binary

@@ -12,7 +12,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..errors import TreeError
-from ..model import MANIFEST, PROJECT_RUNTIME, RUNTIME, Manifest, Member, Tree, Variant
+from ..manifest_format import MANIFEST, Manifest
+from ..model import PROJECT_RUNTIME, RUNTIME, Member, Tree, Variant
 
 _TREE_HOOK = b"from ._start import MANIFEST as _MANIFEST"
 _PROJECT_HOOK = f"from .{PROJECT_RUNTIME}._start import MANIFEST as _MANIFEST".encode()
