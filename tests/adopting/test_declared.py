@@ -79,7 +79,12 @@ def test_setup_py_beside_the_package_gives_the_version(project):
     assert project.wheel.name.startswith("acme-7-")
 
 
-def test_setup_py_that_cannot_run_is_reported_where_the_metadata_is_known(project):
+def test_setup_py_that_cannot_run_is_refused_until_it_is_allowed(project):
     project.adopt()
     project.write("setup.py", "import absent_module")
-    assert "absent_module" in project.run().stderr
+    error = project.fails()
+    assert "absent_module" in error
+    assert 'allow = ["not-shipped:setup.py"]' in error
+    project.append("pyproject.toml", '\n[tool.ops_build]\nallow = ["not-shipped:setup.py"]')
+    project.build()
+    assert codes(project) == []

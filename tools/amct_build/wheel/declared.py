@@ -20,9 +20,9 @@ def check_declared(
     """Report what setup.py declares and the wheel lacks. `names` are the wheel's members."""
     file = posixpath.basename(declared.where)
     if declared.failure:
-        message = f"{file} failed, so what it declares is unknown: {declared.failure}"
-        fix = f"see that `python {file} --version` works"
-        yield Finding("warning", "not-shipped", message, declared.where, fix)
+        message = f"{file} failed, so what it ships and excludes is unknown: {declared.failure}"
+        fix = f"see that `python {file} --version` works. {way_to_allow(f'not-shipped:{file}')}"
+        yield Finding("error", "not-shipped", message, declared.where, fix)
 
     tops = tops_of(name for name in declared.names if name not in names) - project.packages.keys()
     lacking = [*sorted(tops), *_taken_from_elsewhere(project, declared, names)]
