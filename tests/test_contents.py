@@ -230,12 +230,11 @@ def test_metadata_follows_what_setup_py_reads(tree, version):
 def test_setup_py_sees_the_tree_as_git_does_and_is_kept(solo):
     version = "__import__('subprocess').check_output('git describe --dirty'.split(), text=True)"
     solo.write("setup.py", SETUP_PY.replace('"1.0.0"', f"{version}.strip().replace('-', '+')"))
-    for path in solo.root.rglob("*"):
-        backdate(path)  # git rewrites an index that is as young as its files
     git(solo.root, "init")
     git(solo.root, "add", "--all")
     git(solo.root, "commit", "--message", "All")
     git(solo.root, "tag", "--annotate", "--message", "Release", "0.6.0")
+    backdate(solo / "a/a.c")  # so that git rewrites its index, as in a fresh clone
     solo.build()
     assert solo.wheel.name.startswith("amct_ops-0.6.0-")
     record = solo / "build/.ops_build/metadata/ascend910b/.result/entry"

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from trees import codes, device_code, follow_page, git, library, members, run, script
+from trees import backdate, codes, device_code, follow_page, git, library, members, run, script
 
 MODULE = """
     #include <Python.h>
@@ -384,3 +384,26 @@ def test_torch_extension_imports_and_pins_its_torch(empty, tmp_path):
     assert shown(empty, "import torch, acme._C; print(acme._C.DEVICE)", "cpu") == "cpu"
     assert statuses(empty, "--soc", "cpu", "--portable") == ["current"]
     assert "-cp39-abi3-manylinux_" in empty.wheel.name
+
+
+def test_fresh_clone_with_a_version_from_git_is_current_and_shared(empty, tmp_path):
+    settings = """
+        [project]
+        name = "acme"
+        dynamic = ["version"]
+        [tool.setuptools_scm]
+        version_file = "acme/_version.py"
+    """
+    empty.write("pyproject.toml", settings)
+    empty.write("setup.py", "import setuptools\nsetuptools.setup(packages=['acme'])")
+    empty.write("acme/__init__.py", "")
+    git(empty.root, "init")
+    git(empty.root, "add", "--all")
+    git(empty.root, "commit", "--message", "All")
+    git(empty.root, "tag", "0.6.0")
+    other = empty.checkout(tmp_path / "other")
+    backdate(empty / "setup.py")  # so that git rewrites its index, as in a fresh clone
+    assert [*statuses(empty), *statuses(empty), *statuses(other)] == ["built", "current", "cached"]
+    assert other.wheel.name.startswith("acme-0.6.0-")
+    git(empty.root, "rm", "--cached", "acme/__init__.py")
+    assert statuses(empty) == ["built"]

@@ -180,7 +180,7 @@ class Inference:
             if self._is_output(path):
                 uses.add(path)
             elif trace.old_states[path] != "d":  # it was opened for writing, but is as it was
-                inputs[Input(Kind.FILE, path)] = self._content(path, trace.old_states[path])
+                inputs.update([self._file_input(path, trace.old_states[path])])
 
         listed = set()
         for folder, text in activity.listings.items():
@@ -261,12 +261,9 @@ class Inference:
 
     def _input(self, path: str, depth: int) -> tuple[Input, str]:
         state = self._trace.first_states[path]
-        if GIT_INDEX.search(path) and state != NOTHING:
-            index = Input(Kind.GIT_INDEX, path)
-            return index, self._fingerprints.take(index)
         is_file = state[:1] in ("f", "x")
-        if is_file and depth >= self._content_depth:
-            return Input(Kind.FILE, path), self._content(path, state)
+        if is_file and (depth >= self._content_depth or GIT_INDEX.search(path)):
+            return self._file_input(path, state)
         if path in self._trace.touched:
             state = state_now(path) if is_file else state
         elif path in self._trace.unstable:
@@ -284,6 +281,12 @@ class Inference:
         if self._trace.areas[folder] is not Area.INSTALLED or os.path.lexists(folder):
             return path
         return self._highest_absent(folder)
+
+    def _file_input(self, path: str, state: str) -> tuple[Input, str]:
+        if GIT_INDEX.search(path):  # git rewrites it as it reads it, but not what it lists
+            index = Input(Kind.GIT_INDEX, path)
+            return index, self._fingerprints.take(index)
+        return Input(Kind.FILE, path), self._content(path, state)
 
     def _content(self, path: str, state: str) -> str:
         """Return a file's fingerprint, if the file is still as the build saw it."""
