@@ -171,6 +171,15 @@ def test_unrelated_package_leaves_a_step_of_python_cached_and_its_build_current(
     assert solo.build(*python) == {"a": "current"}
 
 
+def test_link_is_kept_though_its_compiler_runs_make(solo):
+    link = "cc -shared -fPIC -flto=2 -flto-partition=max ${0%/*}/two.c -o two.so"
+    for number, outcome in ((1, "is kept"), (1, "is cached"), (2, "is kept")):
+        source = f"int f(void) {{ return {number}; }}\nint g(void) {{ return 0; }}"
+        solo.write("a/two.c", source)
+        generator(solo, f"{link}; sha1sum two.so >made.txt")
+        assert outcomes(solo, name="tool") == [outcome]
+
+
 def test_variable_in_a_command_line_counts(solo):
     generator(solo, "", f"sh -c '{SLOW}; echo $TILE >made.txt'")
     for tile in "12":

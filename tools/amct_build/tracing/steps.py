@@ -159,7 +159,9 @@ class OpenSteps:
         process.spare_dups = 3 if _DUPLICATES_STREAMS.fullmatch(name) else 0
         process.of_exec.append(record)
         is_plain_cmake_tool = arguments.split(log.ARGUMENT_END)[1:2] == ["-E"]
-        if name in _SCHEDULERS or (name == "cmake" and not is_plain_cmake_tool):
+        is_scheduler = name in _SCHEDULERS or (name == "cmake" and not is_plain_cmake_tool)
+        # For -flto, gcc runs Make on temporary files that it has just made.
+        if is_scheduler and not process.is_in_compiler:
             process.may_become_step = False
             for step in process.steps:
                 step.give_up(f"it runs {name}, which goes by the times of files")
