@@ -172,7 +172,7 @@ def test_other_abi_than_torchs_fails_and_the_right_one_pins_torch(tree):
     )
 
 
-@pytest.mark.parametrize("name", ["kernel.asc", "op_kernel/add.cpp"])
+@pytest.mark.parametrize("name", ["kernel.asc", "op_kernel/add.cpp", "ascend950/add.cpp"])
 def test_npu_build_of_kernels_with_no_device_code_is_told(solo, name):
     solo.write(f"a/{name}", "__global__ __aicore__ void add() {}")
     for _ in range(2):

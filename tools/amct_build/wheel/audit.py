@@ -28,8 +28,8 @@ from .symbols import Symbols
 _KERNEL_FOLDER = re.compile(r"/op_impl/.*/kernel/(?P<soc>[^/]+)/")  # .../tbe/kernel/ascend950/
 # .../op_impl/ai_core/tbe/op_tiling/liboptiling.so
 _TILING_LINK = re.compile(r"/op_impl/.*/liboptiling\.so$")
-# add.asc, op_kernel/add.cpp or add_kernel.cpp
-_KERNEL_SOURCE = re.compile(r"\.(asc|cce)$|/op_kernel/.*\.cpp$|kernel[^/]*\.cpp$")
+# add.asc, op_kernel/add.cpp, ascend910b/add.cpp or add_kernel.cpp
+_KERNEL_SOURCE = re.compile(r"\.(asc|cce)$|(/op_kernel/.*|/ascend\d\w*/[^/]*|kernel[^/]*)\.cpp$")
 
 
 class Expectation(NamedTuple):
