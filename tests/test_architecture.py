@@ -77,4 +77,5 @@ def test_idle_build_imports_nothing_slow(tree):
     lines = tree.run().stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "amct_build.pipeline" in imported
-    assert not imported & {"rich", "elftools", "packaging", "build", "amct_build.cache.attempt"}
+    slow = {"rich", "elftools", "packaging", "build", "email", "amct_build.cache.attempt"}
+    assert not imported & slow

@@ -114,7 +114,7 @@ def _for_an_sdist(settings: Settings, tree: Tree) -> Settings:
     information = tree.root / "PKG-INFO"
     if not information.is_file():
         return settings
-    version = CoreMetadata.parse(information.read_bytes()).get("Version")
+    version = CoreMetadata.read(information).get("Version")
     return settings._replace(
         wheel_version=settings.wheel_version or version,
         keeps_version="PIP_BUILD_TRACKER" in os.environ,

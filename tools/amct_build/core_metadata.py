@@ -1,7 +1,7 @@
 """Parse and write the METADATA file of a wheel, which is PKG-INFO in an sdist."""
 
 from collections.abc import Iterable, Sequence
-from email.parser import HeaderParser
+from pathlib import Path
 from typing import NamedTuple
 
 Field = Sequence[str]  # a name and a value
@@ -12,8 +12,10 @@ class CoreMetadata(NamedTuple):
     body: str = ""
 
     @classmethod
-    def parse(cls, data: bytes) -> "CoreMetadata":
-        message = HeaderParser().parsestr(data.decode())
+    def read(cls, path: Path) -> "CoreMetadata":
+        from email.parser import HeaderParser  # slow, so builds call this through `cached_call`
+
+        message = HeaderParser().parsestr(path.read_bytes().decode())
         return cls(message.items(), str(message.get_payload()))
 
     def to_bytes(self) -> bytes:

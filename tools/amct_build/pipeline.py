@@ -270,7 +270,7 @@ def _ship(request: Request, built: Outcome, cache: ActionCache, report: Report) 
     tree, settings = request.tree, request.settings
     jobs = built.jobs
     if tree.has_back_end and any(job.result for job in jobs):
-        tree, jobs = own_wheel.with_packages(tree, jobs)
+        tree, jobs = own_wheel.with_packages(tree, jobs, cache)
     sources = Sources(tree, cache.generated, cache)
     groups = by_variant(jobs)
     metadata, declared = _read_metadata(groups, sources, settings)
@@ -304,7 +304,8 @@ def _read_metadata(
 ) -> tuple[Metadata, dict[str, Declared]]:
     """Return the wheel's metadata, and what setup.py declares for each variant."""
     if sources.tree.has_back_end:
-        own = {name: own_wheel.read_metadata(job) for name, (job,) in groups.items() if job.result}
+        built = {name: job for name, (job,) in groups.items() if job.result}
+        own = {name: own_wheel.read_metadata(job, sources.actions) for name, job in built.items()}
         return own_wheel.common_metadata(own, settings), dict.fromkeys(groups, Declared())
     found = {name: _metadata_for(jobs, sources) for name, jobs in groups.items()}
     return next(iter(found.values())), {name: found[name].declared for name in groups}

@@ -102,7 +102,7 @@ class Hook:
 
     def _absent_plug_in(self, answer: Answer) -> str:
         """Name the plug-in that was to give the version, if setuptools says 0.0.0 instead."""
-        core = CoreMetadata.parse((answer.information / "METADATA").read_bytes())
+        core = CoreMetadata.read(answer.information / "METADATA")
         if core.get("Version") != "0.0.0":
             return ""
         requirements = self._system.get("requires", ())

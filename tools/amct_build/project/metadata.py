@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ..action import Action, ActionResult, Actions, Keep, Outputs, Sandbox
+from ..action import Action, ActionResult, Actions, Keep, Outputs, Sandbox, cached_call
 from ..core_metadata import CoreMetadata
 from ..errors import TreeError
 from ..model import Declared, Finding, Metadata, Tree
@@ -47,7 +47,7 @@ def read_metadata(query: Query, actions: Actions) -> Metadata:
         keep=Keep.TEAM,
         own_folders=[tree.root / "staging"],
     )
-    return _parse(actions.require(action), folder)
+    return _parse(actions.require(action), folder, actions)
 
 
 def unused_options(tree: Tree) -> Iterator[Finding]:
@@ -123,10 +123,10 @@ def _read_sources(
     return asked._replace(files={**added, **ours})
 
 
-def _parse(result: ActionResult, folder: Path) -> Metadata:
-    names = result.names(DIST_INFO)
-    information = {name: result.path(f"{DIST_INFO}/{name}").read_bytes() for name in names}
-    core = CoreMetadata.parse(information.pop("METADATA"))
+def _parse(result: ActionResult, folder: Path, actions: Actions) -> Metadata:
+    paths = {name: result.path(f"{DIST_INFO}/{name}") for name in result.names(DIST_INFO)}
+    core = CoreMetadata(*cached_call(actions, CoreMetadata.read, paths.pop("METADATA")))
+    information = {name: path.read_bytes() for name, path in paths.items()}
     if core.get("Name") in ("", "UNKNOWN") or not core.get("Version"):
         raise TreeError("the tree's metadata has no name or no version", where=folder)
     return with_licences(Metadata(core, information, _declared(result, folder)), folder)

@@ -52,9 +52,7 @@ def ask_back_end(
     finally:
         files.remove(scratch)
 
-    if has_todays_date(
-        CoreMetadata.parse((out / DIST_INFO / "METADATA").read_bytes()).get("Version")
-    ):
+    if has_todays_date(CoreMetadata.read(out / DIST_INFO / "METADATA").get("Version")):
         sandbox.declare_input(Input(Kind.DAY))
     reason = _declare_staged_inputs(sources, digests, tree, sandbox)
     return Outputs(files.by_name(out), {**declared, "where": hook.source}, reason)

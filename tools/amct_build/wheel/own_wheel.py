@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from ..action import Actions
+from ..action import Actions, cached_call
 from ..core_metadata import CoreMetadata
 from ..errors import BuildError
 from ..model import OWN_WHEEL, Job, Member, Metadata, Tree
@@ -19,7 +19,9 @@ _INFORMATION = re.compile(r"[^/]+\.dist-info/(?P<name>.*)")  # acme-1.0.dist-inf
 _MODULE_FILE = re.compile(r"(?P<top>[^/]+)/(.*/)?\w+(\.pyc?|(\.[\w-]+)?\.so)")  # a/b/c.abi3.so
 
 
-def with_packages(tree: Tree, jobs: Sequence[Job]) -> tuple[Tree, tuple[Job, ...]]:
+def with_packages(
+    tree: Tree, jobs: Sequence[Job], actions: Actions
+) -> tuple[Tree, tuple[Job, ...]]:
     """Return the tree and its jobs with the packages that the wheels have turned out to hold."""
     built = [job for job in jobs if job.result]
     packages: dict[str, Path] = {}
@@ -31,7 +33,7 @@ def with_packages(tree: Tree, jobs: Sequence[Job]) -> tuple[Tree, tuple[Job, ...
                 packages.setdefault(found["top"], path.parents[name.count("/") - 1])
             if name.count("/") == 1 and name.endswith("/__init__.py"):
                 regular.add(name.partition("/")[0])
-    project = read_metadata(built[0]).name
+    project = read_metadata(built[0], actions).name
     # The first holds the manifest. A wheel of single modules gets a package for that.
     ranked = sorted(
         packages,
@@ -58,11 +60,11 @@ def members_of(job: Job, actions: Actions) -> list[Member]:
     return members
 
 
-def read_metadata(job: Job) -> Metadata:
+def read_metadata(job: Job, actions: Actions) -> Metadata:
     paths = _files_of(job)
     found = filter(None, map(_INFORMATION.fullmatch, paths))
-    information = {match["name"]: paths[match.string].read_bytes() for match in found}
-    core = CoreMetadata.parse(information.get("METADATA", b""))
+    information = {match["name"]: paths[match.string] for match in found}
+    core = _read_fields(information.get("METADATA"), actions)
     if core.get("Name") in ("", "UNKNOWN") or not core.get("Version"):
         raise BuildError(
             "the back end's wheel has no name or no version",
@@ -70,8 +72,10 @@ def read_metadata(job: Job) -> Metadata:
             log=job.log,
             fix="give both in setup.py or in [project]; an old setuptools does not read [project]",
         )
-    tags = CoreMetadata.parse(information.get("WHEEL", b"")).get_all("Tag")
-    others = {name: data for name, data in information.items() if name not in _REWRITTEN}
+    tags = _read_fields(information.get("WHEEL"), actions).get_all("Tag")
+    others = {
+        name: information[name].read_bytes() for name in information if name not in _REWRITTEN
+    }
     # A search for namespace packages finds dist/ too, from the second build on.
     if _TOP_LEVEL in others and "dist" not in tops_of(paths):
         lines = others[_TOP_LEVEL].splitlines(keepends=True)
@@ -107,6 +111,12 @@ def _files_of(job: Job) -> dict[str, Path]:
     return {
         INSTALLED_AT_THE_TOP.sub("", name): result.path(f"{OWN_WHEEL}/{name}") for name in names
     }
+
+
+def _read_fields(path: Path | None, actions: Actions) -> CoreMetadata:
+    if not path:
+        return CoreMetadata([])
+    return CoreMetadata(*cached_call(actions, CoreMetadata.read, path))
 
 
 def _joined(tags: Iterable[str]) -> str:
