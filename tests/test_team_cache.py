@@ -104,6 +104,15 @@ def test_another_path_of_the_python_environment_is_no_miss(solo, tmp_path, folde
     assert caches(other, "--python", empty_environment(tmp_path / "other/another")) == ["team"]
 
 
+def test_second_machine_does_not_compile_the_tracer(solo, tmp_path, folder):
+    machines = [machine(solo, tmp_path / name) for name in ("first", "second")]
+    for number, one in enumerate(machines):
+        one.write("a/a.c", returning(f'"{number}"'))
+        assert [*caches(one), *caches(one)] == ["built", "current"]
+    source = "build/.ops_build/tracer/tracer.c"
+    assert [(one / source).exists() for one in machines] == [True, False]
+
+
 def test_settings_in_the_second_machines_own_home_count(solo, tmp_path, folder):
     word_operator(solo, printed_by("git config --default none user.name"))
     other = machine(solo, tmp_path / "other")

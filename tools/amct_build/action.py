@@ -104,8 +104,7 @@ class Owner(NamedTuple):
 class Keep(enum.Enum):
     """Where an action's result is kept."""
 
-    TEAM = enum.auto()  # as SHARED, and in the team's cache for other machines
-    SHARED = enum.auto()  # in its folder, and in the store for other checkouts
+    SHARED = enum.auto()  # in its folder, in the store for other checkouts, and in a team's cache
     LOCAL = enum.auto()  # in its folder only
     STORE_ONLY = enum.auto()  # it is too large to copy, so it is used where it lies in the store
 

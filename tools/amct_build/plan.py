@@ -79,7 +79,7 @@ def _decide(job: Job, cache: ActionCache, is_wanted: bool) -> Job:
     """Give a job its status. One that is not wanted ships only if it needs no new build."""
     if not job.operator.has_build:
         return job._replace(status="current", reason="pure Python")
-    found = cache.look_up(job.key, job.folder, job.own_toolchain.environment, Keep.TEAM)
+    found = cache.look_up(job.key, job.folder, job.own_toolchain.environment, Keep.SHARED)
     is_new = found.status != "current" and not found.reason
     reason = f"it has not been built for {job.soc.name}" if is_new else found.reason
     if not is_wanted and not _is_as_last_built(found):

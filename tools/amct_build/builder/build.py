@@ -69,7 +69,7 @@ class Builder:
             run=run,
             folder=job.folder,
             environment=environment,
-            keep=Keep.TEAM,
+            keep=Keep.SHARED,
             owner=job.owner,
             uncacheable_reason="" if operator.settings.cache else is_off,
             arguments=[

@@ -79,4 +79,4 @@ def _action(project: str, command: Sequence[str], build: Build) -> Action:
         return Outputs({**paths, _ENTRIES: os.fsencode("\n".join(entries))})
 
     key = {**toolchain.key, "the project": project, "the command": repr(command)}
-    return Action("compiler detection", key, detect, source, toolchain.environment, Keep.TEAM)
+    return Action("compiler detection", key, detect, source, toolchain.environment, Keep.SHARED)

@@ -134,7 +134,7 @@ class ActionCache:
         if last and not reason:
             return Lookup("current", last, "", last)
         stored = self.store.find(key, fingerprints) if keep is not Keep.LOCAL else None
-        if not stored and keep is Keep.TEAM and self.team and not self.clean:
+        if not stored and keep is Keep.SHARED and self.team and not self.clean:
             stored = self.team.find(key, fingerprints)
         return Lookup("cached" if stored else "to build", stored, reason, last)
 
@@ -227,10 +227,10 @@ class ActionCache:
         attempt.forget_inputs()
         if result:
             results.save(result)
-        if result and attempt.action.keep in (Keep.SHARED, Keep.TEAM):
+        if result and attempt.action.keep is Keep.SHARED:
             self.store.add(result)
-        if result and attempt.action.keep is Keep.TEAM and self.team:
-            self.team.add(result)
+            if self.team:
+                self.team.add(result)
 
     def _say_untraceable(self, problem: str) -> None:
         self._say(f"builds cannot be traced here, so none is cached or incremental: {problem}")

@@ -62,7 +62,7 @@ def create(attempt: "Attempt", outputs: Outputs, inputs: Inputs) -> ActionResult
         # Its paths stay, so that builds with and without CANN share it.
         return with_inputs(result, {}, inputs, fingerprints.digests)
     users, installed = relocate(inputs, attempt.arguments, fingerprints)
-    if action.keep in (Keep.SHARED, Keep.TEAM):
+    if action.keep is Keep.SHARED:
         users |= locations_held(map(result.path, result.digests), users, fingerprints)
     return with_inputs(result, users, installed, fingerprints.digests)
 

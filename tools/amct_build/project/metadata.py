@@ -44,7 +44,7 @@ def read_metadata(query: Query, actions: Actions) -> Metadata:
         run=lambda sandbox: _read_sources(query, folder, staged, sandbox),
         folder=query.folder,
         environment=query.toolchain.environment,
-        keep=Keep.TEAM,
+        keep=Keep.SHARED,
         own_folders=[tree.root / "staging"],
     )
     return _parse(actions.require(action), folder, actions)
