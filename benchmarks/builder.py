@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import builder_steps
@@ -78,10 +78,13 @@ def contenders(bench: Bench, sample: Sample) -> dict[str, Times]:
     return found
 
 
-def speed_ups(times: dict[str, list[float]], others: list[str]) -> Iterator[list[str]]:
-    for who in others:
+def print_times(heading: list[str], times: dict[str, list[float]], rivals: Sequence[str]) -> None:
+    """Print each contender's times, and then our speed-up over each of the rivals."""
+    rows = [[f"{who} (s)", *(f"{t:.3f}" for t in found)] for who, found in times.items()]
+    for who in rivals:
         pairs = zip(times[who], times["ops_build"], strict=True)
-        yield [f"Speed-up over {who}", *(f"{theirs / ours:.3g}x" for theirs, ours in pairs)]
+        rows.append([f"Speed-up over {who}", *(f"{theirs / ours:.3g}x" for theirs, ours in pairs)])
+    print_table(heading, rows)
 
 
 def compare(bench: Bench, sample: Sample) -> None:
@@ -89,9 +92,8 @@ def compare(bench: Bench, sample: Sample) -> None:
     times = {
         who: [statistics.median(r[who][s] for r in rounds) for s in SCENARIOS] for who in rounds[0]
     }
-    rows = [[f"{who} (s)", *(f"{t:.3f}" for t in found)] for who, found in times.items()]
-    rows += speed_ups(times, [who for who in ("script", "scikit-build-core") if who in times])
-    print_table([sample.title, *SCENARIOS], rows)
+    rivals = [who for who in ("script", "scikit-build-core") if who in times]
+    print_times([sample.title, *SCENARIOS], times, rivals)
 
 
 def one_operator(bench: Bench) -> None:
@@ -120,9 +122,7 @@ def back_end(bench: Bench) -> None:
             tree = write_extension(bench.folder())
             rounds[who].append((bench.run(command, tree).seconds, bench.run(command, tree).seconds))
     times = {who: list(map(statistics.median, zip(*rounds[who], strict=True))) for who in rounds}
-    rows = [[f"{who} (s)", *(f"{t:.3f}" for t in found)] for who, found in times.items()]
-    rows += speed_ups(times, list(commands)[1:])
-    print_table(["One torch extension", *SCENARIOS[:2]], rows)
+    print_times(["One torch extension", *SCENARIOS[:2]], times, list(commands)[1:])
 
 
 def nested(bench: Bench) -> None:

@@ -71,14 +71,13 @@ def _open_project(build: Build) -> front_end.ProjectBuilder:
 
 
 def _variables(build: Build) -> dict[str, str]:
-    job, budget = build.job, str(build.context.budget)
+    budget = str(build.context.budget)
     ours = {"MAX_JOBS": budget, "CMAKE_BUILD_PARALLEL_LEVEL": budget}
-    if not compiles_elsewhere(build.ccache, job.toolchain):
+    if not compiles_elsewhere(build.ccache, build.job.toolchain):
         # torch would use any ccache or sccache on PATH. Steps keep the same compiles without a
         # second preprocessing, and sccache's server cannot be traced.
         ours["TORCH_NO_COMPILER_WRAPPER"] = "1"
-    own = job.operator.settings.environment
-    return build.variables | {name: text for name, text in ours.items() if name not in own}
+    return build.variables | build.unless_set(ours)
 
 
 def _require(lines: Iterable[str], build: Build) -> None:

@@ -66,8 +66,12 @@ class Build(NamedTuple):
     @property
     def variables(self) -> dict[str, str]:
         """Return what every command gets, on top of the toolchain's variables."""
+        return self.unless_set(_FOR_ALL_COMMANDS) | dict(self.ccache)
+
+    def unless_set(self, defaults: Mapping[str, str]) -> dict[str, str]:
+        """Return those of our variables that the setting `environment` does not give."""
         own = self.job.operator.settings.environment
-        return {k: v for k, v in _FOR_ALL_COMMANDS.items() if k not in own} | dict(self.ccache)
+        return {name: text for name, text in defaults.items() if name not in own}
 
     def run(
         self,

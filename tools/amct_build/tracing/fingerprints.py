@@ -246,7 +246,8 @@ class Fingerprints:
 
     def _file(self, path: str) -> str:
         found = self.digests.fingerprint(path)
-        if path.rpartition("/")[0] in self._environment_folders and not found.startswith(LINK_TO):
+        folder = path.rpartition("/")[0]  # os.path.dirname is slow, and there are thousands
+        if folder in self._environment_folders and not found.startswith(LINK_TO):
             # pyvenv.cfg and the first line of each script hold the environment's own path.
             text = read_text(path)
             if text and path.endswith("/pyvenv.cfg"):
